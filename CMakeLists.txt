@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(gradwire VERSION 0.1.0 LANGUAGES CXX)
+
+option(GRADWIRE_TESTS "Build the tests" ON)
+option(GRADWIRE_WERROR "Treat warnings as errors" OFF)
+option(GRADWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Layers.cmake)
+include(cmake/Embed.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(CLI11 REQUIRED)
+
+# Each layer sees only those before it.
+gradwire_layer(sim HOT LIBRARIES fmt::fmt)
+gradwire_layer(topologies HOT)
+gradwire_layer(models HOT)
+gradwire_layer(workloads HOT)
+gradwire_layer(scenario LIBRARIES nlohmann_json::nlohmann_json)
+gradwire_layer(studies LIBRARIES Threads::Threads)
+gradwire_layer(validate LIBRARIES Eigen3::Eigen)
+gradwire_layer(report)
+gradwire_layer(app LIBRARIES CLI11::CLI11)
+
+gradwire_embed(gradwire_scenario topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
+               validate/reference/*.jsonl)
+target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
+
+add_executable(gradwire app/main.cpp)
+target_link_libraries(gradwire PRIVATE gradwire_app)
+install(TARGETS gradwire)
+
+if(GRADWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

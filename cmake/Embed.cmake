@@ -1,0 +1,22 @@
+# gradwire_embed(TARGET PATTERN...) builds data files into the program; scenario/embedded.h reads them.
+function(gradwire_embed target)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
+  list(SORT files)
+  set(entries "")
+  foreach(file IN LISTS files)
+    file(READ ${PROJECT_SOURCE_DIR}/${file} text)
+    string(APPEND entries "{\"${file}\"sv, R\"embedded(${text})embedded\"sv},\n")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+
+  set(source ${PROJECT_BINARY_DIR}/embedded_files.cpp)
+  file(WRITE ${source}.new "#include \"scenario/embedded.h\"
+using namespace std::literals;
+std::span<const gradwire::EmbeddedFile> gradwire::embedded_files() {
+static constexpr EmbeddedFile kFiles[] = {\n${entries}};
+return kFiles;
+}\n")
+  file(COPY_FILE ${source}.new ${source} ONLY_IF_DIFFERENT)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+  target_sources(${target} PRIVATE ${source})
+endfunction()

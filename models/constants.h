@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "sim/units.h"
+
+namespace gradwire {
+
+struct Constant {
+  double value = 0;    // In `unit`, as are the bounds.
+  std::string unit;    // "us", "GB/s", "B", "MiB", or any other word for a plain number.
+  std::string status;  // "datasheet", "measured", "fitted" or "assumed".
+  std::string source;
+  double low = 0;  // The physically plausible range, which a fit stays inside.
+  double high = 0;
+  mutable bool was_read = false;
+};
+
+// The numbers that the models rest on, by name, from models/data/. Each simulation has its own copy, which notes
+// those that were read: a result lists them, and a fit varies no others.
+class Constants {
+ public:
+  using Table = std::map<std::string, Constant, std::less<>>;
+
+  Constants() = default;
+  explicit Constants(Table table) : table_(std::move(table)) {}
+
+  bool has(std::string_view name) const { return table_.contains(name); }
+  double number(std::string_view name) const;
+  Duration duration(std::string_view name) const;
+  Rate rate(std::string_view name) const;
+  Bytes bytes(std::string_view name) const;
+
+  void set(const std::string& name, double value) { table_.at(name).value = value; }
+  const Table& table() const { return table_; }
+
+ private:
+  const Constant& read(std::string_view name) const;
+
+  Table table_;
+};
+
+}  // namespace gradwire

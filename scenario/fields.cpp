@@ -1,0 +1,204 @@
+#include "scenario/fields.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "scenario/quantities.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+std::string shown(const Json& value) {
+  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text.size() > 80 ? text.substr(0, 77) + "..." : text;
+}
+
+const Json& member(const Json& container, std::string_view key) {
+  static const Json kAbsent;
+  if (container.is_array()) return container[std::stoul(std::string(key))];
+  const auto found = container.find(key);
+  return found == container.end() ? kAbsent : *found;
+}
+
+}  // namespace
+
+Fields::Fields(const Json& object, std::string path)
+    : source_(std::make_shared<const Json>(object.is_null() ? Json::object() : object)),
+      resolved_(std::make_shared<Json>(Json::object())),
+      path_(std::move(path)) {
+  if (!source_->is_object()) {
+    throw InputError(fmt::format("{}: {}: expected an object in braces", path_.empty() ? "the file" : path_, shown(object)));
+  }
+}
+
+std::string Fields::path_to(std::string_view key) const {
+  if (is_list_) return fmt::format("{}[{}]", path_, key);
+  return path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
+}
+
+void Fields::fail(std::string_view key, const std::string& advice) const {
+  const Json& value = member(*source_, key);
+  throw InputError(fmt::format("{}: {}{}", path_to(key), value.is_null() ? "" : shown(value) + ": ", advice));
+}
+
+const Json& Fields::raw(std::string_view key) {
+  if (!is_list_ && std::ranges::find(asked_, key) == asked_.end()) asked_.emplace_back(key);
+  return member(*source_, key);
+}
+
+bool Fields::has(std::string_view key) { return !raw(key).is_null(); }
+bool Fields::is_object(std::string_view key) { return raw(key).is_object(); }
+bool Fields::is_list(std::string_view key) { return raw(key).is_array(); }
+
+std::vector<std::string> Fields::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& item : source_->items()) keys.push_back(item.key());
+  return keys;
+}
+
+void Fields::record(std::string_view key, const Json& value) {
+  (is_list_ ? (*resolved_)[std::stoul(std::string(key))] : (*resolved_)[std::string(key)]) = value;
+}
+
+bool Fields::is_defaulted(std::string_view key, bool has_fallback) {
+  if (has(key)) return false;
+  if (has_fallback) return true;
+  // A misspelt key is the likeliest reason for a missing one.
+  const std::vector<std::string> wanted{std::string(key)};
+  for (const std::string& written : is_list_ ? Names() : keys()) {
+    if (std::ranges::find(asked_, written) != asked_.end()) continue;
+    if (suggestion(written, wanted).starts_with("did")) fail(written, fmt::format("unknown key; did you mean \"{}\"?", key));
+  }
+  fail(key, "this key is required");
+}
+
+template <class Parse>
+auto Fields::parse(std::string_view key, Parse parse_text) {
+  const Json& value = raw(key);
+  try {
+    return parse_text(value.is_string() ? value.get<std::string>() : value.dump());
+  } catch (const InputError& error) {
+    fail(key, error.what());
+  }
+}
+
+void Fields::require_within(std::string_view key, double value, Range range, std::string_view unit) const {
+  if (value >= range.low && value <= range.high) return;
+  fail(key, fmt::format("out of range; use {:.15g} to {:.15g}{}", range.low, range.high, unit));
+}
+
+double Fields::number(std::string_view key, Range range, std::optional<double> fallback) {
+  double value = fallback.value_or(0);
+  if (!is_defaulted(key, fallback.has_value())) {
+    value = raw(key).is_number() ? raw(key).get<double>() : parse(key, parse_count);
+    require_within(key, value, range, "");
+  }
+  record(key, value);
+  return value;
+}
+
+int64_t Fields::integer(std::string_view key, Range range, std::optional<int64_t> fallback) {
+  const double value = number(key, range, fallback);
+  const int64_t whole = std::llround(value);
+  if (std::abs(value - static_cast<double>(whole)) > 1e-12 * std::abs(value)) {
+    fail(key, fmt::format("expected a whole number, such as {}", whole));
+  }
+  record(key, whole);
+  return whole;
+}
+
+bool Fields::boolean(std::string_view key, std::optional<bool> fallback) {
+  bool value = fallback.value_or(false);
+  if (!is_defaulted(key, fallback.has_value())) {
+    const std::string word = parse(key, simplified);
+    if (word != "true" && word != "false") fail(key, "use true or false");
+    value = word == "true";
+  }
+  record(key, value);
+  return value;
+}
+
+std::string Fields::text(std::string_view key, const std::optional<std::string>& fallback) {
+  const bool defaulted = is_defaulted(key, fallback.has_value());
+  if (!defaulted && raw(key).is_structured()) fail(key, "expected text in quotes");
+  std::string value = defaulted ? *fallback : parse(key, [](std::string text) { return text; });
+  record(key, value);
+  return value;
+}
+
+Bytes Fields::bytes(std::string_view key, Range range, std::optional<Bytes> fallback) {
+  Bytes value = fallback.value_or(Bytes());
+  if (!is_defaulted(key, fallback.has_value())) {
+    value = parse(key, parse_bytes);
+    require_within(key, value.real(), range, " bytes");
+  }
+  record(key, value.count());
+  return value;
+}
+
+Rate Fields::rate(std::string_view key, std::optional<Rate> fallback) {
+  Rate value = fallback.value_or(Rate());
+  if (!is_defaulted(key, fallback.has_value())) {
+    value = parse(key, parse_rate);
+    if (value < Rate(1e3) || value > Rate(1e18)) fail(key, "out of range; use 1kB/s to 1000PB/s");
+  }
+  record(key, fmt::format("{}Gb/s", value / gigabits_per_second(1)));
+  return value;
+}
+
+double Fields::seconds(std::string_view key, Range range, std::optional<double> fallback) {
+  double value = fallback.value_or(0);
+  if (!is_defaulted(key, fallback.has_value())) {
+    value = parse(key, parse_seconds);
+    require_within(key, value, range, " s");
+  }
+  record(key, value < 1 ? fmt::format("{:.12g}us", value * 1e6) : fmt::format("{:.12g}s", value));
+  return value;
+}
+
+size_t Fields::index(std::string_view key, const Names& names, std::optional<size_t> fallback) {
+  size_t found = fallback.value_or(0);
+  if (!is_defaulted(key, fallback.has_value())) {
+    const std::string written = text(key);
+    found = std::ranges::find(names, simplified(written), simplified) - names.begin();
+    if (found == names.size()) fail(key, suggestion(written, names));
+  }
+  record(key, names[found]);
+  return found;
+}
+
+Fields& Fields::object_as(std::string_view key, const Json& value) {
+  raw(key);
+  record(key, nullptr);
+  return *children_.emplace_back(key, std::make_shared<Fields>(value, path_to(key))).second;
+}
+
+Fields& Fields::object(std::string_view key) {
+  for (const auto& [name, child] : is_list_ ? decltype(children_)() : children_) {
+    if (name == key) return *child;
+  }
+  return object_as(key, raw(key));
+}
+
+Fields& Fields::list(std::string_view key) {
+  Fields& list = object_as(key, Json());
+  list.is_list_ = true;
+  list.source_ = std::make_shared<const Json>(is_list(key) ? raw(key) : (has(key) ? Json::array({raw(key)}) : Json::array()));
+  *list.resolved_ = Json::array();
+  return list;
+}
+
+Json Fields::finish() const {
+  for (const std::string& key : is_list_ ? Names() : keys()) {
+    if (std::ranges::find(asked_, key) == asked_.end()) fail(key, "unknown key; " + suggestion(key, asked_));
+  }
+  Json resolved = *resolved_;
+  for (const auto& [key, child] : children_) (is_list_ ? resolved[std::stoul(key)] : resolved[key]) = child->finish();
+  return resolved;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace gradwire {
+
+// Keys keep their order, so that output reads as it was written.
+using Json = nlohmann::ordered_json;
+
+// Accepts comments, a byte-order mark and UTF-16. Throws InputError, naming `origin`, on bad syntax, a repeated key
+// or absurd nesting.
+Json parse_json(std::string_view text, const std::string& origin);
+Json read_json_file(const std::string& path);
+
+// Applies "a.b=value". The value is JSON if it parses as such, and otherwise a string.
+void apply_override(Json& document, std::string_view assignment);
+
+// Copies `changes` over `base`, object by object.
+void merge_into(Json& base, const Json& changes);
+
+}  // namespace gradwire

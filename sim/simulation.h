@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "sim/fair_share.h"
+#include "sim/units.h"
+
+namespace gradwire {
+
+// Something that the simulation wakes. The tag tells it what for; an event needs no allocation.
+class Process {
+ public:
+  virtual ~Process() = default;
+  virtual void wake(uint32_t tag) = 0;
+};
+
+struct Wakeup {
+  Process* process = nullptr;
+  uint32_t tag = 0;
+};
+
+// The clock: timers, and activities that work off an amount at the rates that FairShare gives them.
+// Events of one instant run in the order in which they were made, and rates are solved once after them all.
+class Simulation {
+ public:
+  Duration now() const { return now_; }
+  uint64_t events_run() const { return events_run_; }
+
+  ResourceId add_resource(double capacity) { return shares_.add_resource(capacity); }
+  void set_capacity(ResourceId id, double capacity) { shares_.set_capacity(id, capacity); }
+
+  void after(Duration delay, Wakeup wakeup);
+  void start(double work, const Demand& demand, Wakeup done);
+
+  // Returns when no event is left.
+  void run();
+
+ private:
+  static constexpr ActivityId kTimer = ~0U;
+
+  struct Event {
+    Duration time;
+    uint64_t sequence;
+    Process* process;
+    uint32_t tag;
+    ActivityId activity;
+  };
+  // Progress is lazy: it is brought up to date only when the rate changes.
+  struct Progress {
+    double remaining;
+    double rate;
+    Duration since;
+    uint64_t finish_sequence;  // Finish events with another number are stale.
+    Wakeup done;
+  };
+
+  void push(Duration delay, Wakeup wakeup, ActivityId activity);
+  void reschedule_changed();
+  void dispatch(const Event& event);
+
+  Duration now_;
+  uint64_t sequence_ = 0;
+  uint64_t events_run_ = 0;
+  std::vector<Event> future_;  // A heap.
+  std::deque<Event> immediate_;
+  FairShare shares_;
+  std::vector<Progress> progress_;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topologies/cluster_spec.h"
+#include "topologies/link.h"
+
+namespace gradwire {
+
+struct Port {
+  int node = 0;
+  int nic = 0;
+};
+
+struct FabricParts {
+  int64_t switches = 0;
+  int64_t cables = 0;
+  int64_t optics = 0;
+};
+
+// The switches between the NICs. Its links are numbered from zero.
+//
+// Leaves join spines within a pod, and spines join cores across pods; a dragonfly joins the leaves of a pod, and the
+// pods, each to each. With ECMP every cable is a link. Adaptive and ideal routing spread each flow over all the
+// cables of a bundle, so the bundle is one link.
+class Fabric {
+ public:
+  Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_rate, const std::vector<Fault>& faults);
+
+  const FabricSpec& spec() const { return spec_; }
+  size_t link_count() const { return rates_.size(); }
+  Rate rate(ResourceId link) const { return Rate(rates_[link]); }
+  std::string name(ResourceId link) const;
+
+  int leaf_count() const { return leaves_; }
+  int leaf_of(Port port) const;
+  int switches_between(Port from, Port to) const;
+  // The links between switches that a flow with this hash takes. Throws InputError if there is no way.
+  Route route(Port from, Port to, uint64_t flow_hash) const;
+
+  FabricParts parts() const;
+
+ private:
+  // The links of one tier: for each owner (a leaf or a pod), `width` pairs of one up and one down.
+  struct Tier {
+    ResourceId first = 0;
+    int width = 0;
+
+    ResourceId up(int owner, int index) const { return first + 2 * (owner * width + index); }
+    ResourceId down(int owner, int index) const { return up(owner, index) + 1; }
+  };
+
+  bool is_pooled() const { return spec_.routing != Routing::kEcmp; }
+  int pod_of(int leaf) const { return leaf / leaves_per_pod_; }
+  Tier add_tier(int owners, int width, double rate);
+  void add_hashed_links(const std::vector<double>& health);
+  void add_pooled_links(const std::vector<double>& health);
+  std::vector<double> uplink_health(const std::vector<Fault>& faults) const;
+  int live_uplink(int from_leaf, int to_leaf, uint64_t flow_hash) const;
+  Route minimal_dragonfly_route(int from_leaf, int to_leaf, uint64_t flow_hash) const;
+
+  FabricSpec spec_;
+  int64_t ports_;
+  int rails_;
+  int leaves_per_rail_;
+  int leaves_;
+  int leaves_per_pod_;
+  int pods_;
+  int uplinks_;         // Of each leaf.
+  double uplink_rate_;  // Bytes per second.
+  Tier leaf_links_;
+  Tier pod_links_;
+  std::vector<double> rates_;
+};
+
+}  // namespace gradwire

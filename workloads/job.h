@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "models/collective.h"
+#include "topologies/cluster.h"
+
+namespace gradwire {
+
+// Kernels that take this long on a healthy GPU that has nothing else to do. Collectives that overlap them hold SMs.
+struct Compute {
+  Duration time;
+};
+
+// It starts when every rank of the group has reached it. The k-th collective of each member's program on that group
+// is the same one, whatever its stream, and a group runs one at a time.
+struct Collective {
+  int group_slot = 0;  // Index into Rank::groups.
+  Call call;
+  int repeats = 1;  // Calls back to back, so that a pass over many like layers is one step.
+};
+
+// Between the GPU and its host's memory, over PCIe.
+struct HostCopy {
+  Bytes size;
+  bool to_host = true;
+};
+
+struct Step {
+  std::variant<Compute, Collective, HostCopy> work;
+  int stream = 0;  // The steps of a stream run in program order.
+  int part = 0;    // Index into Job::parts.
+  std::vector<int> after;  // Earlier steps of this program that it also waits for.
+  std::string label;       // For timelines and errors; short enough not to allocate, or empty.
+};
+
+struct Program {
+  std::vector<Step> steps;
+};
+
+struct Rank {
+  GpuId gpu = 0;
+  int program = 0;
+  double pace = 1;          // Multiplies its compute times. The cluster's slow GPUs come on top.
+  std::vector<int> groups;  // Indexes into Job::groups; -1 for a slot that its program never uses.
+};
+
+// Work for a cluster. Ranks that do the same share one program, and differ in the groups that its slots stand for.
+struct Job {
+  std::vector<Program> programs;
+  std::vector<Rank> ranks;
+  std::vector<std::vector<int>> groups;  // Ranks, in the communicator's order. A collective on one rank is free.
+  std::vector<std::string> parts;        // What the time is broken down into.
+};
+
+}  // namespace gradwire

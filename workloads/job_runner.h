@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "workloads/job.h"
+
+namespace gradwire {
+
+class Network;
+
+struct RunOptions {
+  bool free_network = false;  // Collectives take no time, though ranks still wait for each other.
+  bool record_timeline = false;
+};
+
+struct StepSpan {
+  int rank = 0;
+  int step = 0;  // In that rank's program.
+  Duration start;
+  Duration end;
+};
+
+struct JobResult {
+  Duration time;
+  // The critical path by Job::parts. What it holds of a part beyond the busiest rank's own total was done by other
+  // ranks while that one waited, as in a pipeline's bubble, and counts as `waiting`. Together they make up `time`.
+  std::vector<Duration> parts;
+  Duration waiting;
+  std::vector<Duration> rank_finish;
+  std::vector<double> link_bytes;  // By resource of the cluster, headers included.
+  int simulated_ranks = 0;         // The others are provably like one of these.
+  std::vector<StepSpan> timeline;  // Of the simulated ranks, if asked for.
+};
+
+// Throws SimulationError, saying who waits for whom, if the job cannot finish.
+JobResult run_job(const Job& job, Network& network, const RunOptions& options = {});
+
+}  // namespace gradwire
