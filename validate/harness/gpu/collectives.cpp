@@ -1,0 +1,196 @@
+#include "gpu/collectives.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "gpu/machine.h"
+#include "gpu/rank.h"
+#include "host/job.h"
+#include "host/nccl_environment.h"
+#include "host/nccl_log.h"
+#include "host/pacing.h"
+
+namespace probe {
+namespace {
+
+// Sets variables for as long as it lives.
+class Override {
+ public:
+  explicit Override(Environment variables) : variables_(std::move(variables)), before_(process_environment()) {
+    for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
+  }
+  Override(const Override&) = delete;
+  ~Override() {
+    for (const auto& [name, value] : variables_) {
+      before_.count(name) != 0 ? setenv(name.c_str(), before_[name].c_str(), 1) : unsetenv(name.c_str());
+    }
+  }
+
+ private:
+  Environment variables_, before_;
+};
+
+class Sweep {
+ public:
+  Sweep(const Options& options, const Launch& launch, Report& report, const Fatal& fatal)
+      : options_(options),
+        launch_(launch),
+        report_(report),
+        fatal_(fatal),
+        loopback_(options.loopback_ranks > 0),
+        local_ranks_(loopback_ ? options.loopback_ranks : options.gpus_per_process),
+        all_ranks_(local_ranks_ * launch.size),
+        rendezvous_(launch, options.timeout_s),
+        seat_(take_seat(rendezvous_, host_name(), options)),
+        first_device_(loopback_ ? 0 : first_device(seat_.local_rank, local_ranks_, visible_gpus())),
+        nccl_(NcclLibrary::open()) {}
+
+  void run() {
+    check(cudaSetDevice(first_device_), "select a GPU");
+    describe_job();
+    connect();
+    for (const Op op : options_.ops) {
+      std::set<int64_t> done;  // rounding makes some small sizes alike
+      for (const int64_t size : options_.sizes) {
+        const Extent rounded = extent(op, size, all_ranks_);
+        if (done.insert(rounded.bytes).second) measure(op, rounded);
+      }
+    }
+    if (!options_.pacing_bytes_per_s.empty() && paced_sockets() == 0) report_.warn("no socket was paced");
+    together("disconnecting", [&](size_t i) { ranks_[i].disconnect(); });
+    if (wrong_values_ > 0) {
+      throw std::runtime_error("NCCL delivered " + std::to_string(wrong_values_) +
+                               " wrong values; see wrong_values in " + options_.output);
+    }
+  }
+
+ private:
+  void together(const std::string& what, const std::function<void(size_t)>& work) const {
+    run_together(rank_numbers_, what, options_.timeout_s, work, fatal_);
+  }
+
+  int device_of(int local_rank) const { return loopback_ ? 0 : first_device_ + local_rank; }
+
+  void describe_job() {
+    const int nodes = loopback_ ? all_ranks_ : seat_.nodes;
+    report_.set({{"mode", loopback_ ? "loopback" : "cluster"}});
+    if (loopback_) {
+      report_.set({{"note", "Ranks share one GPU and use TCP on loopback. This says nothing of NVLink or RDMA."}});
+    }
+    report_.set(describe_machine());
+    Json::Object environment;
+    for (const auto& [name, value] : recordable(process_environment())) environment.emplace_back(name, value);
+    Json::Array pacing;
+    for (const double rate : options_.pacing_bytes_per_s) pacing.emplace_back(rate * 8 / 1e9);
+    report_.set({{"nccl", Json::Object{{"version", nccl_.version()}, {"env", environment}}},
+                 {"ranks", all_ranks_},
+                 {"nodes", nodes},
+                 {"gpus_per_process", loopback_ ? 1 : local_ranks_},
+                 {"pacing_Gbps", pacing},
+                 {"iterations", options_.iterations},
+                 {"warmup", options_.warmup},
+                 {"repeats", options_.repeats}});
+
+    Json::Array placement;
+    for (int i = 0; i < local_ranks_; ++i) {
+      const Json::Object who = {{"rank", launch_.rank * local_ranks_ + i},
+                                {"node", loopback_ ? i : seat_.node},
+                                {"host", loopback_ ? "localhost" : host_name()},
+                                {"device", device_of(i)}};
+      placement.emplace_back(joined(who, describe_placement(device_of(i))));
+    }
+    report_.set({{"topology", gather_lists(rendezvous_, placement)}});
+
+    const auto differs = [&](const std::string& key, const std::string& given, const std::string& real) {
+      if (given != real) report_.warn("the scenario's " + key + " is " + given + ", and this job's is " + real);
+    };
+    differs("cluster.nodes", std::to_string(options_.scenario_nodes.value_or(nodes)), std::to_string(nodes));
+    if (!options_.scenario_nccl_version.empty())
+      differs("nccl.version", options_.scenario_nccl_version, nccl_.version());
+    if (all_ranks_ == 1) report_.warn("one rank only copies memory: use --gpus, a launcher or --loopback");
+  }
+
+  // The variables that make rank 0 log its choices. Each call then writes a line, which loopback's latency hides
+  // and NVLink's might not, so a cluster logs only on request.
+  Environment open_log() {
+    if (launch_.rank != 0 || (!loopback_ && options_.nccl_log.empty())) return {};
+    const std::string path = options_.nccl_log.empty()
+                                 ? "/proc/self/fd/" + std::to_string(memfd_create("nccl.log", MFD_CLOEXEC))
+                                 : options_.nccl_log;
+    if (!std::ofstream(path)) throw std::runtime_error("cannot write " + path + ": " + std::strerror(errno));
+    log_.emplace(path);
+    return {{"NCCL_DEBUG", "INFO"}, {"NCCL_DEBUG_SUBSYS", "INIT,ENV,GRAPH,TUNING"}, {"NCCL_DEBUG_FILE", path}};
+  }
+
+  // NCCL refuses two ranks on one GPU unless it takes them for two hosts, and a copy of it has only one host id.
+  NcclLibrary loopback_library(int rank) {
+    Environment identity = rank == 0 ? open_log() : Environment{};
+    identity["NCCL_HOSTID"] = "loopback-" + std::to_string(rank);
+    const Override scoped(identity);
+    const NcclLibrary library = rank == 0 ? nccl_ : nccl_.copy();
+    library.settle_identity();
+    return library;
+  }
+
+  void connect() {
+    const Override logging(loopback_ ? Environment{} : open_log());
+    const int64_t largest = *std::max_element(options_.sizes.begin(), options_.sizes.end());
+    for (int i = 0; i < local_ranks_; ++i) {
+      rank_numbers_.push_back(launch_.rank * local_ranks_ + i);
+      ranks_.emplace_back(loopback_ ? loopback_library(i) : nccl_, device_of(i), rank_numbers_[i], all_ranks_, largest);
+    }
+    ncclUniqueId id{};
+    if (launch_.rank == 0) nccl_.check(nccl_.ncclGetUniqueId(&id), "start");
+    rendezvous_.gather("");  // names any process that could not get this far
+    rendezvous_.broadcast(std::string(id.internal, sizeof id.internal)).copy(id.internal, sizeof id.internal);
+    if (log_) log_->fresh_text();
+    pace_new_sockets(options_.pacing_bytes_per_s);
+    together("connecting", [&](size_t i) { ranks_[i].connect(id); });
+    if (log_) report_.set({{"communicator", parse_setup_of_nccl(log_->fresh_text())}});
+  }
+
+  void measure(Op op, const Extent& size) {
+    const std::string what = name(op) + " of " + std::to_string(size.bytes) + " bytes";
+    std::vector<RankResult> results(local_ranks_);
+    if (options_.warmup > 0) together(what, [&](size_t i) { ranks_[i].time(op, size, options_.warmup); });
+    for (int repeat = 0; repeat < options_.repeats; ++repeat) {
+      together(what, [&](size_t i) { results[i].seconds.push_back(ranks_[i].time(op, size, options_.iterations)); });
+    }
+
+    together(what, [&](size_t i) { ranks_[i].prepare_check(op, size); });
+    if (log_) log_->fresh_text();
+    together(what, [&](size_t i) { ranks_[i].call_once(op, size); });
+    const Json::Object choice = log_ ? parse_choice_of_nccl(log_->fresh_text()) : Json::Object{};
+    together(what, [&](size_t i) { results[i].wrong_values = ranks_[i].wrong_values(op, size); });
+
+    const std::vector<RankResult> all = gather_results(rendezvous_, results);
+    for (const RankResult& result : all) wrong_values_ += result.wrong_values;
+    if (launch_.rank == 0) report_.add("collectives", joined(summarise(op, size, all), choice));
+  }
+
+  const Options& options_;
+  const Launch& launch_;
+  Report& report_;
+  const Fatal& fatal_;
+  bool loopback_;
+  int local_ranks_, all_ranks_;
+  Rendezvous rendezvous_;
+  Seat seat_;
+  int first_device_;
+  NcclLibrary nccl_;
+  std::optional<NcclLog> log_;
+  std::vector<int> rank_numbers_;
+  std::vector<Rank> ranks_;
+  int64_t wrong_values_ = 0;
+};
+
+}  // namespace
+
+void measure_collectives(const Options& options, const Launch& launch, Report& report, const Fatal& fatal) {
+  Sweep(options, launch, report, fatal).run();
+}
+
+}  // namespace probe

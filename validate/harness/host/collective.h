@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "host/values.h"
+
+namespace probe {
+
+// In the order of Op, spelt as in a scenario.
+const std::vector<std::string>& op_names();
+inline const std::string& name(Op op) { return op_names()[static_cast<size_t>(op)]; }
+
+// One call in nccl-tests' terms. Elements are fp32.
+struct Extent {
+  int64_t count = 0;  // what NCCL is given
+  int64_t send_elements = 0;
+  int64_t receive_elements = 0;
+  int64_t bytes = 0;  // the `size` column: rounding may leave it below the request, or 0
+};
+
+Extent extent(Op op, int64_t requested_bytes, int ranks);
+
+// Bus bandwidth over algorithm bandwidth.
+double bus_factor(Op op, int ranks);
+
+}  // namespace probe

@@ -1,0 +1,92 @@
+#include "host/job.h"
+
+#include <cmath>
+
+#include "host/statistics.h"
+
+namespace probe {
+namespace {
+
+constexpr double kPicoseconds = 1e12;  // whole numbers travel without rounding
+
+std::string plan_of(const Options& options) {
+  Json::Array plan = {options.gpus_per_process, options.iterations, options.warmup, options.repeats};
+  for (const Op op : options.ops) plan.emplace_back(name(op));
+  plan.insert(plan.end(), options.sizes.begin(), options.sizes.end());
+  return Json(plan).dump();
+}
+
+}  // namespace
+
+Seat take_seat(Rendezvous& rendezvous, const std::string& host_name, const Options& options) {
+  const std::vector<std::string> plans = rendezvous.gather(plan_of(options));
+  const std::vector<std::string> hosts = rendezvous.gather(host_name);
+  std::vector<int> differing;
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    if (plans[rank] != plans[0]) differing.push_back(static_cast<int>(rank));
+  }
+  if (!differing.empty()) {
+    rendezvous.abort(name_ranks(differing) + " got other collectives, sizes, iterations or --gpus than rank 0");
+  }
+
+  std::map<std::string, Seat> next;
+  for (const std::string& host : hosts) next.emplace(host, Seat{static_cast<int>(next.size())});
+  std::vector<std::string> seats;
+  for (const std::string& host : hosts) {
+    Seat& seat = next[host];
+    seats.push_back(
+        join({std::to_string(seat.node), std::to_string(seat.local_rank++), std::to_string(next.size())}, " "));
+  }
+  const std::vector<std::string> mine = split(rendezvous.scatter(seats), ' ');
+  return {std::stoi(mine.at(0)), std::stoi(mine.at(1)), std::stoi(mine.at(2))};
+}
+
+Json::Array gather_lists(Rendezvous& rendezvous, const Json::Array& mine) {
+  Json::Array all;
+  for (const std::string& message : rendezvous.gather(Json(mine).dump())) {
+    const Json list = Json::parse(message);
+    all.insert(all.end(), list.as<Json::Array>()->begin(), list.as<Json::Array>()->end());
+  }
+  return all;
+}
+
+std::vector<RankResult> gather_results(Rendezvous& rendezvous, const std::vector<RankResult>& mine) {
+  Json::Array rows;
+  for (const RankResult& result : mine) {
+    Json::Array row = {result.wrong_values};
+    for (const double seconds : result.seconds) row.emplace_back(std::round(seconds * kPicoseconds));
+    rows.emplace_back(row);
+  }
+  std::vector<RankResult> all;
+  for (const Json& entry : gather_lists(rendezvous, rows)) {
+    const Json::Array& row = *entry.as<Json::Array>();
+    RankResult& result = all.emplace_back();
+    result.wrong_values = std::llround(*row[0].as<double>());
+    for (size_t i = 1; i < row.size(); ++i) result.seconds.push_back(*row[i].as<double>() / kPicoseconds);
+  }
+  rendezvous.broadcast("");
+  return all;
+}
+
+Json::Object summarise(Op op, const Extent& extent, const std::vector<RankResult>& ranks) {
+  const int count = static_cast<int>(ranks.size());
+  std::vector<double> means(ranks.at(0).seconds.size());
+  std::vector<double> slowest(means.size());
+  int64_t wrong_values = 0;
+  for (const RankResult& rank : ranks) {
+    wrong_values += rank.wrong_values;
+    for (size_t i = 0; i < means.size(); ++i) {
+      means[i] += rank.seconds[i] / count;
+      slowest[i] = std::max(slowest[i], rank.seconds[i]);
+    }
+  }
+  const Timing timing = Timing::of(means);
+  const double algbw = extent.bytes / timing.median_s / 1e9;
+  return joined(joined({{"op", name(op)}, {"bytes", extent.bytes}}, timing.json()),
+                {{"slowest_rank_us", Timing::of(slowest).median_s * 1e6},
+                 {"algbw_GBps", algbw},
+                 {"busbw_GBps", algbw * bus_factor(op, count)},
+                 {"wrong_values", wrong_values}});
+}
+
+}  // namespace probe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "host/options.h"
+
+namespace probe {
+
+// The variables to set before NCCL starts: the scenario's, over the inherited ones, and those that loopback needs.
+// Throws BadInput if the pacing list does not match the sockets that they give a connection.
+Environment nccl_settings(const Options& options, const Environment& inherited);
+
+// The variables that bear on a measurement. The rest may hold secrets, and are never recorded.
+Environment recordable(const Environment& environment);
+
+}  // namespace probe
