@@ -102,7 +102,12 @@ class Sweep {
                                 {"device", device_of(i)}};
       placement.emplace_back(joined(who, describe_placement(device_of(i))));
     }
-    report_.set({{"topology", gather_lists(rendezvous_, placement)}});
+    const Json::Array topology = gather_lists(rendezvous_, placement);
+    report_.set({{"topology", topology}});
+    if (!loopback_ && shares_a_gpu(topology)) {
+      report_.set({{"mode", "time-sliced"}});
+      report_.warn("several processes take turns on one GPU, so the times mean nothing; --loopback gives real ones");
+    }
 
     const auto differs = [&](const std::string& key, const std::string& given, const std::string& real) {
       if (given != real) report_.warn("the scenario's " + key + " is " + given + ", and this job's is " + real);
@@ -149,7 +154,16 @@ class Sweep {
     if (log_) log_->fresh_text();
     pace_new_sockets(options_.pacing_bytes_per_s);
     together("connecting", [&](size_t i) { ranks_[i].connect(id); });
-    if (log_) report_.set({{"communicator", parse_setup_of_nccl(log_->fresh_text())}});
+    if (log_) describe_communicator(parse_setup_of_nccl(log_->fresh_text()));
+  }
+
+  void describe_communicator(const Json& setup) {
+    report_.set({{"communicator", setup}});
+    const std::string plugin = process_environment()["NCCL_NET_PLUGIN"];
+    const Json* network = setup.find("network");
+    if (!plugin.empty() && plugin != "none" && network != nullptr && *network->as<std::string>() == "Socket") {
+      report_.warn("NCCL used its own sockets, and not the plugin '" + plugin + "'; its log (--nccl-log) says why");
+    }
   }
 
   void measure(Op op, const Extent& size) {

@@ -1,6 +1,7 @@
 #include "host/job.h"
 
 #include <cmath>
+#include <set>
 
 #include "host/statistics.h"
 
@@ -48,6 +49,12 @@ Json::Array gather_lists(Rendezvous& rendezvous, const Json::Array& mine) {
     all.insert(all.end(), list.as<Json::Array>()->begin(), list.as<Json::Array>()->end());
   }
   return all;
+}
+
+bool shares_a_gpu(const Json::Array& topology) {
+  std::set<std::string> gpus;
+  for (const Json& rank : topology) gpus.insert(rank.find("node")->dump() + rank.find("pci")->dump());
+  return gpus.size() < topology.size();
 }
 
 std::vector<RankResult> gather_results(Rendezvous& rendezvous, const std::vector<RankResult>& mine) {

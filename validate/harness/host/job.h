@@ -22,6 +22,9 @@ Seat take_seat(Rendezvous& rendezvous, const std::string& host_name, const Optio
 // Joins every process's list in rank order, on rank 0. The others get an empty list.
 Json::Array gather_lists(Rendezvous& rendezvous, const Json::Array& mine);
 
+// Whether two records of a topology have the same node and PCI address.
+bool shares_a_gpu(const Json::Array& topology);
+
 // What one rank saw of one size.
 struct RankResult {
   std::vector<double> seconds;  // for one call, in each repeat
