@@ -5,7 +5,8 @@
 namespace gradwire {
 
 std::string_view name_of(Op op) {
-  constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "alltoall", "sendrecv", "send"};
+  constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter", "broadcast",
+                              "reduce",     "alltoall",   "sendrecv",       "send"};
   return kNames.at(static_cast<size_t>(op));
 }
 

@@ -31,7 +31,8 @@ Fields::Fields(const Json& object, std::string path)
       resolved_(std::make_shared<Json>(Json::object())),
       path_(std::move(path)) {
   if (!source_->is_object()) {
-    throw InputError(fmt::format("{}: {}: expected an object in braces", path_.empty() ? "the file" : path_, shown(object)));
+    throw InputError(
+        fmt::format("{}: {}: expected an object in braces", path_.empty() ? "the file" : path_, shown(object)));
   }
 }
 
@@ -71,7 +72,8 @@ bool Fields::is_defaulted(std::string_view key, bool has_fallback) {
   const std::vector<std::string> wanted{std::string(key)};
   for (const std::string& written : is_list_ ? Names() : keys()) {
     if (std::ranges::find(asked_, written) != asked_.end()) continue;
-    if (suggestion(written, wanted).starts_with("did")) fail(written, fmt::format("unknown key; did you mean \"{}\"?", key));
+    if (suggestion(written, wanted).starts_with("did"))
+      fail(written, fmt::format("unknown key; did you mean \"{}\"?", key));
   }
   fail(key, "this key is required");
 }
@@ -187,7 +189,8 @@ Fields& Fields::object(std::string_view key) {
 Fields& Fields::list(std::string_view key) {
   Fields& list = object_as(key, Json());
   list.is_list_ = true;
-  list.source_ = std::make_shared<const Json>(is_list(key) ? raw(key) : (has(key) ? Json::array({raw(key)}) : Json::array()));
+  list.source_ =
+      std::make_shared<const Json>(is_list(key) ? raw(key) : (has(key) ? Json::array({raw(key)}) : Json::array()));
   *list.resolved_ = Json::array();
   return list;
 }

@@ -45,7 +45,8 @@ class Fields {
   // Letter case, hyphens and underscores do not matter.
   template <class Enum>
   Enum choice(std::string_view key, const Names& names, std::optional<Enum> fallback = {}) {
-    return static_cast<Enum>(index(key, names, fallback ? std::optional(static_cast<size_t>(*fallback)) : std::nullopt));
+    return static_cast<Enum>(
+        index(key, names, fallback ? std::optional(static_cast<size_t>(*fallback)) : std::nullopt));
   }
 
   // An absent object or list reads as an empty one. A list's keys are "0", "1" and so on, and a lone value counts as

@@ -60,7 +60,8 @@ void apply_override(Json& document, std::string_view assignment) {
     } else if (target->is_object() || target->is_null()) {
       target = &(*target)[key];
     } else {
-      throw InputError(fmt::format("{}: there is no \"{}\" inside a {}; set the whole value", assignment, key, target->type_name()));
+      throw InputError(
+          fmt::format("{}: there is no \"{}\" inside a {}; set the whole value", assignment, key, target->type_name()));
     }
   }
   const std::string_view value = assignment.substr(equals + 1);

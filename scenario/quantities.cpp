@@ -115,8 +115,9 @@ double parse_seconds(std::string_view text) {
   const auto [number, unit] = split(text, "2us");
   constexpr double kDay = 86400;
   const std::initializer_list<std::pair<std::string_view, double>> units{
-      {"ns", 1e-9}, {"us", 1e-6}, {"\u00b5s", 1e-6}, {"\u03bcs", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"second", 1}, {"min", 60}, {"minute", 60},
-      {"h", 3600}, {"hour", 3600}, {"d", kDay}, {"day", kDay}, {"week", 7 * kDay}, {"year", 365.25 * kDay}};
+      {"ns", 1e-9}, {"us", 1e-6},  {"\u00b5s", 1e-6},  {"\u03bcs", 1e-6},      {"ms", 1e-3}, {"s", 1},
+      {"sec", 1},   {"second", 1}, {"min", 60},        {"minute", 60},         {"h", 3600},  {"hour", 3600},
+      {"d", kDay},  {"day", kDay}, {"week", 7 * kDay}, {"year", 365.25 * kDay}};
   for (const auto& [name, factor] : units) {
     if (lower(unit) == name || (name.size() > 2 && lower(unit) == std::string(name) + "s")) return number * factor;
   }

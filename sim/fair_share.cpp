@@ -22,7 +22,8 @@ void FairShare::set_capacity(ResourceId id, double capacity) {
 
 void FairShare::update_solo_rate(Activity& activity) {
   double solo = activity.demand.cap;
-  for (const Use& use : activity.demand.uses) solo = std::min(solo, resources_[use.resource].capacity / use.coefficient);
+  for (const Use& use : activity.demand.uses)
+    solo = std::min(solo, resources_[use.resource].capacity / use.coefficient);
   for (const Use& use : activity.demand.uses) {
     resources_[use.resource].solo_load += use.coefficient * (solo - activity.solo_rate);
   }

@@ -20,7 +20,9 @@ bool has_rails(FabricKind kind) { return kind == FabricKind::kRail || kind == Fa
 }  // namespace
 
 Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_rate, const std::vector<Fault>& faults)
-    : spec_(spec), ports_(int64_t{nodes} * nics_per_node), rails_(has_rails(spec.kind) ? std::max(1, nics_per_node) : 1) {
+    : spec_(spec),
+      ports_(int64_t{nodes} * nics_per_node),
+      rails_(has_rails(spec.kind) ? std::max(1, nics_per_node) : 1) {
   if (spec_.kind == FabricKind::kSwitch) spec_.nodes_per_leaf = nodes;
   leaves_per_rail_ = ceil_div(nodes, spec_.nodes_per_leaf);
   leaves_ = rails_ * leaves_per_rail_;
@@ -49,11 +51,13 @@ std::vector<double> Fabric::uplink_health(const std::vector<Fault>& faults) cons
       throw InputError("cluster.faults: this fabric has no spines or uplinks to fail; use a fabric of several leaves");
     }
     if (fault.owner >= leaves_ || fault.index >= uplinks_) {
-      throw InputError(fmt::format("cluster.faults: there is no uplink or spine {} at leaf {}; use leaves 0 to {} and 0 to {} of those",
+      throw InputError(fmt::format(
+          "cluster.faults: there is no uplink or spine {} at leaf {}; use leaves 0 to {} and 0 to {} of those",
           fault.index, fault.owner, leaves_ - 1, uplinks_ - 1));
     }
     for (int leaf = 0; leaf < leaves_; ++leaf) {
-      if (fault.part == Fault::Part::kSpine || leaf == fault.owner) health[leaf * uplinks_ + fault.index] *= fault.factor;
+      if (fault.part == Fault::Part::kSpine || leaf == fault.owner)
+        health[leaf * uplinks_ + fault.index] *= fault.factor;
     }
   }
   return health;
@@ -155,8 +159,10 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
   if (a == b) return {};
   if (spec_.kind == FabricKind::kDragonfly && !is_pooled()) return minimal_dragonfly_route(a, b, flow_hash);
   if (spec_.kind == FabricKind::kMultiPlane && from.nic != to.nic) {
-    throw InputError(fmt::format("cluster.fabric.kind: on \"multi-plane\", NIC {} of node {} cannot reach NIC {} of node {} and no GPU can relay; use \"rail\"",
-        from.nic, from.node, to.nic, to.node));
+    throw InputError(
+        fmt::format("cluster.fabric.kind: on \"multi-plane\", NIC {} of node {} cannot reach NIC {} of node {} and no "
+                    "GPU can relay; use \"rail\"",
+                    from.nic, from.node, to.nic, to.node));
   }
   const int uplink = live_uplink(a, b, flow_hash);
   if (uplink < 0) throw InputError(fmt::format("no live link joins leaf {} to leaf {}", a, b));

@@ -11,10 +11,10 @@ namespace gradwire {
 enum class LinkKind : uint8_t {
   kNvlink,
   kPcie,
-  kRootPort,   // Both directions of a PCIe link where it enters a CPU.
-  kCpuLink,    // Between sockets.
-  kNic,        // A port, one way.
-  kFabric,     // Between switches, one way.
+  kRootPort,  // Both directions of a PCIe link where it enters a CPU.
+  kCpuLink,   // Between sockets.
+  kNic,       // A port, one way.
+  kFabric,    // Between switches, one way.
 };
 inline constexpr size_t kLinkKinds = 6;
 

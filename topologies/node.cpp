@@ -23,14 +23,10 @@ int cube_links(int a, int b) {
 int direct_link_count(const NodeSpec& spec, int a, int b) {
   if (a == b) return 0;
   switch (spec.interconnect) {
-    case Interconnect::kNvlinkMesh:
-      return spec.gpu.nvlinks / (spec.gpus - 1);
-    case Interconnect::kNvlinkCube:
-      return cube_links(a, b);
-    case Interconnect::kNvlinkPairs:
-      return a / 2 == b / 2 ? spec.gpu.nvlinks : 0;
-    default:
-      return 0;
+    case Interconnect::kNvlinkMesh: return spec.gpu.nvlinks / (spec.gpus - 1);
+    case Interconnect::kNvlinkCube: return cube_links(a, b);
+    case Interconnect::kNvlinkPairs: return a / 2 == b / 2 ? spec.gpu.nvlinks : 0;
+    default: return 0;
   }
 }
 
@@ -96,7 +92,8 @@ void Node::build_nvlink() {
     for (int to = 0; to < spec_.gpus; ++to) {
       const int count = direct_link_count(spec_, from, to);
       direct_nvlinks_.push_back(count > 0 ? static_cast<int>(links_.size()) : -1);
-      if (count > 0) add_link(LinkKind::kNvlink, spec_.gpu.nvlink_rate * count, fmt::format("GPU {} NVLink to GPU {}", from, to));
+      if (count > 0)
+        add_link(LinkKind::kNvlink, spec_.gpu.nvlink_rate * count, fmt::format("GPU {} NVLink to GPU {}", from, to));
     }
   }
 }

@@ -30,8 +30,8 @@ struct HostCopy {
 
 struct Step {
   std::variant<Compute, Collective, HostCopy> work;
-  int stream = 0;  // The steps of a stream run in program order.
-  int part = 0;    // Index into Job::parts.
+  int stream = 0;          // The steps of a stream run in program order.
+  int part = 0;            // Index into Job::parts.
   std::vector<int> after;  // Earlier steps of this program that it also waits for.
   std::string label;       // For timelines and errors; short enough not to allocate, or empty.
 };

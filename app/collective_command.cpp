@@ -1,0 +1,63 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "app/scenario_options.h"
+#include "scenario/quantities.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+constexpr size_t kMostSizes = 10'000;
+
+template <class Parse>
+auto parsed(const Arguments& arguments, const std::string& name, const std::string& fallback, Parse parse) {
+  try {
+    return parse(arguments.value(name, fallback));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{} {}: {}", name, arguments.value(name), error.what()));
+  }
+}
+
+// As nccl-tests steps, except that with no step given the sizes double.
+Json sizes_from(const Arguments& arguments) {
+  const bool adds = arguments.has("--stepbytes") && !arguments.has("--stepfactor");
+  const Bytes first = parsed(arguments, "--minbytes", "8", parse_bytes);
+  const Bytes last = parsed(arguments, "--maxbytes", arguments.value("--minbytes", "8G"), parse_bytes);
+  const Bytes step = parsed(arguments, "--stepbytes", "1", parse_bytes);
+  const double factor = parsed(arguments, "--stepfactor", "2", parse_count);
+  if (first > last) throw InputError(fmt::format("-b {} is above -e {}; swap them", first.count(), last.count()));
+  if (factor <= 1 || factor > 1e6 || step == Bytes()) throw InputError("-f must be above 1, and -i above 0; try -f 2");
+  Json sizes = Json::array();
+  for (double size = first.real(); size <= last.real();
+       size = adds ? size + step.real() : std::max(size + 1, std::floor(size * factor))) {
+    if (sizes.size() == kMostSizes)
+      throw InputError(fmt::format("that makes more than {} sizes; take larger steps, such as -f 2", kMostSizes));
+    sizes.push_back(static_cast<int64_t>(size));
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Command collective_command() {
+  using Kind = Option::Kind;
+  const std::vector<Option> own{
+      {"--op", "all_reduce (default), all_gather, reduce_scatter, broadcast, reduce, alltoall or sendrecv",
+       Kind::kValue, "collective.op"},
+      {"-b,--minbytes", "First size (default 8); K, M and G are powers of 1024"},
+      {"-e,--maxbytes", "Last size (default: the first if that is given, else 8G)"},
+      {"-f,--stepfactor", "Multiply the size by this (default 2)"},
+      {"-i,--stepbytes", "Add this to the size instead"},
+      {"-d,--datatype", "float (default), half, bfloat16, ...", Kind::kValue, "collective.datatype"},
+      {"-g,--ngpus", "GPUs that one process drives", Kind::kValue, "collective.gpus_per_process"},
+      {"--gpus-per-node", "GPUs used on each node (default all)", Kind::kValue, "collective.gpus_per_node"}};
+  const auto run = [](const Arguments& arguments, Console& console) {
+    const Json base{{"cluster", Json::object()}, {"collective", {{"sizes", sizes_from(arguments)}}}};
+    return simulate_and_print(scenario_from(arguments, base), arguments, console);
+  };
+  return {"collective", "Simulate nccl-tests on a cluster", joined({own, cluster_options(), output_options()}), run};
+}
+
+}  // namespace gradwire

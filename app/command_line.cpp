@@ -1,0 +1,96 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "app/command.h"
+#include "scenario/quantities.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+std::vector<Command> commands() {
+  return {
+      run_command(),
+      collective_command(),
+      list_command(),
+  };
+}
+
+std::string last_name(const Option& option) { return option.names.substr(option.names.rfind(',') + 1); }
+
+void declare(CLI::App& parser, const Option& option) {
+  if (option.kind == Option::Kind::kFlag) {
+    parser.add_flag(option.names)->description(option.help);
+    return;
+  }
+  CLI::Option* added = parser.add_option(option.names)->description(option.help)->type_name("VALUE");
+  const bool is_positional = !option.names.starts_with('-');
+  added->required(is_positional);
+  if (option.kind != Option::Kind::kList) return;
+  added->take_all();
+  if (is_positional) added->expected(1, -1)->allow_extra_args();
+}
+
+Arguments arguments_of(const CLI::App& parser, const Command& command) {
+  Arguments arguments;
+  std::vector<std::string> names;
+  for (const Option& option : command.options) {
+    names.push_back(last_name(option));
+    const CLI::Option* given = parser.get_option(names.back());
+    if (given->count() == 0) continue;
+    arguments.values[names.back()] = given->results();
+    if (!option.key.empty()) arguments.assignments.push_back(option.key + "=" + given->results().back());
+  }
+  for (const std::string& extra : parser.remaining()) {
+    const std::string advice =
+        extra.starts_with('-') ? suggestion(extra.substr(0, extra.find('=')), names) : "see --help";
+    throw InputError(command.name + ": unexpected argument \"" + extra + "\"; " + advice);
+  }
+  return arguments;
+}
+
+int dispatch(const std::vector<std::string>& arguments, Console& console) {
+  CLI::App parser("Simulates GPU training clusters: collectives, training steps, days and dollars.", "gradwire");
+  parser.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
+  parser.require_subcommand(0, 1);
+  const std::vector<Command> all = commands();
+  std::vector<std::string> names;
+  for (const Command& command : all) {
+    names.push_back(command.name);
+    CLI::App& subcommand = *parser.add_subcommand(command.name, command.summary)->allow_extras();
+    for (const Option& option : command.options) declare(subcommand, option);
+  }
+  if (!arguments.empty() && !arguments[0].starts_with('-') && std::ranges::find(names, arguments[0]) == names.end()) {
+    throw InputError("unknown command \"" + arguments[0] + "\"; " + suggestion(arguments[0], names));
+  }
+  try {
+    parser.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ParseError& error) {
+    return parser.exit(error, console.out, console.err) == 0 ? 0 : 2;
+  }
+  for (const Command& command : all) {
+    if (parser.got_subcommand(command.name))
+      return command.run(arguments_of(*parser.get_subcommand(command.name), command), console);
+  }
+  console.err << parser.help();
+  return 2;
+}
+
+}  // namespace
+
+int run_command_line(const std::vector<std::string>& arguments, Console& console) {
+  try {
+    const int status = dispatch(arguments, console);
+    if (!console.out.flush()) throw std::runtime_error("cannot write to standard output");
+    return status;
+  } catch (const InputError& error) {
+    console.err << "gradwire: " << error.what() << '\n';
+    return 2;
+  } catch (const std::exception& error) {
+    console.err << "gradwire: " << error.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace gradwire

@@ -1,0 +1,67 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "app/scenario_options.h"
+#include "report/table.h"
+#include "scenario/catalog.h"
+#include "scenario/cluster_reader.h"
+#include "scenario/node_reader.h"
+
+namespace gradwire {
+namespace {
+
+std::string clusters_text() {
+  std::vector<Row> rows{{"Clusters", "GPUs", "network", "USD/node-hour", ""}};
+  for (const auto& [name, preset] : cluster_presets().items()) {
+    const ClusterSpec spec = cluster_spec_of(preset);
+    const NodeGroup& group = spec.groups.front();
+    rows.push_back({"  " + name, fmt::format("{} x {}", group.node.gpus, group.node.gpu.name),
+                    fmt::format("{} x {:g} Gb/s {}", group.node.nics, group.node.nic_rate / gigabits_per_second(1),
+                                name_of(spec.transport)),
+                    group.price_per_node_hour ? fmt::format("{:.2f}", group.price_per_node_hour->count()) : "-",
+                    preset["description"]});
+  }
+  return aligned(rows, "lllrl");
+}
+
+std::string gpus_text() {
+  std::vector<Row> rows{{"GPUs", "16-bit TFLOP/s", "memory", "HBM GB/s", "NVLink GB/s each way"}};
+  for (const std::string& name : names_in(gpu_presets())) {
+    const Gpu gpu = cluster_spec_of({{"node", {{"gpu", name}}}}).groups.front().node.gpu;
+    rows.push_back({"  " + name, fmt::format("{:g}", gpu.peak(MathFormat::kFp16).count() / 1e12), to_string(gpu.memory),
+                    fmt::format("{:g}", in_gigabytes_per_second(gpu.memory_rate)),
+                    fmt::format("{:g}", in_gigabytes_per_second(gpu.nvlink_rate * gpu.nvlinks))});
+  }
+  return aligned(rows, "lrrrr");
+}
+
+std::string models_text(const Json& models) {
+  std::string text = "Models\n ";
+  for (const std::string& name : names_in(models)) {
+    text += (text.size() - text.rfind('\n') + name.size() > 100 ? "\n  " : " ") + name;
+  }
+  return text + '\n';
+}
+
+}  // namespace
+
+Command list_command() {
+  const auto run = [](const Arguments& arguments, Console& console) {
+    Json all{{"clusters", cluster_presets()},
+             {"gpus", Json::object()},
+             {"models", embedded_json("workloads/data/models.json")}};
+    for (const auto& [name, gpu] : gpu_presets().items())
+      all["gpus"][name] = with_base(gpu, gpu_presets(), name, false);
+    print_result(
+        all, [&] { return clusters_text() + '\n' + gpus_text() + '\n' + models_text(all["models"]); }, arguments,
+        console);
+    return 0;
+  };
+  return {"list",
+          "Show the built-in clusters, GPUs and models",
+          {{"--json", "Print one JSON document, with sources", Option::Kind::kFlag}},
+          run};
+}
+
+}  // namespace gradwire

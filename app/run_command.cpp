@@ -1,0 +1,22 @@
+#include <nlohmann/json.hpp>
+
+#include "app/scenario_options.h"
+#include "sim/error.h"
+
+namespace gradwire {
+
+Command run_command() {
+  const auto run = [](const Arguments& arguments, Console& console) {
+    const std::string path = arguments.value("scenario");
+    const Json scenario = scenario_from(arguments, read_scenario(path, console));
+    try {
+      return simulate_and_print(scenario, arguments, console);
+    } catch (const InputError& error) {
+      throw InputError((path == "-" ? "standard input" : path) + ": " + error.what());
+    }
+  };
+  return {"run", "Simulate a scenario file",
+          joined({{{"scenario", "A JSON file, or - for standard input"}}, override_options(), output_options()}), run};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,130 @@
+#include "app/scenario_options.h"
+
+#include <filesystem>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "app/progress.h"
+#include "report/collective.h"
+#include "report/result.h"
+#include "scenario/files.h"
+#include "scenario/simulate.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+using Kind = Option::Kind;
+
+std::string pretty(const Json& document) { return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
+void look_beside(Json& value, const std::filesystem::path& folder, bool is_path) {
+  std::error_code ignored;
+  if (is_path && value.is_string() && std::filesystem::is_regular_file(folder / value.get<std::string>(), ignored)) {
+    value = (folder / value.get<std::string>()).string();
+  }
+  if (!value.is_structured()) return;
+  for (const auto& item : value.items())
+    look_beside(item.value(), folder, item.key() == "from" || item.key() == "model" || item.key() == "cluster");
+}
+
+void require_workload(const Json& scenario, const Arguments& arguments, const std::string& option,
+                      const std::string& key) {
+  if (arguments.has(option) && !scenario.contains(key))
+    throw InputError(option + " needs a scenario with \"" + key + "\"");
+}
+
+}  // namespace
+
+std::vector<Option> joined(std::initializer_list<std::vector<Option>> lists) {
+  std::vector<Option> options;
+  for (const std::vector<Option>& list : lists) options.insert(options.end(), list.begin(), list.end());
+  return options;
+}
+
+std::vector<Option> override_options() {
+  return {{"--set", "Set any scenario key, as a.b=value; may be repeated", Kind::kList},
+          {"--json", "Print one JSON document", Kind::kFlag}};
+}
+
+std::vector<Option> cluster_options() {
+  return joined({{{"--cluster", "A preset (see `gradwire list`) or a cluster file", Kind::kValue, "cluster.from"},
+                  {"--nodes", "Number of nodes", Kind::kValue, "cluster.nodes"},
+                  {"--transport", "roce, infiniband, efa, socket, fast-socket, ...", Kind::kValue, "cluster.transport"},
+                  {"--engine", "flow, chunk or packet", Kind::kValue, "engine"},
+                  {"--seed", "For hashing, jitter and loss", Kind::kValue, "seed"},
+                  {"--nccl-version", "Such as 2.19.3", Kind::kValue, "nccl.version"},
+                  {"--env", "An NCCL variable, as NCCL_ALGO=Ring; may be repeated", Kind::kList}},
+                 override_options()});
+}
+
+std::vector<Option> output_options() {
+  return {{"--print-scenario", "Print the scenario instead of running it", Kind::kFlag},
+          {"--links", "Write each link's bytes and utilisation to this CSV file"},
+          {"--explain", "Collectives: show what each algorithm and protocol would take", Kind::kFlag},
+          {"--tuner-csv", "Collectives: write the fastest choices to this file, for NCCL's tuner plugin"},
+          {"--timeline", "Training: write a trace that Perfetto opens to this file"}};
+}
+
+Json scenario_from(const Arguments& arguments, Json base) {
+  // A name in place of the cluster is short for its `from`.
+  if (base.contains("cluster") && base["cluster"].is_string()) base["cluster"] = {{"from", Json(base["cluster"])}};
+  for (const std::string& assignment : arguments.assignments) apply_override(base, assignment);
+  for (const std::string& variable : arguments.list("--env")) {
+    if (variable.find('=') == std::string::npos) throw InputError("--env " + variable + ": write it as NCCL_ALGO=Ring");
+    apply_override(base, "nccl.env." + variable);
+  }
+  for (const std::string& assignment : arguments.list("--set")) apply_override(base, assignment);
+  return base;
+}
+
+Json read_scenario(const std::string& path, Console& console) {
+  if (path == "-") return parse_json(std::string(std::istreambuf_iterator<char>(console.in), {}), "standard input");
+  Json scenario = read_json_file(path);
+  look_beside(scenario, std::filesystem::path(path).parent_path(), false);
+  return scenario;
+}
+
+void print_result(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
+                  Console& console) {
+  if (arguments.has("--json")) {
+    console.out << pretty(result);
+    return;
+  }
+  console.out << text() << std::flush;
+  for (const Json& warning : result.value("warnings", Json::array()))
+    console.err << "warning: " << warning.get<std::string>() << '\n';
+}
+
+int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console) {
+  if (arguments.has("--print-scenario")) {
+    console.out << pretty(scenario);
+    return 0;
+  }
+  require_workload(scenario, arguments, "--explain", "collective");
+  require_workload(scenario, arguments, "--tuner-csv", "collective");
+  require_workload(scenario, arguments, "--timeline", "training");
+  if (arguments.has("--links") && scenario.contains("jobs"))
+    throw InputError("--links needs a scenario with one workload, not \"jobs\"");
+  for (const char* option : {"--links", "--tuner-csv", "--timeline"}) {
+    if (arguments.has(option)) require_writable(arguments.value(option));
+  }
+
+  Json result = [&] {
+    const Progress progress(console, "simulating");
+    return simulate(scenario, {.timeline = arguments.has("--timeline"),
+                               .links = arguments.has("--links"),
+                               .explanation = arguments.has("--explain") || arguments.has("--tuner-csv")});
+  }();
+  if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result["collective"]));
+  if (arguments.has("--links")) write_file(arguments.value("--links"), records_csv(result["links"]));
+  if (arguments.has("--timeline")) {
+    write_file(arguments.value("--timeline"), result["training"]["timeline"].dump());
+    result["training"].erase("timeline");
+  }
+  print_result(
+      result, [&] { return result_text(result); }, arguments, console);
+  return 0;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,121 @@
+#include "models/engine/closed_form.h"
+
+#include <algorithm>
+
+namespace gradwire {
+namespace {
+
+// Seconds that one slice spends on a connection, at the connection's steady share of its links.
+struct Hop {
+  double store;
+  double wire;
+  double load;
+  double latency;  // Of a slice of no bytes, the sender's overhead included.
+  double delay;    // From the sender's start on a slice until the receiver can start on it.
+};
+
+std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
+  const std::vector<double> loads = wiring.loads();
+  std::vector<Hop> hops;
+  hops.reserve(wiring.connections.size());
+  for (const Wiring::Connection& connection : wiring.connections) {
+    const auto time_of = [&](const Wiring::Part& part, Rate block_rate) {
+      double per_byte = connection.scale / std::min(part.cap, block_rate).count();
+      for (const Use& use : wiring.uses_of(part)) {
+        per_byte = std::max(per_byte, loads[use.resource] / wiring.capacities[use.resource] / connection.chunks);
+      }
+      return per_byte * chunking.slice.real();
+    };
+    const Wiring::Worker& sender = wiring.workers[connection.sender];
+    const PathTiming& timing = connection.timing;
+    Hop hop{.store = time_of(connection.store, sender.rate),
+            .wire = time_of(connection.wire, Rate(kUnlimited)),
+            .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
+            .latency = in_seconds(sender.overhead + timing.message_time + timing.latency)};
+    hop.delay = hop.latency + (timing.streams ? (timing.has_wire ? hop.store : 0) : hop.store + hop.wire);
+    hops.push_back(hop);
+  }
+  return hops;
+}
+
+// The slowest way through one round, where crossing a connection costs `cost`.
+double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double Hop::*cost) {
+  if (wiring.is_ring) {
+    double sum = 0;
+    for (const Hop& hop : hops) sum += hop.*cost;
+    return wiring.depth * sum / static_cast<double>(hops.size());
+  }
+  std::vector<double> reached(wiring.workers.size());
+  std::vector<int> inputs_left(wiring.workers.size());
+  for (const Wiring::Connection& connection : wiring.connections) ++inputs_left[connection.receiver];
+  std::vector<uint32_t> ready;
+  for (uint32_t worker = 0; worker < reached.size(); ++worker) {
+    if (inputs_left[worker] == 0) ready.push_back(worker);
+  }
+  for (size_t next = 0; next < ready.size(); ++next) {
+    const uint32_t worker = ready[next];
+    for (const Wiring::Stage& stage : wiring.stages_of(wiring.workers[worker])) {
+      for (const ConnectionId id : wiring.at(stage.outputs)) {
+        const uint32_t receiver = wiring.connections[id].receiver;
+        reached[receiver] = std::max(reached[receiver], reached[worker] + hops[id].*cost);
+        if (--inputs_left[receiver] == 0) ready.push_back(receiver);
+      }
+    }
+  }
+  return std::ranges::max(reached);
+}
+
+}  // namespace
+
+ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
+  if (wiring.workers.empty()) return {};
+  const std::vector<Hop> hops = hops_of(wiring, chunking);
+  const auto rounds = static_cast<double>(chunking.rounds);
+  const double slices = rounds * static_cast<double>(chunking.slices);
+
+  // Seconds for one slice of every chunk of a round, at the busiest worker, wire and window.
+  double pace = 0;
+  double blocks = 0;
+  double connections = 0;
+  double windows = 0;
+  for (const Wiring::Worker& worker : wiring.workers) {
+    double busy = 0;
+    double own = 0;
+    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
+      const double unhindered = chunking.slice.real() * stage.scale / worker.rate.count();
+      double moving = unhindered;
+      for (const ConnectionId id : wiring.at(stage.inputs)) moving = std::max(moving, hops[id].load);
+      for (const ConnectionId id : wiring.at(stage.outputs)) moving = std::max(moving, hops[id].store);
+      busy += stage.repeats * (in_seconds(worker.overhead) + moving);
+      own += stage.repeats * (in_seconds(worker.overhead) + unhindered);
+    }
+    pace = std::max(pace, busy);
+    blocks = std::max(blocks, own);
+  }
+  for (ConnectionId id = 0; id < hops.size(); ++id) {
+    const Wiring::Connection& connection = wiring.connections[id];
+    const Hop& hop = hops[id];
+    const double message = in_seconds(connection.timing.message_time);
+    const double held = connection.timing.has_wire ? hop.latency + hop.wire : hop.delay;
+    const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
+    pace = std::max(pace, connection.chunks * (message + hop.wire));
+    connections = std::max(connections, connection.chunks * (message + chunking.slice.real() * connection.scale /
+                                                                           connection.wire.cap.count()));
+    windows = std::max(windows, connection.chunks * round_trip / connection.window);
+  }
+  pace = std::max(pace, windows);
+
+  const double fill = longest_chain(wiring, hops, &Hop::delay);
+  const double last_slice = std::ranges::max(hops, {}, &Hop::load).load;
+  const double latency = longest_chain(wiring, hops, &Hop::latency);
+  // A ring starts a round only when the last has come full circle; elsewhere the rounds follow in a pipeline.
+  const double time = wiring.is_ring ? std::max(slices * pace + fill / wiring.depth, rounds * fill + last_slice)
+                                     : std::max(fill + last_slice + (slices - 1) * pace, slices * pace + latency);
+  return {.time = seconds(time),
+          .latency = seconds(latency),
+          .blocks_bound = seconds(slices * blocks),
+          .connection_bound = seconds(slices * connections),
+          .window_bound = seconds(slices * windows)};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "models/engine/wiring.h"
+
+namespace gradwire {
+
+// What makes the `flow` engine fast. With all of them off it plays a lone collective as `chunk` does.
+struct Shortcuts {
+  bool fold = true;          // Exact: of ranks, channels and links that are alike, simulate one.
+  bool memoise = true;       // Exact: collectives with the same wiring and chunking take the same time.
+  bool skip_periods = true;  // Within 3%: play a long collective until its pace is steady, and extend that.
+  bool closed_form = true;   // Use formulas where even that would take long.
+};
+
+// The time of a collective that has its links to itself, from playing as little of it as the shortcuts allow.
+// Empty if that is still too much, and the closed form should be used.
+std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking, const Shortcuts& shortcuts);
+
+// How many slices all workers handle together.
+double slices_in(const Wiring& wiring, const Chunking& chunking);
+
+}  // namespace gradwire

@@ -1,0 +1,121 @@
+#include "models/engine/folding.h"
+
+#include <algorithm>
+#include <array>
+
+#include "sim/hash.h"
+#include "sim/symmetry.h"
+
+namespace gradwire {
+namespace {
+
+constexpr std::array kParts{&Wiring::Connection::store, &Wiring::Connection::wire, &Wiring::Connection::load};
+
+// A lone fault in a long ring splits the classes one neighbour a round, so the search for symmetry has a budget.
+int rounds_for(const Wiring& wiring) {
+  return std::clamp<int64_t>(4'000'000 / (wiring.connections.size() + 1), 40, 300);
+}
+
+Wiring without_slack_links(const Wiring& wiring) {
+  Wiring pruned = wiring;
+  std::vector<double> most_load(wiring.capacities.size());
+  for (Wiring::Connection& connection : pruned.connections) {
+    connection.store.cap = std::min(connection.store.cap, wiring.workers[connection.sender].rate);
+    connection.load.cap = std::min(connection.load.cap, wiring.workers[connection.receiver].rate);
+    for (const auto member : kParts) {
+      Wiring::Part& part = connection.*member;
+      for (const Use& use : wiring.uses_of(part)) {
+        part.cap = std::min(part.cap, Rate(wiring.capacities[use.resource] / use.coefficient));
+      }
+      for (const Use& use : wiring.uses_of(part)) most_load[use.resource] += use.coefficient * part.cap.count();
+    }
+  }
+  pruned.uses.clear();
+  Uses kept;
+  for (Wiring::Connection& connection : pruned.connections) {
+    for (const auto member : kParts) {
+      kept.clear();
+      for (const Use& use : wiring.uses_of(connection.*member)) {
+        if (most_load[use.resource] > wiring.capacities[use.resource] * (1 + 1e-9)) kept.push_back(use);
+      }
+      connection.*member = pruned.add_part(kept, (connection.*member).cap);
+    }
+  }
+  return pruned;
+}
+
+// Its vertices are the connections, then the links, then the workers.
+ColouredGraph graph_of(const Wiring& wiring) {
+  ColouredGraph graph;
+  const uint32_t first_link = wiring.connections.size();
+  for (const Wiring::Connection& connection : wiring.connections) {
+    const uint32_t vertex = graph.add_vertex(
+        hash_of(connection.timing.signature(), connection.window, rounded_for_colour(connection.store.cap.count()),
+                rounded_for_colour(connection.wire.cap.count()), rounded_for_colour(connection.load.cap.count())));
+    for (size_t part = 0; part < kParts.size(); ++part) {
+      for (const Use& use : wiring.uses_of(connection.*kParts[part])) {
+        graph.add_edge(vertex, first_link + use.resource, hash_of(part, rounded_for_colour(use.coefficient)));
+      }
+    }
+  }
+  for (const double capacity : wiring.capacities) graph.add_vertex(hash_of(capacity));
+  for (const Wiring::Worker& worker : wiring.workers) {
+    const uint32_t vertex = graph.add_vertex(hash_of(worker.rate.count(), worker.overhead.count()));
+    int position = 0;
+    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
+      const uint64_t label = hash_of(position++, stage.repeats, stage.scale);
+      for (const ConnectionId id : wiring.at(stage.inputs)) graph.add_edge(id, vertex, label);
+      for (const ConnectionId id : wiring.at(stage.outputs)) graph.add_edge(vertex, id, label);
+    }
+  }
+  return graph;
+}
+
+Wiring quotient(const Wiring& wiring, const Partition& classes) {
+  Wiring small{.depth = wiring.depth, .is_ring = wiring.is_ring};
+  const uint32_t first_link = wiring.connections.size();
+  const uint32_t first_worker = first_link + wiring.capacities.size();
+  Uses uses;
+  for (ConnectionId id = 0; id < first_link; ++id) {
+    if (!classes.is_first(id)) continue;
+    Wiring::Connection& connection = small.connections.emplace_back(wiring.connections[id]);
+    connection.chunks = 0;
+    for (const auto member : kParts) {
+      uses.clear();
+      for (const Use& use : wiring.uses_of(connection.*member)) {
+        const uint32_t link = first_link + use.resource;
+        uses.push_back(
+            {classes.class_of[link] - classes.class_of[first_link], use.coefficient * classes.members_per(id, link)});
+      }
+      connection.*member = small.add_part(uses, (connection.*member).cap);
+    }
+  }
+  for (uint32_t link = first_link; link < first_worker; ++link) {
+    if (classes.is_first(link)) small.capacities.push_back(wiring.capacities[link - first_link]);
+  }
+  const auto distinct_classes = [&](Extent ends) {
+    std::vector<ConnectionId> ids;
+    for (const ConnectionId id : wiring.at(ends)) {
+      if (std::ranges::find(ids, classes.class_of[id]) == ids.end()) ids.push_back(classes.class_of[id]);
+    }
+    return ids;
+  };
+  for (uint32_t index = 0; index < wiring.workers.size(); ++index) {
+    if (!classes.is_first(first_worker + index)) continue;
+    const Wiring::Worker& worker = wiring.workers[index];
+    small.add_worker(worker.rate, worker.overhead);
+    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
+      small.add_stage(distinct_classes(stage.inputs), distinct_classes(stage.outputs), stage.repeats, stage.scale);
+    }
+  }
+  return small;
+}
+
+}  // namespace
+
+Wiring folded(const Wiring& wiring) {
+  const Wiring pruned = without_slack_links(wiring);
+  return quotient(pruned, graph_of(pruned).refine(rounds_for(pruned)));
+}
+
+}  // namespace gradwire

@@ -1,0 +1,201 @@
+#include "models/engine/player.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "sim/error.h"
+
+namespace gradwire {
+
+Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources)
+    : simulation_(simulation),
+      wiring_(wiring),
+      stage_transfers_(wiring.stages.size()),
+      wire_transfers_(wiring.connections.size()),
+      workers_(wiring.workers.size()) {
+  const auto include = [&](Transfer& transfer, const Wiring::Part& part) {
+    for (const Use& use : wiring.uses_of(part)) transfer.uses.push_back({resources[use.resource], use.coefficient});
+    transfer.cap = std::min(transfer.cap, part.cap.count());
+  };
+  for (const Wiring::Worker& worker : wiring.workers) {
+    for (uint32_t stage = worker.stages.first; stage < worker.stages.first + worker.stages.count; ++stage) {
+      Transfer& transfer = stage_transfers_[stage];
+      transfer.cap = worker.rate.count();
+      for (const ConnectionId id : wiring.at(wiring.stages[stage].inputs))
+        include(transfer, wiring.connections[id].load);
+      for (const ConnectionId id : wiring.at(wiring.stages[stage].outputs)) {
+        const Wiring::Connection& connection = wiring.connections[id];
+        include(transfer, connection.store);
+        transfer.streams |= connection.timing.streams && !connection.timing.has_wire;
+      }
+      merge_repeats(transfer.uses);
+    }
+  }
+  for (ConnectionId id = 0; id < wiring.connections.size(); ++id) {
+    const Wiring::Connection& connection = wiring.connections[id];
+    include(wire_transfers_[id], connection.wire);
+    merge_repeats(wire_transfers_[id].uses);
+    connections_.push_back({.sender_slots = connection.window, .receiver_slots = connection.window});
+  }
+}
+
+void Player::play(const Chunking& chunking, Wakeup done) {
+  chunking_ = chunking;
+  done_ = done;
+  workers_left_ = workers_.size();
+  if (workers_.empty()) simulation_.after({}, done);
+  for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
+    const uint32_t first = wiring_.workers[worker].stages.first;
+    workers_[worker] = {Phase::kWaiting, first, chunking.rounds, chunking.slices * wiring_.stages[first].repeats};
+    try_to_start(worker);
+  }
+}
+
+void Player::wake(uint32_t tag) {
+  const uint32_t id = tag / 8;
+  switch (static_cast<Signal>(tag % 8)) {
+    case Signal::kPrepared: return move(id);
+    case Signal::kMoved: workers_[id].phase = Phase::kAwaitingTails; return try_to_finish(id);
+    case Signal::kPosted: return transmit(id);
+    case Signal::kWireFree:
+      connections_[id].wire_busy = false;
+      simulation_.after(wiring_.connections[id].timing.latency, signal(Signal::kTail, id));
+      return try_to_post(id);
+    case Signal::kHead: ++connections_[id].heads; return try_to_start(wiring_.connections[id].receiver);
+    case Signal::kTail: return arrive(id);
+    case Signal::kCredit: return free_slot(id);
+  }
+}
+
+void Player::try_to_start(uint32_t worker) {
+  WorkerState& state = workers_[worker];
+  if (state.phase != Phase::kWaiting) return;
+  const Wiring::Stage& stage = wiring_.stages[state.stage];
+  const auto inputs = wiring_.at(stage.inputs);
+  const auto outputs = wiring_.at(stage.outputs);
+  if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].heads == 0; })) return;
+  if (std::ranges::any_of(outputs, [&](ConnectionId id) { return connections_[id].sender_slots == 0; })) return;
+  for (const ConnectionId id : inputs) --connections_[id].heads;
+  for (const ConnectionId id : outputs) --connections_[id].sender_slots;
+  state.phase = Phase::kMoving;
+
+  const Duration overhead = wiring_.workers[worker].overhead;
+  const Transfer& transfer = stage_transfers_[state.stage];
+  if (transfer.uses.empty() && !transfer.streams) {
+    // Nothing can slow it and nobody sees it start, so one event will do.
+    const Duration moving = seconds(chunking_.slice.real() * stage.scale / transfer.cap);
+    simulation_.after(overhead + moving, signal(Signal::kMoved, worker));
+  } else {
+    simulation_.after(overhead, signal(Signal::kPrepared, worker));
+  }
+}
+
+void Player::move(uint32_t worker) {
+  const Wiring::Stage& stage = wiring_.stages[workers_[worker].stage];
+  const Transfer& transfer = stage_transfers_[workers_[worker].stage];
+  for (const ConnectionId id : wiring_.at(stage.outputs)) {
+    const PathTiming& timing = wiring_.connections[id].timing;
+    if (timing.streams && !timing.has_wire) simulation_.after(timing.latency, signal(Signal::kHead, id));
+  }
+  simulation_.start(chunking_.slice.real() * stage.scale, {transfer.uses, transfer.cap},
+                    signal(Signal::kMoved, worker));
+}
+
+void Player::try_to_finish(uint32_t worker) {
+  if (workers_[worker].phase != Phase::kAwaitingTails) return;
+  const Wiring::Stage& stage = wiring_.stages[workers_[worker].stage];
+  const auto inputs = wiring_.at(stage.inputs);
+  if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].tails == 0; })) return;
+  for (const ConnectionId id : inputs) {
+    --connections_[id].tails;
+    simulation_.after(wiring_.connections[id].timing.credit_latency, signal(Signal::kCredit, id));
+  }
+  for (const ConnectionId id : wiring_.at(stage.outputs)) {
+    const PathTiming& timing = wiring_.connections[id].timing;
+    if (timing.has_wire) {
+      ++connections_[id].queued;
+      try_to_post(id);
+    } else {
+      simulation_.after(timing.latency, signal(Signal::kTail, id));
+    }
+  }
+  advance(worker);
+}
+
+void Player::advance(uint32_t worker) {
+  WorkerState& state = workers_[worker];
+  state.phase = Phase::kWaiting;
+  if (--state.slices_left == 0) {
+    const Extent stages = wiring_.workers[worker].stages;
+    if (++state.stage == stages.first + stages.count) {
+      state.stage = stages.first;
+      --state.rounds_left;
+    }
+    state.slices_left = chunking_.slices * wiring_.stages[state.stage].repeats;
+  }
+  if (state.rounds_left > 0) return try_to_start(worker);
+  state.phase = Phase::kDone;
+  if (--workers_left_ == 0) simulation_.after({}, done_);
+}
+
+void Player::try_to_post(ConnectionId id) {
+  ConnectionState& state = connections_[id];
+  if (state.wire_busy || state.queued == 0 || state.receiver_slots == 0) return;
+  state.wire_busy = true;
+  --state.queued;
+  --state.receiver_slots;
+  const Duration message_time = wiring_.connections[id].timing.message_time;
+  if (message_time == Duration()) return transmit(id);
+  simulation_.after(message_time, signal(Signal::kPosted, id));
+}
+
+void Player::transmit(ConnectionId id) {
+  const Wiring::Connection& connection = wiring_.connections[id];
+  if (connection.timing.streams) simulation_.after(connection.timing.latency, signal(Signal::kHead, id));
+  const Transfer& transfer = wire_transfers_[id];
+  simulation_.start(chunking_.slice.real() * connection.scale, {transfer.uses, transfer.cap},
+                    signal(Signal::kWireFree, id));
+}
+
+void Player::arrive(ConnectionId id) {
+  const Wiring::Connection& connection = wiring_.connections[id];
+  ConnectionState& state = connections_[id];
+  ++state.tails;
+  if (connection.timing.streams) {
+    try_to_finish(connection.receiver);
+  } else {
+    ++state.heads;
+    try_to_start(connection.receiver);
+  }
+  if (!connection.timing.has_wire) return;
+  ++state.sender_slots;
+  try_to_start(connection.sender);
+}
+
+void Player::free_slot(ConnectionId id) {
+  if (wiring_.connections[id].timing.has_wire) {
+    ++connections_[id].receiver_slots;
+    try_to_post(id);
+  } else {
+    ++connections_[id].sender_slots;
+    try_to_start(wiring_.connections[id].sender);
+  }
+}
+
+Duration play_alone(const Wiring& wiring, const Chunking& chunking) {
+  struct Stopwatch : Process {
+    Simulation simulation;
+    std::optional<Duration> time;
+    void wake(uint32_t /*tag*/) override { time = simulation.now(); }
+  } stopwatch;
+  std::vector<ResourceId> resources;
+  resources.reserve(wiring.capacities.size());
+  for (const double capacity : wiring.capacities) resources.push_back(stopwatch.simulation.add_resource(capacity));
+  Player player(stopwatch.simulation, wiring, resources);
+  player.play(chunking, {&stopwatch});
+  stopwatch.simulation.run();
+  if (!stopwatch.time) throw SimulationError("deadlock: a collective's thread blocks wait for each other's buffers");
+  return *stopwatch.time;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <vector>
+
+#include "models/engine/wiring.h"
+#include "sim/simulation.h"
+
+namespace gradwire {
+
+// The `chunk` engine: plays every slice of a collective on a simulation.
+class Player : private Process {
+ public:
+  // `resources` gives the simulation's number for each of the wiring's links. The simulation and the wiring must
+  // outlive this.
+  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources);
+
+  // May be called again once `done` has fired.
+  void play(const Chunking& chunking, Wakeup done);
+
+ private:
+  enum class Signal : uint32_t { kPrepared, kMoved, kPosted, kWireFree, kHead, kTail, kCredit };
+  enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
+
+  struct Transfer {
+    Uses uses;
+    double cap = kUnlimited;
+    bool streams = false;
+  };
+  struct WorkerState {
+    Phase phase = Phase::kDone;
+    uint32_t stage = 0;
+    int64_t rounds_left = 0;
+    int64_t slices_left = 0;  // In this stage.
+  };
+  struct ConnectionState {
+    int heads = 0;  // Slices that have begun to arrive and that the receiver has not started on.
+    int tails = 0;  // Slices that have wholly arrived and that it has not finished.
+    int sender_slots = 0;
+    int receiver_slots = 0;  // Only with a wire: without one there is a single buffer.
+    int queued = 0;
+    bool wire_busy = false;
+  };
+
+  Wakeup signal(Signal signal, uint32_t id) { return {this, id * 8 + static_cast<uint32_t>(signal)}; }
+  void wake(uint32_t tag) override;
+
+  void try_to_start(uint32_t worker);
+  void move(uint32_t worker);
+  void try_to_finish(uint32_t worker);
+  void advance(uint32_t worker);
+  void try_to_post(ConnectionId id);
+  void transmit(ConnectionId id);
+  void arrive(ConnectionId id);
+  void free_slot(ConnectionId id);
+
+  Simulation& simulation_;
+  const Wiring& wiring_;
+  std::vector<Transfer> stage_transfers_;
+  std::vector<Transfer> wire_transfers_;
+  std::vector<WorkerState> workers_;
+  std::vector<ConnectionState> connections_;
+  Chunking chunking_;
+  size_t workers_left_ = 0;
+  Wakeup done_;
+};
+
+// The time of a collective that has its links to itself.
+Duration play_alone(const Wiring& wiring, const Chunking& chunking);
+
+}  // namespace gradwire

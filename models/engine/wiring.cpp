@@ -1,0 +1,108 @@
+#include "models/engine/wiring.h"
+
+#include "sim/hash.h"
+#include "topologies/cluster.h"
+
+namespace gradwire {
+namespace {
+
+template <class Item>
+Extent append(std::vector<Item>& array, std::span<const Item> items) {
+  const Extent extent{static_cast<uint32_t>(array.size()), static_cast<uint32_t>(items.size())};
+  for (const Item& item : items) array.push_back(item);
+  return extent;
+}
+
+// A cheaper hash than hash_of, for the millions of words in a large job's wirings.
+class Digest {
+ public:
+  template <class... Values>
+  void add(Values... values) {
+    (absorb(values), ...);
+  }
+  uint64_t value() const { return scramble(state_); }
+
+ private:
+  void absorb(double value) { absorb(std::bit_cast<uint64_t>(value)); }
+  void absorb(std::integral auto word) {
+    state_ = (state_ ^ static_cast<uint64_t>(word)) * 0x9e3779b97f4a7c15;
+    state_ ^= state_ >> 29;
+  }
+
+  uint64_t state_ = 1;
+};
+
+}  // namespace
+
+Wiring::Part Wiring::add_part(std::span<const Use> part_uses, Rate cap) { return {append(uses, part_uses), cap}; }
+
+void Wiring::add_worker(Rate rate, Duration overhead) {
+  workers.push_back({rate, overhead, {static_cast<uint32_t>(stages.size()), 0}});
+}
+
+void Wiring::add_stage(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats,
+                       double scale) {
+  if (repeats == 0) return;
+  const uint32_t worker = workers.size() - 1;
+  stages.push_back({append(ends, inputs), append(ends, outputs), repeats, scale});
+  ++workers.back().stages.count;
+  for (const ConnectionId id : inputs) connections[id].receiver = worker;
+  for (const ConnectionId id : outputs) {
+    connections[id].sender = worker;
+    connections[id].scale = scale;
+    connections[id].chunks += repeats;
+  }
+}
+
+std::vector<double> Wiring::loads() const {
+  std::vector<double> loads(capacities.size());
+  for (const Connection& connection : connections) {
+    for (const Part* part : {&connection.store, &connection.wire, &connection.load}) {
+      for (const Use& use : uses_of(*part))
+        loads[use.resource] += use.coefficient * connection.scale * connection.chunks;
+    }
+  }
+  return loads;
+}
+
+uint64_t Wiring::signature() const {
+  Digest digest;
+  for (const Worker& worker : workers) digest.add(worker.rate.count(), worker.overhead.count(), worker.stages.count);
+  for (const Stage& stage : stages) digest.add(stage.inputs.count, stage.outputs.count, stage.repeats, stage.scale);
+  for (const Connection& connection : connections) {
+    for (const Part* part : {&connection.store, &connection.wire, &connection.load}) {
+      digest.add(uint64_t{part->uses.first} << 32 | part->uses.count, part->cap.count());
+    }
+    digest.add(connection.timing.signature(), connection.window);
+  }
+  for (const ConnectionId end : ends) digest.add(end);
+  for (const Use& use : uses) digest.add(use.resource, use.coefficient);
+  for (const double capacity : capacities) digest.add(capacity);
+  return digest.value();
+}
+
+Wiring::Part WiringBuilder::add(const Leg& leg) {
+  const Wiring::Part part = wiring.add_part(leg.uses, leg.cap);
+  for (Use& use : std::span(wiring.uses).subspan(part.uses.first)) {
+    const auto [entry, is_new] = local_numbers_.try_emplace(use.resource, wiring.links.size());
+    if (is_new) {
+      wiring.links.push_back(use.resource);
+      wiring.capacities.push_back(cluster_.capacity(use.resource).count());
+    }
+    use.resource = entry->second;
+  }
+  return part;
+}
+
+ConnectionId WiringBuilder::connect(const Path& path, int window) {
+  wiring.connections.push_back({add(path.store), add(path.wire), add(path.load), path.timing, window});
+  return wiring.connections.size() - 1;
+}
+
+ConnectionId WiringBuilder::duplicate(ConnectionId connection) {
+  wiring.connections.push_back(wiring.connections[connection]);
+  wiring.connections.back().chunks = 0;
+  return wiring.connections.size() - 1;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "models/transport/path.h"
+
+namespace gradwire {
+
+// A collective, as every engine sees it, is a Wiring and a Chunking.
+//
+// Workers (thread blocks, or reducing switches) are joined by one-way connections. In each round a worker goes
+// through its stages in order. A stage handles `repeats` chunks, slice by slice: it waits for a slice from each of its
+// inputs and for room on each of its outputs, and moves it.
+
+using ConnectionId = uint32_t;
+
+struct Chunking {
+  int64_t rounds = 1;
+  int64_t slices = 1;  // Of a chunk.
+  Bytes slice;
+
+  // Of one chunk in every round.
+  double bytes() const { return static_cast<double>(rounds) * static_cast<double>(slices) * slice.real(); }
+};
+
+// A range in one of a Wiring's arrays, which are flat because a large job builds millions of connections.
+struct Extent {
+  uint32_t first = 0;
+  uint32_t count = 0;
+};
+
+struct Wiring {
+  struct Part {
+    Extent uses;
+    Rate cap{kUnlimited};
+  };
+  struct Connection {
+    Part store;
+    Part wire;
+    Part load;
+    PathTiming timing;
+    int window = 1;  // Slices that each end can buffer.
+    uint32_t sender = 0;
+    uint32_t receiver = 0;
+    double scale = 1;   // Its slices are this many times the chunking's.
+    double chunks = 0;  // That it carries in a round.
+  };
+  struct Stage {
+    Extent inputs;
+    Extent outputs;
+    int repeats = 1;
+    double scale = 1;
+  };
+  struct Worker {
+    Rate rate{kUnlimited};
+    Duration overhead;  // For each slice.
+    Extent stages;
+  };
+
+  std::span<const Use> uses_of(const Part& part) const {
+    return std::span(uses).subspan(part.uses.first, part.uses.count);
+  }
+  std::span<const ConnectionId> at(Extent extent) const { return std::span(ends).subspan(extent.first, extent.count); }
+  std::span<const Stage> stages_of(const Worker& worker) const {
+    return std::span(stages).subspan(worker.stages.first, worker.stages.count);
+  }
+
+  Part add_part(std::span<const Use> part_uses, Rate cap);
+  void add_worker(Rate rate, Duration overhead);
+  // To the worker added last.
+  void add_stage(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats = 1,
+                 double scale = 1);
+
+  // By link: the bytes that it carries for each byte of Chunking::bytes().
+  std::vector<double> loads() const;
+  // Equal for wirings that differ only in which links of the cluster they use, and so take the same time.
+  uint64_t signature() const;
+
+  std::vector<Worker> workers;
+  std::vector<Connection> connections;
+  std::vector<Stage> stages;
+  std::vector<ConnectionId> ends;
+  std::vector<Use> uses;           // Their resources index the next two.
+  std::vector<double> capacities;  // Bytes per second.
+  std::vector<ResourceId> links;   // Of the cluster. Empty once folded.
+  int depth = 1;                   // The most connections that data crosses one after another.
+  bool is_ring = false;            // Otherwise no data comes back to a worker that has handled it.
+};
+
+class Cluster;
+
+// Adds paths of a cluster to a wiring, giving their links local numbers.
+class WiringBuilder {
+ public:
+  explicit WiringBuilder(const Cluster& cluster) : cluster_(cluster) {}
+
+  ConnectionId connect(const Path& path, int window);
+  // Another connection on the same path.
+  ConnectionId duplicate(ConnectionId connection);
+
+  Wiring wiring;
+
+ private:
+  Wiring::Part add(const Leg& leg);
+
+  const Cluster& cluster_;
+  std::unordered_map<ResourceId, ResourceId> local_numbers_;
+};
+
+}  // namespace gradwire

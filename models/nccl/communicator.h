@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "models/nccl/graph_search.h"
+
+namespace gradwire::nccl {
+
+// The GPUs that a communicator has in one node or NVLink domain: what NCCL calls a node.
+struct Island {
+  std::vector<GpuId> members;
+  const IslandGraph* graph = nullptr;
+};
+
+struct Communicator {
+  std::vector<GpuId> gpus;  // By rank.
+  std::vector<Island> islands;
+  // What all islands can do: the least of their graphs.
+  int segments = 0;
+  int heads = 0;
+  double speed = 0;
+  double tree_speed = 0;
+  double head_speed = 0;
+  Distance intra = Distance::kNvl;
+  Distance inter = Distance::kNvl;
+  bool is_switched = true;
+  int sm_version = 0;
+  int most_members = 0;
+  int channels = 0;
+
+  int ranks() const { return static_cast<int>(gpus.size()); }
+  int nodes() const { return static_cast<int>(islands.size()); }
+};
+
+// Makes communicators, searching each shape of island once.
+class Communicators {
+ public:
+  Communicators(const Cluster& cluster, const Transports& transports, const Settings& settings)
+      : cluster_(cluster), transports_(transports), settings_(settings) {}
+
+  Communicator make(std::vector<GpuId> gpus);
+
+ private:
+  const IslandGraph& graph_of(const std::vector<GpuId>& members, bool leaves_island);
+
+  const Cluster& cluster_;
+  const Transports& transports_;
+  const Settings& settings_;
+  std::map<std::vector<int>, IslandGraph> graphs_;
+};
+
+// A channel count within NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS and their other names.
+int clamp_channels(int channels, const Settings& settings);
+
+Endpoint endpoint_of(const Cluster& cluster, const Island& island, Gateway gateway);
+
+}  // namespace gradwire::nccl

@@ -1,0 +1,125 @@
+#include "models/nccl/eligibility.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bitset>
+#include <optional>
+
+namespace gradwire::nccl {
+namespace {
+
+using Allowed = std::bitset<8>;
+
+std::string bare(std::string_view word) {
+  std::string result = upper_case(word);
+  std::erase_if(result, [](char c) { return c == '_' || c == ' '; });
+  return result;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    parts.push_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
+  }
+  return parts;
+}
+
+// Reads a list such as "ring;allreduce:^tree,nvls". Empty if it says nothing of this operation.
+std::optional<Allowed> allowed_by(const Settings& settings, const char* variable,
+                                  std::span<const std::string_view> names, Op op) {
+  const std::string text = settings.text(variable).value_or("");
+  std::optional<Allowed> allowed;
+  for (std::string_view part : split(text, ';')) {
+    const size_t colon = part.find(':');
+    const bool applies = colon == std::string_view::npos || bare(part.substr(0, colon)) == bare(name_of(op));
+    part.remove_prefix(colon + 1);
+    const bool excludes = part.starts_with('^');
+    Allowed listed;
+    for (const std::string_view word : split(part.substr(excludes ? 1 : 0), ',')) {
+      // Until 2.14 there was one CollNet algorithm.
+      const auto found = std::ranges::find(names, bare(word) == "COLLNET" ? "COLLNETDIRECT" : bare(word), bare);
+      if (found == names.end()) {
+        std::string known;
+        for (const std::string_view name : names) known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
+        settings.fail(variable, fmt::format("\"{}\" is unknown; use {}", word, known));
+      }
+      listed.set(found - names.begin());
+    }
+    if (applies) allowed = excludes ? ~listed : listed;
+  }
+  return allowed;
+}
+
+bool serves(const Cluster& cluster, const Settings& settings, const Communicator& comm, Op op, Algorithm algorithm) {
+  const bool all_reduces = op == Op::kAllReduce;
+  const bool shards = op == Op::kAllGather || op == Op::kReduceScatter;
+  const bool is_even = comm.most_members * comm.nodes() == comm.ranks();
+  const auto has_collnet = [&] {
+    return all_reduces && comm.nodes() > 1 && cluster.spec().aggregation == Aggregation::kSharp &&
+           settings.flag("NCCL_COLLNET_ENABLE", true);
+  };
+  const auto has_nvls = [&] {
+    return comm.sm_version >= 90 && comm.is_switched && is_even && comm.most_members > 2 && comm.heads > 1 &&
+           settings.flag("NCCL_NVLS_ENABLE", true);
+  };
+  switch (algorithm) {
+    case Algorithm::kTree: return all_reduces;
+    case Algorithm::kCollNetDirect:
+      return comm.is_switched && is_even && comm.most_members > 1 && comm.most_members <= 8 && has_collnet();
+    case Algorithm::kCollNetChain: return comm.most_members <= 8 && has_collnet();
+    case Algorithm::kNvls:
+      return settings.since(17) &&
+             (comm.nodes() == 1 ? all_reduces || (shards && comm.heads == comm.ranks()) : has_collnet()) && has_nvls();
+    case Algorithm::kNvlsTree: return settings.since(18) && all_reduces && comm.nodes() > 1 && has_nvls();
+    case Algorithm::kPat:
+      return settings.since(23) && shards && comm.most_members == 1 && settings.flag("NCCL_PAT_ENABLE", true);
+    default: return algorithm == Algorithm::kRing;
+  }
+}
+
+Allowed default_protocols(const Cluster& cluster, const Communicator& comm) {
+  const Transport transport = cluster.spec().transport;
+  const bool on_network = comm.nodes() > 1;
+  // Flags in the data need stores that arrive in order. The plugins of these networks cannot promise it.
+  const bool is_unordered = transport == Transport::kTcpx || (transport == Transport::kEfa && comm.sm_version < 90);
+  const bool is_staged = transport == Transport::kSocket || transport == Transport::kFastSocket;
+  const bool has_near_nics =
+      !on_network || (!is_staged && comm.inter <= (comm.sm_version >= 90 ? Distance::kPxn : Distance::kPix));
+  Allowed allowed;
+  allowed.set(static_cast<size_t>(Protocol::kSimple));
+  if (on_network && is_unordered) return allowed;
+  allowed.set(static_cast<size_t>(Protocol::kLl));
+  allowed.set(static_cast<size_t>(Protocol::kLl128),
+              comm.sm_version >= 70 && comm.intra == Distance::kNvl && has_near_nics);
+  return allowed;
+}
+
+}  // namespace
+
+Eligible eligible_methods(const Cluster& cluster, const Settings& settings, const Communicator& comm, Op op) {
+  const std::span tuned = std::span(kAlgorithmNames).first(static_cast<size_t>(Algorithm::kP2p));
+  const Allowed algorithms = allowed_by(settings, "NCCL_ALGO", tuned, op).value_or(Allowed().set());
+  const Allowed protocols =
+      allowed_by(settings, "NCCL_PROTO", kProtocolNames, op).value_or(default_protocols(cluster, comm));
+  Eligible eligible;
+  const auto add = [&](Algorithm algorithm) {
+    for (const Protocol protocol : {Protocol::kLl, Protocol::kLl128, Protocol::kSimple}) {
+      const bool speaks_it = protocol == Protocol::kSimple || algorithm <= Algorithm::kRing;
+      if (speaks_it && protocols[static_cast<size_t>(protocol)]) eligible.methods.push_back({algorithm, protocol});
+    }
+  };
+  for (size_t index = 0; index < tuned.size(); ++index) {
+    const auto algorithm = static_cast<Algorithm>(index);
+    if (algorithms[index] && serves(cluster, settings, comm, op, algorithm)) add(algorithm);
+  }
+  if (eligible.methods.empty()) {
+    eligible.ignores_algo_variable = true;
+    add(Algorithm::kRing);
+  }
+  if (eligible.methods.empty()) settings.fail("NCCL_PROTO", "that leaves no protocol; allow LL, LL128 or Simple");
+  return eligible;
+}
+
+}  // namespace gradwire::nccl

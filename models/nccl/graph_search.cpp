@@ -1,0 +1,445 @@
+#include "models/nccl/graph_search.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "sim/error.h"
+
+// The speeds and planning capacities are those of NCCL 2.30's graph/search.cc and graph/topo.h.
+namespace gradwire::nccl {
+namespace {
+
+constexpr size_t kMostSegments = 32;
+constexpr int kStepsForEachSpeed = 20'000;
+
+std::vector<double> speeds_for(int sm_version, bool leaves_island) {
+  if (!leaves_island) {
+    if (sm_version >= 100) return {90, 80, 70, 60, 50, 45, 40, 30, 24, 20, 19, 18, 12, 6, 3};
+    if (sm_version >= 90) return {60, 50, 40, 30, 24, 20, 15, 12, 11, 6, 3};
+    return {40, 30, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3};
+  }
+  if (sm_version >= 100)
+    return {96, 86, 80, 48, 45.1, 42, 40, 30, 24, 22, 20, 17.5, 15, 12, 6, 3, 2.4, 1.2, 0.24, 0.12};
+  if (sm_version >= 90) return {48, 45, 42, 40, 30, 24, 22, 20, 17.5, 15, 12, 6, 3, 2.4, 1.2, 0.24, 0.12};
+  return {48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3, 2.4, 1.2, 0.24, 0.12};
+}
+
+// NCCL plans with what it takes a healthy link to carry.
+double planned_capacity(const Cluster& cluster, const NodeSpec& node, ResourceId link) {
+  const double raw = in_gigabytes_per_second(cluster.nominal_capacity(link));
+  switch (cluster.kind(link)) {
+    case LinkKind::kNvlink:
+      return raw * (node.gpu.sm_version >= 100 ? 40.1 / 50 : (node.gpu.sm_version >= 90 ? 20.6 / 25 : 20.0 / 25));
+    case LinkKind::kPcie: return raw * 12 / in_gigabytes_per_second(pcie_x16_rate(3));
+    case LinkKind::kCpuLink:
+      if (node.cpu == CpuVendor::kIntel) return node.pcie_gen >= 5 ? 22 : 10;
+      return node.cpu == CpuVendor::kAmd ? 16 : 6;
+    case LinkKind::kRootPort: return kUnlimited;
+    default: return raw;
+  }
+}
+
+// How far a search may reach for GPUs and NICs, and whether a segment may leave by another NIC than it came in by.
+struct Reach {
+  Distance intra;
+  Distance inter;
+  bool crosses_nics;
+};
+
+class Search {
+ public:
+  Search(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members, bool leaves_island);
+
+  std::vector<Segment> pack(Reach reach, double speed, size_t to_beat);
+  // A segment within this reach, however slow.
+  std::optional<Segment> any_segment(Reach reach);
+  std::vector<Gateway> nearest_nics() const;
+
+ private:
+  // A way between two members, or between a member and a NIC: its loads on `spare_`.
+  struct Way {
+    Distance distance = Distance::kSys;
+    Uses uses;
+  };
+  struct Door {
+    Gateway gateway;
+    NetDevice nic;
+    Way in;
+    Way out;
+  };
+
+  Way way_of(Distance distance, std::initializer_list<const Leg*> legs);
+  void add_doors(int member);
+  const Way& hop(int from, int to) const { return hops_[from * members_.size() + to]; }
+  bool take(const Way& way);
+  void give_back(const Way& way);
+  double room_on(const Way& way) const;
+  size_t most_segments() const;
+  bool is_over() const { return best_.size() >= bound_ || steps_left_ <= 0; }
+
+  bool has_way_out(const Door& entry) const;
+  void begin_segment();
+  void extend();
+  void close_segment();
+  void leave_by(const Door& door, const Way& relay);
+
+  const Cluster& cluster_;
+  const Transports& transports_;
+  std::span<const GpuId> members_;
+  std::map<ResourceId, ResourceId> numbers_;
+  std::vector<double> spare_;
+  std::vector<Way> hops_;
+  std::vector<Door> doors_;  // Each member with each NIC of its node, its own NIC first.
+
+  Reach reach_{};
+  double speed_ = 0;
+  size_t bound_ = 0;
+  int steps_left_ = 0;
+  std::vector<Segment> segments_;
+  std::vector<Segment> best_;
+};
+
+Search::Search(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members, bool leaves_island)
+    : cluster_(cluster), transports_(transports), members_(members) {
+  Path path;
+  for (const GpuId from : members) {
+    for (const GpuId to : members) {
+      path.clear();
+      if (from != to) transports.local_path(from, to, {}, path);
+      hops_.push_back(way_of(from == to ? Distance::kNvl : transports.distance(from, to), {&path.store, &path.load}));
+    }
+  }
+  for (int member = 0; leaves_island && member < std::ssize(members); ++member) add_doors(member);
+  if (leaves_island && doors_.empty()) {
+    throw InputError(
+        fmt::format("rank {} is cut off: node {} has no live NIC; see cluster.faults and cluster.node.nics",
+                    members.front(), cluster.node_of(members.front())));
+  }
+}
+
+Search::Way Search::way_of(Distance distance, std::initializer_list<const Leg*> legs) {
+  Way way{distance};
+  const NodeSpec& node = cluster_.node(cluster_.node_of(members_.front())).spec();
+  for (const Leg* leg : legs) {
+    // The ports of a fused NIC share its traffic.
+    const auto ports =
+        std::ranges::count(leg->uses, LinkKind::kNic, [&](const Use& use) { return cluster_.kind(use.resource); });
+    for (const Use& use : leg->uses) {
+      const auto [entry, is_new] = numbers_.try_emplace(use.resource, spare_.size());
+      if (is_new) spare_.push_back(planned_capacity(cluster_, node, use.resource));
+      way.uses.push_back(
+          {entry->second, cluster_.kind(use.resource) == LinkKind::kNic ? 1.0 / static_cast<double>(ports) : 1});
+    }
+  }
+  merge_repeats(way.uses);
+  return way;
+}
+
+void Search::add_doors(int member) {
+  const GpuId gpu = members_[member];
+  const int node = cluster_.node_of(gpu);
+  const NodeSpec& spec = cluster_.node(node).spec();
+  std::vector<NetDevice> nics = transports_.live_nics(node);
+  const int own_port = cluster_.index_in_node(gpu) * spec.nics / spec.gpus;
+  std::ranges::sort(nics, {}, [&](NetDevice nic) {
+    return std::pair(transports_.distance(gpu, nic),
+                     (nic.first_port + nic.ports - 1 - own_port + spec.nics) % spec.nics);
+  });
+  Path path;
+  for (const NetDevice nic : nics) {
+    Door door{{member, nic.first_port, nic.ports}, nic};
+    transports_.path_from_switch({gpu, nic}, 1, path);
+    door.in = way_of(transports_.distance(gpu, nic), {&path.wire, &path.load});
+    transports_.path_to_switch({gpu, nic}, 1, path);
+    door.out = way_of(door.in.distance, {&path.store, &path.wire});
+    doors_.push_back(std::move(door));
+  }
+}
+
+std::vector<Gateway> Search::nearest_nics() const {
+  std::vector<Gateway> nearest;
+  for (int member = 0; !doors_.empty() && member < std::ssize(members_); ++member) {
+    const auto own = std::ranges::find(doors_, member, [](const Door& door) { return door.gateway.member; });
+    nearest.push_back(own == doors_.end() ? doors_.front().gateway : own->gateway);
+  }
+  return nearest;
+}
+
+double Search::room_on(const Way& way) const {
+  double room = kUnlimited;
+  for (const Use& use : way.uses) room = std::min(room, spare_[use.resource] / use.coefficient);
+  return room + 1e-6;
+}
+
+bool Search::take(const Way& way) {
+  if (room_on(way) < speed_) return false;
+  for (const Use& use : way.uses) spare_[use.resource] -= speed_ * use.coefficient;
+  return true;
+}
+
+void Search::give_back(const Way& way) {
+  for (const Use& use : way.uses) spare_[use.resource] += speed_ * use.coefficient;
+}
+
+// No more segments fit than can come in by the NICs, or than any GPU can pass on.
+size_t Search::most_segments() const {
+  const auto fitting = [&](const std::map<ResourceId, double>& rooms) {
+    double count = 0;
+    for (const auto& [link, room] : rooms) count += std::floor(room / speed_);
+    return count;
+  };
+  double most = kMostSegments;
+  std::map<ResourceId, double> rooms;
+  for (const Door& door : doors_) {
+    double& room = rooms[door.nic.node * 1024 + door.nic.first_port];
+    if (door.in.distance <= reach_.inter) room = std::max(room, room_on(door.in));
+  }
+  if (!doors_.empty()) most = std::min(most, fitting(rooms));
+  // A ring's last GPU need not pass anything on if it has a NIC of its own to leave by.
+  const bool all_pass_on = doors_.empty() || reach_.inter == Distance::kPxn;
+  for (int from = 0; all_pass_on && members_.size() > 1 && from < std::ssize(members_); ++from) {
+    rooms.clear();
+    for (int to = 0; to < std::ssize(members_); ++to) {
+      const Way& way = hop(from, to);
+      if (from == to || way.distance > reach_.intra) continue;
+      // Hops through NVSwitch or PCIe all start on the GPU's one port.
+      const bool is_direct = way.distance == Distance::kNvl && way.uses.size() == 1;
+      double& room = rooms[is_direct ? to + 2 : (way.distance == Distance::kNvl ? 0 : 1)];
+      room = std::max(room, room_on(way));
+    }
+    most = std::min(most, fitting(rooms));
+  }
+  return static_cast<size_t>(most);
+}
+
+std::vector<Segment> Search::pack(Reach reach, double speed, size_t to_beat) {
+  reach_ = reach;
+  speed_ = speed;
+  bound_ = most_segments();
+  steps_left_ = kStepsForEachSpeed;
+  best_.clear();
+  if (bound_ > to_beat) begin_segment();
+  return best_;
+}
+
+std::optional<Segment> Search::any_segment(Reach reach) {
+  reach_ = reach;
+  speed_ = 0;
+  bound_ = 1;
+  steps_left_ = kStepsForEachSpeed;
+  best_.clear();
+  begin_segment();
+  return best_.empty() ? std::nullopt : std::optional(best_.front());
+}
+
+// Spares the search every order of the GPUs when none can end at a NIC.
+bool Search::has_way_out(const Door& entry) const {
+  return std::ranges::any_of(doors_, [&](const Door& door) {
+    const bool is_same_nic = door.nic.node == entry.nic.node && door.nic.first_port == entry.nic.first_port;
+    const bool can_be_last = door.gateway.member != entry.gateway.member || members_.size() == 1;
+    return (is_same_nic || reach_.crosses_nics) && door.out.distance <= reach_.inter && room_on(door.out) >= speed_ &&
+           (can_be_last || reach_.inter == Distance::kPxn);
+  });
+}
+
+void Search::begin_segment() {
+  if (segments_.size() > best_.size()) best_ = segments_;
+  if (is_over()) return;
+  if (doors_.empty()) {
+    segments_.push_back({{0}});
+    extend();
+    segments_.pop_back();
+    return;
+  }
+  // The emptiest NIC first, through the member that has led fewest segments.
+  std::vector<const Door*> doors;
+  for (const Door& door : doors_) {
+    if (door.in.distance <= reach_.inter) doors.push_back(&door);
+  }
+  const auto precedence = [&](const Door* door) {
+    const auto uses_nic = [&](const Segment& segment) {
+      return segment.entry.first_port == door->nic.first_port &&
+             cluster_.node_of(members_[segment.entry.member]) == door->nic.node;
+    };
+    const auto is_led = [&](const Segment& segment) { return segment.entry.member == door->gateway.member; };
+    return std::tuple(std::ranges::count_if(segments_, uses_nic), door->in.distance,
+                      std::ranges::count_if(segments_, is_led));
+  };
+  std::ranges::stable_sort(doors, {}, precedence);
+  steps_left_ -= static_cast<int>(doors.size() * segments_.size()) / 8;
+  for (const Door* door : doors) {
+    if (is_over() || !has_way_out(*door) || !take(door->in)) continue;
+    segments_.push_back({{door->gateway.member}, door->gateway});
+    extend();
+    segments_.pop_back();
+    give_back(door->in);
+  }
+}
+
+void Search::extend() {
+  const int count = static_cast<int>(members_.size());
+  const size_t current = segments_.size() - 1;
+  if (std::ssize(segments_[current].order) == count) return close_segment();
+  --steps_left_;
+  const int first = segments_[current].order.front();
+  const int last = segments_[current].order.back();
+  std::vector<int> candidates;
+  for (int offset = 1; offset < count; ++offset) {
+    const int member = (last + offset) % count;
+    const bool is_new = std::ranges::find(segments_[current].order, member) == segments_[current].order.end();
+    if (is_new && hop(last, member).distance <= reach_.intra) candidates.push_back(member);
+  }
+  // Keep a GPU that shares the entry's PCIe switch for the way out. Direct links are used emptiest first.
+  const Gateway entry = segments_[current].entry;
+  const auto precedence = [&](int member) {
+    const Way& way = hop(last, member);
+    const int node = cluster_.node_of(members_[first]);
+    const bool is_way_out = !doors_.empty() && way.distance == Distance::kNvl &&
+                            cluster_.node_of(members_[member]) == node &&
+                            transports_.distance(members_[member], NetDevice{node, entry.first_port}) <=
+                                std::min(reach_.inter, Distance::kPhb);
+    return std::tuple(is_way_out, way.distance, way.uses.size() == 1 ? -room_on(way) : 0);
+  };
+  std::ranges::stable_sort(candidates, {}, precedence);
+  for (const int member : candidates) {
+    if (is_over() || !take(hop(last, member))) continue;
+    segments_[current].order.push_back(member);
+    extend();
+    segments_[current].order.pop_back();
+    give_back(hop(last, member));
+  }
+}
+
+void Search::close_segment() {
+  const int first = segments_.back().order.front();
+  const int last = segments_.back().order.back();
+  if (doors_.empty()) {
+    if (hop(last, first).distance > reach_.intra || !take(hop(last, first))) return;
+    begin_segment();
+    give_back(hop(last, first));
+    return;
+  }
+  const Gateway entry = segments_.back().entry;
+  for (const Door& door : doors_) {
+    const int member = door.gateway.member;
+    const bool is_entry_nic =
+        door.nic.first_port == entry.first_port && door.nic.node == cluster_.node_of(members_[first]);
+    if (is_over() || door.out.distance > reach_.inter || !(is_entry_nic || reach_.crosses_nics)) continue;
+    const bool relays =
+        reach_.inter == Distance::kPxn && transports_.can_relay(members_[last], members_[member], door.nic);
+    if (member == last || relays) leave_by(door, hop(last, member));
+  }
+}
+
+void Search::leave_by(const Door& door, const Way& relay) {
+  if (!take(relay)) return;
+  if (take(door.out)) {
+    segments_.back().exit = door.gateway;
+    begin_segment();
+    give_back(door.out);
+  }
+  give_back(relay);
+}
+
+std::vector<Reach> reaches_in_order(const Settings& settings, bool leaves_island) {
+  const bool may_cross = leaves_island && settings.flag("NCCL_CROSS_NIC", true);
+  std::vector<Reach> reaches;
+  for (const Distance intra : {Distance::kNvl, Distance::kPix, Distance::kPhb, Distance::kSys}) {
+    reaches.push_back({intra, Distance::kPix, false});
+    if (!leaves_island) continue;
+    reaches.push_back({intra, Distance::kPxn, false});
+    if (may_cross) reaches.push_back({intra, Distance::kPix, true});
+    for (const Distance inter : {Distance::kPhb, Distance::kSys}) {
+      reaches.push_back({intra, inter, false});
+      if (may_cross) reaches.push_back({intra, inter, true});
+    }
+  }
+  return reaches;
+}
+
+// Takes the shortest reach at which there is any segment.
+void find_segments(Search& search, const std::vector<Reach>& reaches, const std::vector<double>& speeds,
+                   IslandGraph& graph) {
+  for (const Reach reach : reaches) {
+    const std::optional<Segment> any = search.any_segment(reach);
+    if (!any) continue;
+    graph.intra = reach.intra;
+    graph.inter = reach.inter;
+    for (const double speed : speeds) {
+      if (speed < 0.49 * graph.speed) break;
+      const double total = graph.speed * static_cast<double>(graph.segments.size());
+      std::vector<Segment> segments = search.pack(reach, speed, static_cast<size_t>(total / speed + 1e-9));
+      if (speed * static_cast<double>(segments.size()) <= total + 1e-9) continue;
+      graph.segments = std::move(segments);
+      graph.speed = speed;
+    }
+    // Links slower than NCCL's least speed still get one segment.
+    if (graph.segments.empty()) {
+      graph.segments = {*any};
+      graph.speed = speeds.back();
+    }
+    return;
+  }
+}
+
+double fastest_within(const std::vector<double>& speeds, double limit) {
+  const auto found = std::ranges::find_if(speeds, [&](double speed) { return speed <= limit + 1e-6; });
+  return found == speeds.end() ? speeds.back() : *found;
+}
+
+void find_heads(const Cluster& cluster, std::span<const GpuId> members, const std::vector<double>& speeds,
+                double nvlink, IslandGraph& graph) {
+  double limit = kUnlimited;
+  for (int member = 0; member < std::ssize(members) && graph.heads.size() < kMostSegments; ++member) {
+    const Gateway own = graph.nearest.empty() ? Gateway{member} : graph.nearest[member];
+    const int node = cluster.node_of(members[member]);
+    const bool is_taken = !graph.nearest.empty() && std::ranges::any_of(graph.heads, [&](Gateway head) {
+      return head.first_port == own.first_port && cluster.node_of(members[head.member]) == node;
+    });
+    if (is_taken || own.member != member) continue;
+    graph.heads.push_back(own);
+    if (!graph.nearest.empty()) limit = in_gigabytes_per_second(cluster.node(node).spec().nic_rate) * own.ports;
+  }
+  // Each head draws on every GPU's port once, and on its own twice.
+  graph.head_speed = fastest_within(speeds, std::min(limit, nvlink / static_cast<double>(graph.heads.size() + 1)));
+}
+
+}  // namespace
+
+IslandGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
+                         std::span<const GpuId> members, bool leaves_island) {
+  const NodeSpec& node = cluster.node(cluster.node_of(members.front())).spec();
+  const std::vector<double> speeds = speeds_for(node.gpu.sm_version, leaves_island);
+  Search search(cluster, transports, members, leaves_island);
+  IslandGraph graph{.is_switched = node.interconnect == Interconnect::kNvswitch &&
+                                   transports.uses_nvlink(members.front(), members.back()),
+                    .nearest = search.nearest_nics()};
+  find_segments(search, reaches_in_order(settings, leaves_island), speeds, graph);
+  if (graph.segments.empty()) {
+    throw InputError(fmt::format(
+        "rank {} is cut off: NCCL finds no ring through its node; see cluster.faults and nccl.env", members.front()));
+  }
+
+  const double nvlink = graph.is_switched ? planned_capacity(cluster, node, cluster.nvswitch_port(members.front())) : 0;
+  const double per_segment = members.size() == 1 ? kUnlimited : nvlink / static_cast<double>(graph.segments.size());
+  graph.tree_speed = leaves_island
+                         ? std::max(graph.speed, fastest_within(speeds, std::min(2 * graph.speed, per_segment)))
+                         : graph.speed;
+  find_heads(cluster, members, speeds, nvlink, graph);
+
+  // One thread block cannot fill a fast segment, so NCCL lays it twice.
+  const bool has_enough = node.gpu.sm_version > 80 && graph.speed < 50 && graph.segments.size() > 4;
+  if (graph.speed >= 25 && !has_enough) {
+    const size_t count = graph.segments.size();
+    for (size_t i = 0; i < count && graph.segments.size() < kMostSegments; ++i)
+      graph.segments.push_back(graph.segments[i]);
+    graph.speed /= 2;
+    graph.tree_speed /= 2;
+  }
+  return graph;
+}
+
+}  // namespace gradwire::nccl

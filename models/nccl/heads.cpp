@@ -1,0 +1,109 @@
+#include "models/nccl/reduction_tree.h"
+
+// Algorithms in which each of a few GPUs, the heads, reduces one part of the buffer for its whole island: through
+// NVSwitch's multicast (NVLS), or from direct writes (CollNetDirect). Every GPU scatters a chunk for each head, and
+// gathers one from each. Between islands, like heads are joined by trees or by reducing switches.
+namespace gradwire::nccl {
+namespace {
+
+class IslandHeads {
+ public:
+  IslandHeads(Layout& layout, const Island& island, double share)
+      : layout_(layout),
+        island_(island),
+        multicasts_(layout.choice.method.algorithm != Algorithm::kCollNetDirect),
+        share_(share) {
+    for (int head = 0; head < layout.comm.heads; ++head)
+      heads.push_back({island.members[island.graph->heads[head].member]});
+    if (layout.op != Op::kAllGather) lay_scatter();
+    if (layout.op != Op::kReduceScatter) lay_gather();
+  }
+
+  std::vector<TreeVertex> heads;
+
+ private:
+  enum Direction { kOut, kIn };
+
+  // A connection between a GPU and the switch that puts `chunks` on the GPU's port for each that it carries.
+  ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
+    const Transports& transports = layout_.transports();
+    Path path;
+    if (multicasts_)
+      chunks /=
+          layout_.constants().number("nvlink." + layout_.cluster().gpu(gpu).architecture + ".multicast_efficiency");
+    (direction == kOut ? path.store : path.load).uses = {
+        {layout_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
+    path.timing.latency = path.timing.credit_latency =
+        multicasts_ ? layout_.constants().duration("nccl.nvls.latency") : transports.nvlink_latency(gpu) / 2;
+    return layout_.connect(path);
+  }
+
+  // Without multicast a head exchanges a chunk with each other GPU, and a GPU none with itself.
+  double chunks_at_head() const { return multicasts_ ? 1 : static_cast<double>(island_.members.size() - 1); }
+  double share_at_member() const {
+    return multicasts_ ? 1 : chunks_at_head() / static_cast<double>(island_.members.size());
+  }
+
+  void lay_scatter() {
+    std::vector<ConnectionId> inputs;
+    std::vector<ConnectionId> outputs;
+    for (const GpuId gpu : island_.members) {
+      inputs.push_back(connect(gpu, kOut, share_at_member()));
+      layout_.add_block(gpu, share_);
+      layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, layout_.comm.heads);
+    }
+    for (TreeVertex& head : heads)
+      outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head())));
+    layout_.add_switch();
+    layout_.wiring().add_stage(inputs, outputs);
+  }
+
+  void lay_gather() {
+    std::vector<ConnectionId> inputs;
+    std::vector<ConnectionId> outputs;
+    for (TreeVertex& head : heads)
+      inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head())));
+    for (const GpuId gpu : island_.members) {
+      outputs.push_back(connect(gpu, kIn, share_at_member()));
+      layout_.add_block(gpu, share_);
+      layout_.wiring().add_stage({&outputs.back(), 1}, {}, 1, layout_.comm.heads);
+    }
+    layout_.add_switch();
+    layout_.wiring().add_stage(inputs, outputs, 1, layout_.comm.heads);
+  }
+
+  Layout& layout_;
+  const Island& island_;
+  bool multicasts_;
+  double share_;
+};
+
+}  // namespace
+
+void lay_heads(Layout& layout) {
+  const Communicator& comm = layout.comm;
+  const bool uses_trees = layout.choice.method.algorithm == Algorithm::kNvlsTree;
+  const double share = layout.constants().number("nccl.nvls.block_share");
+  layout.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
+  for (int channel = 0; channel < layout.choice.channels; ++channel) {
+    std::vector<IslandHeads> islands;
+    islands.reserve(comm.nodes());
+    for (const Island& island : comm.islands) islands.emplace_back(layout, island, share);
+    for (int head = 0; comm.nodes() > 1 && head < comm.heads; ++head) {
+      const auto junction = [&](int node, int /*side*/) {
+        const Island& island = comm.islands[node];
+        return Junction{endpoint_of(layout.cluster(), island, island.graph->heads[head]), &islands[node].heads[head]};
+      };
+      if (uses_trees) {
+        join_by_tree(layout, channel, channel % 2, junction);
+      } else {
+        join_by_switch(layout, junction);
+      }
+    }
+    for (const IslandHeads& island : islands) {
+      for (const TreeVertex& head : island.heads) add_workers(layout, head, share);
+    }
+  }
+}
+
+}  // namespace gradwire::nccl

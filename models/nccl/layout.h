@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "models/collective.h"
+#include "models/constants.h"
+#include "models/engine/wiring.h"
+#include "models/nccl/choice.h"
+#include "models/nccl/communicator.h"
+
+namespace gradwire::nccl {
+
+// What the algorithms build their wirings from.
+struct Hardware {
+  const Cluster& cluster;
+  const Constants& constants;
+  const Settings& settings;
+  const Transports& transports;
+};
+
+// A wiring under construction for one communicator, operation and choice.
+class Layout {
+ public:
+  Layout(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen);
+
+  const Cluster& cluster() const { return hardware_.cluster; }
+  const Constants& constants() const { return hardware_.constants; }
+  const Settings& settings() const { return hardware_.settings; }
+  const Transports& transports() const { return hardware_.transports; }
+  Wiring& wiring() { return builder_.wiring; }
+
+  // A channel's way through an island.
+  const Segment& segment(const Island& island, int channel) const {
+    return island.graph->segments[channel % comm.segments];
+  }
+  Traffic traffic(int channel) const;
+
+  ConnectionId connect(const Path& path) { return builder_.connect(path, window_); }
+  ConnectionId connect_inside(GpuId from, GpuId to);
+  ConnectionId connect_across(const Endpoint& from, const Endpoint& to, int channel);
+
+  // What one thread block moves, in bytes of payload a second.
+  Rate block_rate(GpuId gpu);
+  Duration step_overhead() const { return step_overhead_; }
+  // A worker with this share of a thread block.
+  void add_block(GpuId gpu, double share = 1) { wiring().add_worker(block_rate(gpu) * share, step_overhead_); }
+  // A worker that costs nothing of its own.
+  void add_switch() { wiring().add_worker(Rate(kUnlimited), {}); }
+
+  const Communicator& comm;
+  const Op op;
+  const Choice choice;
+
+ private:
+  Hardware hardware_;
+  WiringBuilder builder_;
+  int window_;
+  Duration step_overhead_;
+  std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.
+  std::map<std::pair<GpuId, GpuId>, ConnectionId> first_inside_;
+  Path path_;
+};
+
+// Each lays out every channel of its algorithms.
+void lay_rings(Layout& layout);
+void lay_pat(Layout& layout);
+void lay_trees(Layout& layout);  // Tree and CollNetChain.
+void lay_heads(Layout& layout);  // NVLS, NVLSTree and CollNetDirect.
+void lay_p2p(Layout& layout);
+
+Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choice choice);
+
+}  // namespace gradwire::nccl

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "models/nccl/layout.h"
+
+namespace gradwire::nccl {
+
+// NCCL's order of an all-to-all: ranks form groups, and in each round send to another group and place in it.
+class PeerSchedule {
+ public:
+  explicit PeerSchedule(const Communicator& comm);
+
+  int group_size() const { return group_size_; }
+  // Round 0 is a rank's own share.
+  int target(int rank, int round) const;
+
+ private:
+  int group_size_;
+  std::vector<int> group_shifts_;
+};
+
+// An all-to-all too large to wire pair by pair. Its flows are equal and start together, so it ends when its fullest
+// link has carried its load, or when its thread blocks have got through their peers.
+struct AllToAllLoads {
+  Uses loads;          // By link of the cluster: bytes for each byte that a pair exchanges.
+  Duration latency;    // Of the farthest pair.
+  Duration per_slice;  // The fixed cost of a message, to its thread block or its wire.
+  Rate pair_rate;      // What the slowest pair's thread blocks or sockets allow.
+  double turns = 1;    // Pairs that one lane of a rank serves, one after another.
+};
+
+AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& comm, Choice choice);
+
+}  // namespace gradwire::nccl

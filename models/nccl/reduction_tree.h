@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "models/nccl/layout.h"
+
+namespace gradwire::nccl {
+
+// The connections of a GPU that reduces towards a root and broadcasts back.
+struct TreeVertex {
+  GpuId gpu = 0;
+  std::vector<ConnectionId> from_children;
+  std::vector<ConnectionId> to_children;
+  std::vector<ConnectionId> to_parent;  // None at the root.
+  std::vector<ConnectionId> from_parent;
+};
+
+void adopt(TreeVertex& parent, TreeVertex& child, ConnectionId up, ConnectionId down);
+
+// Where an island meets the network.
+struct Junction {
+  Endpoint endpoint;
+  TreeVertex* vertex = nullptr;
+};
+
+// Joins the islands by one of the two binary trees. `junction(island, 0)` takes the parent and the first child, and
+// `junction(island, 1)` the second.
+void join_by_tree(Layout& layout, int channel, int tree, const std::function<Junction(int, int)>& junction);
+// Joins them through switches that reduce (CollNet).
+void join_by_switch(Layout& layout, const std::function<Junction(int, int)>& junction);
+
+// The way up and the way down run at once, each on `share` of a thread block.
+void add_workers(Layout& layout, const TreeVertex& vertex, double share);
+
+// Connections from the deepest island to the root.
+int tree_levels(const Communicator& comm);
+
+}  // namespace gradwire::nccl

@@ -1,0 +1,199 @@
+#include "models/network.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "models/engine/closed_form.h"
+#include "models/engine/folding.h"
+#include "models/engine/player.h"
+#include "models/nccl/chunking.h"
+#include "models/nccl/eligibility.h"
+#include "models/nccl/p2p.h"
+#include "models/nccl/tuner.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kWidestWiredAllToAll = 128;
+constexpr int kWidestPlayedAllToAll = 2048;
+// Some tens of minutes.
+constexpr double kMostPlayedSlices = 4e9;
+
+bool is_p2p(Op op) { return op == Op::kAllToAll || op == Op::kSendRecv || op == Op::kSend; }
+
+Footprint footprint_of(const Wiring& wiring) {
+  Footprint footprint{.signature = wiring.signature()};
+  for (const Wiring::Connection& connection : wiring.connections) {
+    footprint.busiest = std::max(footprint.busiest, connection.chunks * connection.scale);
+  }
+  const std::vector<double> loads = wiring.loads();
+  footprint.uses.reserve(loads.size());
+  for (size_t link = 0; link < loads.size(); ++link)
+    footprint.uses.push_back({wiring.links[link], loads[link] / footprint.busiest});
+  return footprint;
+}
+
+}  // namespace
+
+Network::Network(const Cluster& cluster, const Constants& constants, NetworkOptions options)
+    : cluster_(cluster),
+      constants_(constants),
+      options_(std::move(options)),
+      transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
+      communicators_(cluster, transports_, options_.nccl) {
+  if (options_.engine != Engine::kFlow) options_.shortcuts = {false, false, false, false};
+}
+
+std::vector<std::string> Network::warnings() const {
+  std::vector<std::string> warnings(warnings_.begin(), warnings_.end());
+  for (const std::string& name : options_.nccl.unread()) {
+    warnings.push_back(fmt::format("{} has no effect on the model in this scenario", name));
+  }
+  return warnings;
+}
+
+Group Network::group(std::vector<GpuId> gpus) {
+  Group group;
+  group.comm_ = communicators_.make(std::move(gpus));
+  return group;
+}
+
+std::vector<Candidate> Network::candidates(const Group& group, Call call) {
+  const nccl::Communicator& comm = group.comm_;
+  if (comm.ranks() < 2) return {{}};
+  if (is_p2p(call.op)) {
+    // LL needs buffers that network connections do not have.
+    const Bytes each = call.op == Op::kAllToAll ? call.size / comm.ranks() : call.size;
+    const bool is_small =
+        comm.nodes() == 1 && each.count() <= options_.nccl.integer("NCCL_P2P_LL_THRESHOLD", 16384, 0, 1 << 30);
+    return {{{nccl::Algorithm::kP2p, is_small ? nccl::Protocol::kLl : nccl::Protocol::kSimple}}};
+  }
+  const nccl::Eligible eligible = nccl::eligible_methods(cluster_, options_.nccl, comm, call.op);
+  if (eligible.ignores_algo_variable) {
+    warn(fmt::format(
+        "NCCL_ALGO allows nothing that serves {} here, so it runs as Ring; NCCL 2.24 and later stop with an error",
+        name_of(call.op)));
+  }
+  const nccl::Tuner tuner(cluster_, options_.nccl, comm);
+  std::vector<Candidate> candidates;
+  candidates.reserve(eligible.methods.size());
+  for (const nccl::Method method : eligible.methods) candidates.push_back({method, tuner.estimate_us(call, method)});
+  std::ranges::stable_sort(candidates, {}, &Candidate::tuner_estimate_us);
+  return candidates;
+}
+
+nccl::Choice Network::choose(const Group& group, Call call, std::optional<nccl::Method> forced) {
+  const nccl::Method method = forced ? *forced : candidates(group, call).front().method;
+  return {method, group.comm_.ranks() < 2 ? 0 : nccl::channels_for(options_.nccl, group.comm_, call, method)};
+}
+
+const Wiring& Network::wiring(Group& group, Op op, nccl::Choice choice) {
+  if (op == Op::kAllToAll && group.comm_.ranks() > kWidestPlayedAllToAll) {
+    throw InputError(
+        fmt::format("engine: an all-to-all of {} ranks is beyond the limit of {} for playing every pair; use \"flow\" "
+                    "with its shortcuts",
+                    group.comm_.ranks(), kWidestPlayedAllToAll));
+  }
+  if (!group.wiring_ || group.wired_ != std::pair(op, choice)) {
+    group.wiring_ = nccl::wiring_of(hardware(), group.comm_, op, choice);
+    group.wired_ = {op, choice};
+  }
+  return *group.wiring_;
+}
+
+Chunking Network::chunking(const Group& group, Call call, nccl::Choice choice) const {
+  return nccl::chunking_for(options_.nccl, group.comm_, call, choice);
+}
+
+Duration Network::start_up(const Group& group) const {
+  return constants_.duration("nccl." + cluster_.gpu(group.comm_.gpus.front()).architecture + ".start_up");
+}
+
+bool Network::is_too_wide_to_wire(const Group& group, Op op) const {
+  return op == Op::kAllToAll && options_.shortcuts.closed_form && group.comm_.ranks() > kWidestWiredAllToAll;
+}
+
+Network::Timing Network::time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking) {
+  const Shortcuts& shortcuts = options_.shortcuts;
+  const uint64_t signature = cost.footprint->signature;
+  const std::tuple key(signature, chunking.rounds, chunking.slices, chunking.slice);
+  if (const auto known = timings_.find(key); shortcuts.memoise && known != timings_.end()) return known->second;
+
+  if (shortcuts.fold && (!shortcuts.memoise || !folded_.contains(signature)))
+    folded_[signature] = folded(wiring(group, op, cost.choice));
+  const Wiring& played = shortcuts.fold ? folded_[signature] : wiring(group, op, cost.choice);
+  if (!shortcuts.skip_periods && !shortcuts.closed_form && slices_in(played, chunking) > kMostPlayedSlices) {
+    throw InputError(
+        fmt::format("engine: playing all {:.2g} slices of this {} would take hours; use \"flow\" with its shortcuts, "
+                    "or a smaller size",
+                    slices_in(played, chunking), name_of(op)));
+  }
+  const ClosedForm formula = closed_form(played, chunking);
+  const std::optional<Duration> rehearsed = rehearse(played, chunking, shortcuts);
+  return timings_[key] = {rehearsed.value_or(formula.time), formula.latency, !rehearsed};
+}
+
+Network::Timing Network::time_from_loads(const Group& group, Cost& cost, const Chunking& chunking) {
+  nccl::AllToAllLoads all = nccl::all_to_all_loads(hardware(), group.comm_, cost.choice);
+  cost.footprint = std::make_shared<const Footprint>(Footprint{std::move(all.loads), 1});
+  cost.work = chunking.bytes();
+  const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
+  const Duration blocks_bound = slice_time * (static_cast<double>(chunking.slices) * std::ceil(all.turns));
+  // The first slice must be written before a link has work, and the last read after.
+  return {std::max(link_bound(cost).first + slice_time, blocks_bound) + all.latency + slice_time, all.latency, true};
+}
+
+std::pair<Duration, ResourceId> Network::link_bound(const Cost& cost) const {
+  std::pair<double, ResourceId> fullest;
+  for (const Use& use : cost.footprint->uses) {
+    const double per_byte = use.coefficient / cluster_.capacity(use.resource).count();
+    if (per_byte > fullest.first * (1 + 1e-9)) fullest = {per_byte, use.resource};
+  }
+  return {seconds(fullest.first * cost.work), fullest.second};
+}
+
+Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) {
+  Cost cost{.choice = choose(group, call, forced)};
+  if (group.comm_.ranks() < 2) {
+    cost.footprint = std::make_shared<const Footprint>();
+    return cost;
+  }
+  const Chunking chunks = chunking(group, call, cost.choice);
+  Timing timing{};
+  if (is_too_wide_to_wire(group, call.op)) {
+    timing = time_from_loads(group, cost, chunks);
+  } else {
+    std::shared_ptr<const Footprint>& footprint = group.footprints_[{call.op, cost.choice}];
+    if (!footprint) footprint = std::make_shared<const Footprint>(footprint_of(wiring(group, call.op, cost.choice)));
+    cost.footprint = footprint;
+    cost.work = footprint->busiest * chunks.bytes();
+    timing = time_wired(group, call.op, cost, chunks);
+  }
+  const Duration fullest = link_bound(cost).first;
+  const Duration moving = std::max(fullest, timing.time - timing.latency);
+  cost.time = start_up(group) + std::max(timing.time, fullest);
+  cost.delay = cost.time - moving;
+  cost.from_closed_form = timing.from_closed_form;
+  const int lanes = call.op == Op::kAllToAll ? group.comm_.ranks() : 1;
+  cost.blocks = is_p2p(call.op) ? std::min(lanes * cost.choice.channels, nccl::p2p_channels(options_.nccl, group.comm_))
+                                : cost.choice.channels;
+  return cost;
+}
+
+std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
+  if (group.comm_.ranks() < 2) return "GPU memory";
+  if (cost.delay >= cost.time / 2) return "latency";
+  const auto [fullest, link] = link_bound(cost);
+  if (is_too_wide_to_wire(group, call.op)) return fullest > cost.time / 2 ? cluster_.name(link) : "thread blocks";
+  const ClosedForm formula = closed_form(wiring(group, call.op, cost.choice), chunking(group, call, cost.choice));
+  const Duration longest = std::max({fullest, formula.blocks_bound, formula.connection_bound, formula.window_bound});
+  // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
+  if (longest < cost.time * 0.4) return "latency";
+  if (fullest >= longest * 0.9) return cluster_.name(link);
+  if (formula.window_bound == longest) return "window over round trip";
+  return formula.blocks_bound == longest ? "thread blocks" : "rate of one connection";
+}
+
+}  // namespace gradwire

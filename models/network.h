@@ -1,0 +1,118 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "models/engine/flow.h"
+#include "models/nccl/layout.h"
+
+namespace gradwire {
+
+enum class Engine { kFlow, kChunk, kPacket };
+
+struct NetworkOptions {
+  Engine engine = Engine::kFlow;
+  Shortcuts shortcuts;
+  nccl::Settings nccl;
+  SocketSpec sockets;
+  uint64_t seed = 0;
+};
+
+// Where a collective puts its bytes.
+struct Footprint {
+  Uses uses;           // Of the cluster's links, for each byte on its busiest connection.
+  double busiest = 0;  // That connection's bytes for each of Chunking::bytes().
+  uint64_t signature = 0;
+};
+
+// A collective that has its links to itself. Among others it is one activity: it waits `delay`, and then moves `work`
+// over its footprint, no faster than would end it at `time`.
+struct Cost {
+  nccl::Choice choice;
+  Duration time;
+  Duration delay;
+  double work = 0;
+  std::shared_ptr<const Footprint> footprint;
+  int blocks = 0;  // The SMs that it holds on each GPU.
+  bool from_closed_form = false;
+};
+
+// A communicator, with what has been worked out about it.
+class Group {
+ public:
+  const nccl::Communicator& communicator() const { return comm_; }
+
+ private:
+  friend class Network;
+
+  nccl::Communicator comm_;
+  std::map<std::pair<Op, nccl::Choice>, std::shared_ptr<const Footprint>> footprints_;
+  // The last wiring built: a sweep or a step mostly asks for several sizes of one.
+  std::pair<Op, nccl::Choice> wired_;
+  std::optional<Wiring> wiring_;
+};
+
+struct Candidate {
+  nccl::Method method;
+  double tuner_estimate_us = 0;
+};
+
+// NCCL on a cluster: what it would choose for a call, and what that takes.
+class Network {
+ public:
+  Network(const Cluster& cluster, const Constants& constants, NetworkOptions options);
+  Network(const Network&) = delete;
+
+  const Cluster& cluster() const { return cluster_; }
+  const Constants& constants() const { return constants_; }
+  const NetworkOptions& options() const { return options_; }
+  const Transports& transports() const { return transports_; }
+  // Everything worth saying about the calls so far.
+  std::vector<std::string> warnings() const;
+  void warn(std::string warning) { warnings_.insert(std::move(warning)); }
+
+  Group group(std::vector<GpuId> gpus);
+  // What NCCL may use, its own choice first.
+  std::vector<Candidate> candidates(const Group& group, Call call);
+  nccl::Choice choose(const Group& group, Call call, std::optional<nccl::Method> forced = {});
+
+  Cost cost(Group& group, Call call, std::optional<nccl::Method> forced = {});
+  // A link's name, or what else holds the call back most.
+  std::string bottleneck(Group& group, Call call, const Cost& cost);
+
+  // For playing a call among others. The wiring is valid until the group's next call.
+  const Wiring& wiring(Group& group, Op op, nccl::Choice choice);
+  Chunking chunking(const Group& group, Call call, nccl::Choice choice) const;
+  // From a kernel's launch to its first step.
+  Duration start_up(const Group& group) const;
+
+ private:
+  struct Timing {
+    Duration time;
+    Duration latency;
+    bool from_closed_form;
+  };
+
+  nccl::Hardware hardware() const { return {cluster_, constants_, options_.nccl, transports_}; }
+  bool is_too_wide_to_wire(const Group& group, Op op) const;
+  Timing time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking);
+  Timing time_from_loads(const Group& group, Cost& cost, const Chunking& chunking);
+  // The fullest link's time, and that link.
+  std::pair<Duration, ResourceId> link_bound(const Cost& cost) const;
+
+  const Cluster& cluster_;
+  const Constants& constants_;
+  NetworkOptions options_;
+  Transports transports_;
+  nccl::Communicators communicators_;
+  std::map<uint64_t, Wiring> folded_;
+  std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, Timing> timings_;
+  std::set<std::string> warnings_;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "sim/hash.h"
+#include "sim/resource.h"
+#include "sim/units.h"
+
+namespace gradwire {
+
+// One part of a path: its load on each link for a byte of payload, and the most that it can carry alone.
+struct Leg {
+  Uses uses;
+  Rate cap{kUnlimited};
+};
+
+struct PathTiming {
+  Duration latency;         // From the last byte sent until the receiver can act on it.
+  Duration credit_latency;  // From a slot freed until the sender knows.
+  Duration message_time;    // How long the wire is busy with a message besides its bytes.
+  bool has_wire = false;    // Without one, the sender's stores land in the receiver's buffer.
+  bool streams = false;     // The receiver can start on a slice whose end has not arrived.
+
+  uint64_t signature() const {
+    return hash_of(latency.count(), credit_latency.count(),
+                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0));
+  }
+};
+
+// How data gets from one thread block to another.
+struct Path {
+  Leg store;  // While the sending block writes.
+  Leg wire;   // Then, while a NIC moves it, one message at a time and without either block.
+  Leg load;   // While the receiving block reads.
+  PathTiming timing;
+
+  // Keeps the memory, for the next path.
+  void clear() {
+    for (Leg* leg : {&store, &wire, &load}) {
+      leg->uses.clear();
+      leg->cap = Rate(kUnlimited);
+    }
+    timing = {};
+  }
+};
+
+}  // namespace gradwire

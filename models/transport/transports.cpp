@@ -1,0 +1,257 @@
+#include "models/transport/transports.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sim/hash.h"
+
+namespace gradwire {
+namespace {
+
+bool is_kernel_tcp(Transport transport) {
+  return transport == Transport::kSocket || transport == Transport::kFastSocket;
+}
+bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
+
+// Fast Socket runs on the same kernel stack as NCCL's own sockets.
+std::string constant_of(Transport transport, std::string_view quantity) {
+  return fmt::format("{}.{}", name_of(is_kernel_tcp(transport) ? Transport::kSocket : transport), quantity);
+}
+
+}  // namespace
+
+std::string_view name_of(Transport transport) {
+  constexpr std::array kNames{"roce", "infiniband", "efa",    "slingshot",  "omnipath",
+                              "tcpx", "tcpxo",      "socket", "fast-socket"};
+  return kNames.at(static_cast<size_t>(transport));
+}
+
+Transports::Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings,
+                       SocketSpec sockets, uint64_t seed)
+    : cluster_(cluster),
+      constants_(constants),
+      settings_(settings),
+      socket_spec_(std::move(sockets)),
+      seed_(seed),
+      p2p_enabled_(!settings.flag("NCCL_P2P_DISABLE", false) &&
+                   nccl::upper_case(settings.text("NCCL_P2P_LEVEL").value_or("")) != "LOC"),
+      locals_(cluster.spec().groups.size()) {}
+
+const Transports::Local& Transports::local_of(GpuId gpu) const {
+  std::optional<Local>& local = locals_[cluster_.group_of(cluster_.node_of(gpu))];
+  if (!local) {
+    const std::string prefix = "nvlink." + cluster_.gpu(gpu).architecture;
+    local = {1 / constants_.number(prefix + ".efficiency"), constants_.duration(prefix + ".latency")};
+  }
+  return *local;
+}
+
+const Transports::Pcie& Transports::pcie() const {
+  if (!pcie_) pcie_ = {1 / constants_.number("pcie.efficiency"), 1 / constants_.number("pcie.root_port_efficiency")};
+  return *pcie_;
+}
+
+const Transports::Net& Transports::net() const {
+  if (net_) return *net_;
+  const Transport transport = cluster_.spec().transport;
+  const bool is_ethernet =
+      transport != Transport::kInfiniband && transport != Transport::kOmnipath && transport != Transport::kSlingshot;
+  const Bytes mtu = cluster_.fabric().spec().mtu;
+  const double headers = (mtu + constants_.bytes(constant_of(transport, "header"))) / mtu;
+  Net net{.overhead = is_verbs(transport) ? headers : headers / constants_.number(constant_of(transport, "efficiency")),
+          .latency = constants_.duration(constant_of(transport, "latency")),
+          .switch_latency = constants_.duration(is_ethernet ? "fabric.ethernet_hop" : "fabric.infiniband_hop"),
+          .message_time = constants_.duration(constant_of(transport, "message_time")),
+          .queue_pairs =
+              is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
+  if (is_kernel_tcp(transport)) {
+    net.sockets.emplace(socket_spec_, settings_, constants_);
+  } else {
+    // HPE's nodes have no PCIe switches, and its software for Slingshot sets the level to match.
+    net.gpu_direct_level = settings_.level("NCCL_NET_GDR_LEVEL")
+                               .value_or(transport == Transport::kSlingshot ? Distance::kPhb : Distance::kPix);
+    net.allows_relay = settings_.since(12) && !settings_.flag("NCCL_PXN_DISABLE", false);
+  }
+  return net_.emplace(std::move(net));
+}
+
+Distance Transports::distance(GpuId from, GpuId to) const {
+  if (uses_nvlink(from, to)) return Distance::kNvl;
+  if (cluster_.node_of(from) != cluster_.node_of(to)) return Distance::kSys;
+  const Distance apart =
+      cluster_.node(cluster_.node_of(from))
+          .pcie_distance(Device::gpu(cluster_.index_in_node(from)), Device::gpu(cluster_.index_in_node(to)));
+  return allows_p2p(from, to) ? apart : std::max(apart, Distance::kPhb);
+}
+
+Distance Transports::distance(GpuId gpu, NetDevice nic) const {
+  return cluster_.node(nic.node).pcie_distance(Device::gpu(cluster_.index_in_node(gpu)), Device::nic(nic.first_port));
+}
+
+bool Transports::allows_p2p(GpuId from, GpuId to) const {
+  const Node& node = cluster_.node(cluster_.node_of(from));
+  const bool trusts_cpu = node.spec().cpu == CpuVendor::kAmd && (node.spec().gpus <= 2 || !settings_.since(23));
+  const Distance level = settings_.level("NCCL_P2P_LEVEL").value_or(trusts_cpu ? Distance::kSys : Distance::kPix);
+  return p2p_enabled_ && node.pcie_distance(Device::gpu(cluster_.index_in_node(from)),
+                                            Device::gpu(cluster_.index_in_node(to))) <= level;
+}
+
+bool Transports::has_gpu_direct(GpuId gpu, NetDevice nic) const {
+  return net().gpu_direct_level && distance(gpu, nic) <= *net().gpu_direct_level;
+}
+
+bool Transports::can_relay(GpuId from, GpuId relay, NetDevice nic) const {
+  return net().allows_relay && from != relay && cluster_.node_of(relay) == nic.node && uses_nvlink(from, relay) &&
+         distance(relay, nic) == Distance::kPix && has_gpu_direct(relay, nic);
+}
+
+std::vector<NetDevice> Transports::live_nics(int node) const {
+  const NodeSpec& spec = cluster_.node(node).spec();
+  const Transport transport = cluster_.spec().transport;
+  // AWS's plugin always fuses the ports beside a GPU.
+  const bool fuses = spec.ports_per_card > 1 &&
+                     (transport == Transport::kEfa ||
+                      (is_verbs(transport) && settings_.since(20) && settings_.flag("NCCL_IB_MERGE_NICS", true)));
+  std::vector<NetDevice> nics;
+  for (int port = 0; port < spec.nics; ++port) {
+    if (!cluster_.is_alive({node, port})) continue;
+    if (fuses && port % spec.ports_per_card != 0 && !nics.empty() &&
+        nics.back().first_port + nics.back().ports == port) {
+      ++nics.back().ports;
+    } else {
+      nics.push_back({node, port, 1});
+    }
+  }
+  return nics;
+}
+
+void Transports::add_pcie(Leg& leg, int node, Device from, Device to, double share) const {
+  for (const ResourceId link : cluster_.pcie_route(node, from, to)) {
+    const bool is_root_port = cluster_.kind(link) == LinkKind::kRootPort;
+    leg.uses.push_back({link, share * (is_root_port ? pcie().root_port_overhead : pcie().overhead)});
+  }
+}
+
+void Transports::add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const {
+  for (const ResourceId link : cluster_.nvlink_route(from, to))
+    leg.uses.push_back({link, share * nvlink_overhead(from)});
+}
+
+void Transports::local_path(GpuId from, GpuId to, const Traffic& traffic, Path& path) const {
+  path.clear();
+  path.timing.streams = traffic.flagged;
+  if (uses_nvlink(from, to)) {
+    add_nvlink(path.store, from, to, traffic.inflation);
+    path.timing.latency = path.timing.credit_latency = nvlink_latency(from);
+    return;
+  }
+  const int node = cluster_.node_of(from);
+  const Device source = Device::gpu(cluster_.index_in_node(from));
+  const Device target = Device::gpu(cluster_.index_in_node(to));
+  path.timing.latency = path.timing.credit_latency = constants_.duration("pcie.latency");
+  if (allows_p2p(from, to)) {
+    add_pcie(path.store, node, source, target, traffic.inflation);
+    return;
+  }
+  const Device memory = Device::cpu(cluster_.node(node).socket_of(target));
+  add_pcie(path.store, node, source, memory, traffic.inflation);
+  add_pcie(path.load, node, memory, target, traffic.inflation);
+}
+
+Uses Transports::host_copy(GpuId gpu, bool to_host) const {
+  const int node = cluster_.node_of(gpu);
+  const Device device = Device::gpu(cluster_.index_in_node(gpu));
+  const Device memory = Device::cpu(cluster_.node(node).socket_of(device));
+  Leg leg;
+  add_pcie(leg, node, to_host ? device : memory, to_host ? memory : device, 1);
+  return leg.uses;
+}
+
+void Transports::add_sending_side(const Endpoint& from, double inflation, Path& path) const {
+  const GpuId owner = from.relay >= 0 ? from.relay : from.gpu;
+  const int node = from.nic.node;
+  Device buffer = Device::gpu(cluster_.index_in_node(owner));
+  if (from.relay >= 0) {
+    add_nvlink(path.store, from.gpu, from.relay, inflation);
+    path.timing.latency += nvlink_latency(from.gpu);
+  } else if (!has_gpu_direct(owner, from.nic)) {
+    const Device memory = Device::cpu(cluster_.node(node).socket_of(buffer));
+    add_pcie(path.store, node, buffer, memory, inflation);
+    buffer = memory;
+  }
+  add_pcie(path.wire, node, buffer, Device::nic(from.nic.first_port), inflation);
+}
+
+void Transports::add_receiving_side(const Endpoint& to, double inflation, Path& path) const {
+  const int node = to.nic.node;
+  Device buffer = Device::gpu(cluster_.index_in_node(to.gpu));
+  if (!has_gpu_direct(to.gpu, to.nic)) {
+    const Device memory = Device::cpu(cluster_.node(node).socket_of(buffer));
+    add_pcie(path.load, node, memory, buffer, inflation);
+    buffer = memory;
+  }
+  add_pcie(path.wire, node, Device::nic(to.nic.first_port), buffer, inflation);
+}
+
+void Transports::network_path(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const {
+  path.clear();
+  add_sending_side(from, traffic.inflation, path);
+  const Fabric& fabric = cluster_.fabric();
+  const uint64_t connection_hash = hash_of(seed_, from.gpu, to.gpu, traffic.channel);
+  const int switches = fabric.switches_between({from.nic.node, from.nic.first_port}, {to.nic.node, to.nic.first_port});
+  // Each queue pair keeps the path that its hash gave it, and carries an equal share.
+  const bool is_hashed = switches > 1 && fabric.spec().routing == Routing::kEcmp;
+  const int flows = std::max(from.nic.ports, to.nic.ports) * (is_hashed ? net().queue_pairs * traffic.channels : 1);
+  for (int flow = 0; flow < flows; ++flow) {
+    const Port source{from.nic.node, from.nic.first_port + flow % from.nic.ports};
+    const Port target{to.nic.node, to.nic.first_port + flow % to.nic.ports};
+    for (const ResourceId link : cluster_.network_route(source, target, hash_of(connection_hash, flow))) {
+      path.wire.uses.push_back({link, traffic.inflation * net().overhead / flows});
+    }
+  }
+  add_receiving_side(to, traffic.inflation, path);
+
+  const Duration flight = net().latency + net().switch_latency * (switches - 1) +
+                          (switches > 1 ? fabric.spec().uplink_latency : Duration());
+  path.timing.latency += flight;
+  path.timing.credit_latency = flight;
+  path.timing.message_time = net().message_time;
+  path.timing.has_wire = true;
+  const bool is_staged = !path.load.uses.empty();
+  if (net().sockets) {
+    path.wire.cap = net().sockets->connection_rate(connection_hash) * traffic.channels / traffic.inflation;
+  } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
+    path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;
+  } else if (!is_staged && !traffic.flagged && cluster_.gpu(to.gpu).sm_version < 90) {
+    path.timing.latency += constants_.duration("nccl.flush");
+  }
+}
+
+void Transports::path_to_switch(const Endpoint& from, int switches, Path& path) const {
+  path.clear();
+  add_sending_side(from, 1, path);
+  for (int port = 0; port < from.nic.ports; ++port) {
+    path.wire.uses.push_back(
+        {cluster_.nic_port({from.nic.node, from.nic.first_port + port}), net().overhead / from.nic.ports});
+  }
+  const Duration flight = net().latency / 2 + net().switch_latency * (switches - 1);
+  path.timing = {.latency = flight,
+                 .credit_latency = flight,
+                 .message_time = net().message_time,
+                 .has_wire = true,
+                 .streams = true};
+}
+
+void Transports::path_from_switch(const Endpoint& to, int switches, Path& path) const {
+  path.clear();
+  for (int port = 0; port < to.nic.ports; ++port) {
+    path.wire.uses.push_back(
+        {cluster_.nic_port({to.nic.node, to.nic.first_port + port}) + 1, net().overhead / to.nic.ports});
+  }
+  add_receiving_side(to, 1, path);
+  const Duration flight = net().latency / 2 + net().switch_latency * (switches - 1);
+  path.timing = {.latency = flight, .credit_latency = flight, .has_wire = true};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "models/constants.h"
+#include "models/nccl/settings.h"
+#include "models/transport/path.h"
+#include "models/transport/sockets.h"
+#include "topologies/cluster.h"
+
+namespace gradwire {
+
+// A NIC as NCCL sees it: one port, or the ports of a card fused into one device.
+struct NetDevice {
+  int node = 0;
+  int first_port = 0;
+  int ports = 1;
+};
+
+struct Endpoint {
+  GpuId gpu = 0;
+  NetDevice nic;
+  GpuId relay = -1;  // With PXN, the GPU beside the NIC, which `gpu` writes to over NVLink.
+};
+
+// What a protocol and a channel add to a path.
+struct Traffic {
+  double inflation = 1;  // Bytes sent for a byte of payload.
+  bool flagged = false;  // Readiness travels inside the data, so a receiver need not wait for a whole slice.
+  int channel = 0;
+  int channels = 1;  // That the connection stands for; each has queue pairs of its own.
+};
+
+std::string_view name_of(Transport transport);
+
+// Finds the path of a connection as NCCL's transports do: P2P, else shared memory, else the network, with or without
+// GPUDirect. Paths are written into a Path of the caller's, to spare allocations.
+class Transports {
+ public:
+  Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings, SocketSpec sockets,
+             uint64_t seed);
+
+  bool uses_nvlink(GpuId from, GpuId to) const { return p2p_enabled_ && cluster_.has_nvlink(from, to); }
+  Distance distance(GpuId from, GpuId to) const;
+  Distance distance(GpuId gpu, NetDevice nic) const;
+  bool has_gpu_direct(GpuId gpu, NetDevice nic) const;
+  bool can_relay(GpuId from, GpuId relay, NetDevice nic) const;
+  std::vector<NetDevice> live_nics(int node) const;
+
+  // Between two GPUs of one node or NVLink domain.
+  void local_path(GpuId from, GpuId to, const Traffic& traffic, Path& path) const;
+  void network_path(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const;
+  // Half a network path: to or from a switch that reduces, `switches` away.
+  void path_to_switch(const Endpoint& from, int switches, Path& path) const;
+  void path_from_switch(const Endpoint& to, int switches, Path& path) const;
+
+  // A copy engine's way between a GPU and the memory of its CPU.
+  Uses host_copy(GpuId gpu, bool to_host) const;
+
+  // Link bytes for a byte of payload on this GPU's NVLink.
+  double nvlink_overhead(GpuId gpu) const { return local_of(gpu).nvlink_overhead; }
+  Duration nvlink_latency(GpuId gpu) const { return local_of(gpu).nvlink_latency; }
+
+ private:
+  // Constants are read on first use, so that a result lists only those that it rests on.
+  struct Local {
+    double nvlink_overhead;
+    Duration nvlink_latency;
+  };
+  struct Pcie {
+    double overhead;
+    double root_port_overhead;
+  };
+  struct Net {
+    double overhead;
+    Duration latency;
+    Duration switch_latency;
+    Duration message_time;
+    int queue_pairs;
+    std::optional<Distance> gpu_direct_level;
+    bool allows_relay;
+    std::optional<Sockets> sockets;
+  };
+
+  const Local& local_of(GpuId gpu) const;
+  const Pcie& pcie() const;
+  const Net& net() const;
+  bool allows_p2p(GpuId from, GpuId to) const;
+  void add_pcie(Leg& leg, int node, Device from, Device to, double share) const;
+  void add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const;
+  void add_sending_side(const Endpoint& from, double inflation, Path& path) const;
+  void add_receiving_side(const Endpoint& to, double inflation, Path& path) const;
+
+  const Cluster& cluster_;
+  const Constants& constants_;
+  const nccl::Settings& settings_;
+  SocketSpec socket_spec_;
+  uint64_t seed_;
+  bool p2p_enabled_;
+  mutable std::vector<std::optional<Local>> locals_;  // By group of nodes.
+  mutable std::optional<Pcie> pcie_;
+  mutable std::optional<Net> net_;
+};
+
+}  // namespace gradwire

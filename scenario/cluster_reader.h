@@ -1,0 +1,23 @@
+#pragma once
+
+#include "models/network.h"
+#include "scenario/fields.h"
+
+namespace gradwire {
+
+// Everything that a scenario's `cluster` says.
+struct ClusterSection {
+  ClusterSpec spec;
+  SocketSpec sockets;
+  Constants constants;
+};
+
+// Without `cluster.nodes`, there are as many nodes as `gpus_wanted` takes.
+ClusterSection read_cluster(Fields& scenario, int gpus_wanted);
+
+// The hardware that a `cluster` object describes, for callers that need it before they have a scenario.
+ClusterSpec cluster_spec_of(const Json& cluster, int gpus_wanted = 0);
+
+inline constexpr int kMostGpus = 1 << 20;
+
+}  // namespace gradwire

@@ -1,0 +1,85 @@
+#include "scenario/network_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "sim/hash.h"
+
+namespace gradwire {
+namespace {
+
+// "2.19.3", "2.21" and "v2.30.7-1" all name releases.
+int read_version(Fields& fields) {
+  const std::string text = fields.text("version", "2.30.7");
+  std::array<int, 3> parts{};
+  const char* const end = text.data() + text.size();
+  const char* at = text.data() + (text.starts_with('v') ? 1 : 0);
+  size_t count = 0;
+  while (count < parts.size()) {
+    const auto [next, error] = std::from_chars(at, end, parts.at(count));
+    if (error != std::errc()) break;
+    ++count;
+    at = next;
+    if (at == end || *at != '.') break;
+    ++at;
+  }
+  const bool ends_well = at == end || *at == '-' || *at == '+';
+  if (count < 2 || !ends_well || parts[0] != 2 || parts[1] < 4 || parts[1] > 99 || parts[2] < 0 || parts[2] > 99) {
+    fields.fail("version", "use a release from 2.4 on, in quotes, such as \"2.19.3\"");
+  }
+  return nccl::version_code(2, parts[1], parts[2]);
+}
+
+nccl::Settings read_nccl(Fields& fields) {
+  const int version = read_version(fields);
+  Fields& env = fields.object("env");
+  std::map<std::string, std::string> variables;
+  for (const std::string& name : env.keys()) {
+    if (env.has(name) && !variables.emplace(nccl::upper_case(name), env.text(name)).second)
+      env.fail(name, "this variable is set twice; keep one");
+  }
+  return {version, variables};
+}
+
+}  // namespace
+
+NetworkOptions read_network_options(Fields& scenario) {
+  NetworkOptions options;
+  options.seed = scenario.integer("seed", {0, 0x1p53}, 0);
+  options.engine = scenario.choice<Engine>("engine", {"flow", "chunk", "packet"}, Engine::kFlow);
+  if (options.engine == Engine::kPacket)
+    scenario.fail("engine", "the packet engine is not built yet; use \"flow\" or \"chunk\"");
+  Fields& shortcuts = scenario.object("shortcuts");
+  options.shortcuts = {shortcuts.boolean("fold", true), shortcuts.boolean("memoise", true),
+                       shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true)};
+  options.nccl = read_nccl(scenario.object("nccl"));
+  return options;
+}
+
+std::vector<int> read_placement(Fields& owner, std::vector<int>& free, int count, uint64_t seed) {
+  std::vector<int> taken;
+  std::set<int> left(free.begin(), free.end());
+  if (owner.is_list("placement")) {
+    Fields& list = owner.list("placement");
+    for (const std::string& index : list.keys()) {
+      taken.push_back(static_cast<int>(list.integer(index, {0, 1e9})));
+      if (left.erase(taken.back()) == 0)
+        list.fail(index, "that node is taken, or the cluster has no such node; they count from 0");
+    }
+    if (taken.empty()) owner.fail("placement", "list at least one node, or use \"packed\" or \"scattered\"");
+  } else {
+    taken = free;
+    if (owner.choice<size_t>("placement", {"packed", "scattered"}, 0) == 1) {
+      std::ranges::sort(taken, {}, [&](int node) { return hash_of(seed, node, count); });
+    }
+    taken.resize(std::min<size_t>(count, taken.size()));
+    for (const int node : taken) left.erase(node);
+  }
+  free.assign(left.begin(), left.end());
+  return taken;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "scenario/fields.h"
+#include "topologies/cluster_spec.h"
+
+namespace gradwire {
+
+// The object with what its `from` names (a preset, or a file if `reads_files`) copied in underneath it.
+Json with_base(const Json& object, const Json& presets, const std::string& path, bool reads_files);
+
+// Reads a `node` object. What it leaves out is filled in as such machines are usually built.
+NodeSpec read_node(Fields& node, Transport transport);
+
+}  // namespace gradwire

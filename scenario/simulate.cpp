@@ -1,0 +1,91 @@
+#include "scenario/simulate.h"
+
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "scenario/cluster_reader.h"
+#include "scenario/collective.h"
+#include "scenario/links.h"
+#include "scenario/network_reader.h"
+#include "scenario/shared_fabric.h"
+#include "scenario/training.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+void simulate_collective(Fields& scenario, const Context& context, Json& result) {
+  const CollectiveSection section = read_collective(scenario.object("collective"), context);
+  result["scenario"] = scenario.finish();
+  report_collective(section, context, result);
+}
+
+void simulate_training(Fields& scenario, const Context& context, Json& result) {
+  const PreparedTraining prepared = prepare_training(scenario.object("training"), context);
+  result["scenario"] = scenario.finish();
+  const JobResult run = run_job(prepared.job, context.network, {.record_timeline = context.outputs.timeline});
+  result["training"] = prepared.report(run);
+  result["training"]["fabric_bytes"] = fabric_bytes(run.link_bytes, context.cluster);
+  result["folding"] = {{"ranks", prepared.job.ranks.size()}, {"simulated_ranks", run.simulated_ranks}};
+  if (context.outputs.links) result["links"] = link_table(run.link_bytes, run.time, context.cluster);
+}
+
+void warn_of_unchecked_fabric(const Cluster& cluster, std::vector<std::string>& warnings) {
+  const FabricSpec& fabric = cluster.fabric().spec();
+  if (cluster.node_count() > fabric.nodes_per_leaf &&
+      (fabric.routing == Routing::kEcmp || fabric.oversubscription > 1)) {
+    warnings.emplace_back(
+        "no published measurement checks hash collisions or oversubscription here; with ECMP, try several seeds");
+  }
+}
+
+Json constants_read(const Constants& constants) {
+  Json read = Json::object();
+  for (const auto& [name, constant] : constants.table()) {
+    if (constant.was_read)
+      read[name] = {{"value", constant.value}, {"unit", constant.unit}, {"status", constant.status}};
+  }
+  return read;
+}
+
+}  // namespace
+
+Json simulate(const Json& scenario, const Outputs& outputs) {
+  Fields fields(scenario, "");
+  const int workloads = int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("jobs")};
+  NetworkOptions options = read_network_options(fields);
+  ClusterSection section =
+      read_cluster(fields, fields.is_object("training") ? training_gpus(fields.raw("training")) : 0);
+  if (workloads != 1) {
+    fields.has("placement");
+    if (workloads == 0) fields.finish();
+    throw InputError("a scenario needs exactly one of \"collective\", \"training\" and \"jobs\"");
+  }
+
+  const Cluster cluster(std::move(section.spec));
+  options.sockets = section.sockets;
+  Network network(cluster, section.constants, options);
+  std::vector<std::string> warnings;
+  Context context{cluster,      section.constants, network, std::vector<int>(cluster.node_count()),
+                  options.seed, outputs,           warnings};
+  std::iota(context.nodes.begin(), context.nodes.end(), 0);
+
+  Json result = Json::object();
+  if (fields.has("jobs")) {
+    simulate_jobs(fields, context, result);
+  } else {
+    std::vector<int> free = context.nodes;
+    context.nodes = read_placement(fields, free, cluster.node_count(), options.seed);
+    (fields.has("training") ? simulate_training : simulate_collective)(fields, context, result);
+  }
+
+  const FabricParts parts = cluster.fabric().parts();
+  result["fabric"] = {{"switches", parts.switches}, {"cables", parts.cables}, {"optics", parts.optics}};
+  result["constants"] = constants_read(section.constants);
+  warn_of_unchecked_fabric(cluster, warnings);
+  for (std::string& warning : network.warnings()) warnings.push_back(std::move(warning));
+  result["warnings"] = warnings;
+  return result;
+}
+
+}  // namespace gradwire

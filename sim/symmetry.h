@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace gradwire {
+
+// Classes of vertices that are provably alike, numbered in the order of their first members.
+struct Partition {
+  std::vector<uint32_t> class_of;
+  std::vector<uint32_t> first;  // By class: its first member, which stands for all.
+  std::vector<uint32_t> size;
+
+  bool is_first(uint32_t vertex) const { return first[class_of[vertex]] == vertex; }
+  // When every member of one class puts a load on members of another, each of those bears this multiple of it.
+  double members_per(uint32_t vertex, uint32_t other) const {
+    return 1.0 * size[class_of[vertex]] / size[class_of[other]];
+  }
+};
+
+// Colour refinement (Grohe et al., arXiv 1307.5697): splits classes until all members of each have the same colour
+// and see the same multiset of edge labels and neighbouring classes. Such members behave alike in a deterministic
+// simulation with max-min sharing, so one can be simulated for all.
+class ColouredGraph {
+ public:
+  uint32_t add_vertex(uint64_t colour);
+  void add_edge(uint32_t from, uint32_t to, uint64_t label) { edges_.push_back({from, to, label}); }
+
+  // Gives every vertex a class of its own if the classes have not settled after `most_rounds`.
+  Partition refine(int most_rounds) const;
+
+ private:
+  struct Edge {
+    uint32_t from;
+    uint32_t to;
+    uint64_t label;
+  };
+
+  std::vector<uint64_t> colours_;
+  std::vector<Edge> edges_;
+};
+
+// A number as part of a colour. Sums that differ only in their rounding count as equal.
+inline double rounded_for_colour(double value) { return static_cast<float>(value); }
+
+}  // namespace gradwire

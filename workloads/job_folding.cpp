@@ -1,0 +1,265 @@
+#include "workloads/job_folding.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "sim/error.h"
+#include "sim/hash.h"
+#include "sim/symmetry.h"
+
+namespace gradwire {
+namespace {
+
+// Classes that still split after this many rounds are on their way down to single ranks.
+constexpr int kMostRounds = 100;
+
+ProgramIndex index_of(const Program& program) {
+  ProgramIndex index;
+  index.call_of_step.resize(program.steps.size());
+  for (size_t step = 0; step < program.steps.size(); ++step) {
+    if (const auto* copy = std::get_if<HostCopy>(&program.steps[step].work)) {
+      (copy->to_host ? index.bytes_to_host : index.bytes_from_host) += copy->size.real();
+    }
+    const auto* collective = std::get_if<Collective>(&program.steps[step].work);
+    if (collective == nullptr) continue;
+    if (collective->group_slot >= std::ssize(index.slots)) index.slots.resize(collective->group_slot + 1);
+    SlotUse& slot = index.slots[collective->group_slot];
+    const size_t call = std::ranges::find(slot.calls, collective->call) - slot.calls.begin();
+    if (call == slot.calls.size()) {
+      slot.calls.push_back(collective->call);
+      slot.counts.push_back(0);
+    }
+    slot.counts[call] += collective->repeats;
+    index.call_of_step[step] = static_cast<int>(call);
+  }
+  return index;
+}
+
+// The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
+class Folder {
+ public:
+  Folder(const Job& job, Network& network, bool free_network);
+
+  FoldedJob fold();
+
+ private:
+  template <class Visit>
+  void for_each_used_slot(int rank, Visit visit) const;
+  void find_group_uses();
+  void cost_groups();
+  void find_host_routes();
+  void count_user(const Uses& uses, int user);
+  ColouredGraph graph();
+  Uses folded_uses(const Uses& uses, uint32_t user, const Partition& classes) const;
+  void add_meetings(const Partition& classes);
+  void add_actors(const Partition& classes);
+
+  double pace_of(const Rank& rank) const { return rank.pace / cluster_.gpu_speed(rank.gpu); }
+
+  const Job& job_;
+  Network& network_;
+  const Cluster& cluster_;
+  bool free_network_;
+  uint32_t first_group_;
+  uint32_t first_link_;
+  FoldedJob folded_;
+  std::vector<const SlotUse*> group_uses_;
+  std::vector<std::vector<Cost>> costs_;
+  std::map<int, std::array<Uses, 2>> host_routes_;  // By rank: to the host, and from it.
+  std::vector<int> last_user_;                      // By link.
+  std::vector<int> link_vertex_;                    // By link; -1 unless it is shared.
+  std::vector<ResourceId> shared_links_;
+};
+
+Folder::Folder(const Job& job, Network& network, bool free_network)
+    : job_(job),
+      network_(network),
+      cluster_(network.cluster()),
+      free_network_(free_network),
+      first_group_(job.ranks.size()),
+      first_link_(first_group_ + job.groups.size()),
+      group_uses_(job.groups.size()),
+      costs_(job.groups.size()),
+      last_user_(cluster_.link_count(), -1),
+      link_vertex_(cluster_.link_count(), -1) {
+  folded_.link_bytes.resize(cluster_.link_count());
+  for (const Program& program : job.programs) folded_.programs.push_back(index_of(program));
+}
+
+template <class Visit>
+void Folder::for_each_used_slot(int rank, Visit visit) const {
+  const std::vector<SlotUse>& slots = folded_.programs[job_.ranks[rank].program].slots;
+  for (int slot = 0; slot < std::ssize(slots); ++slot) {
+    if (!slots[slot].calls.empty()) visit(slot, job_.ranks[rank].groups.at(slot), slots[slot]);
+  }
+}
+
+void Folder::find_group_uses() {
+  std::vector<size_t> callers(job_.groups.size());
+  for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
+    for_each_used_slot(rank, [&](int /*slot*/, int group, const SlotUse& use) {
+      if (group_uses_.at(group) == nullptr) group_uses_[group] = &use;
+      if (group_uses_[group]->calls != use.calls) {
+        throw SimulationError(
+            fmt::format("rank {} makes other calls than the rest of group {}, which would hang", rank, group));
+      }
+      ++callers[group];
+    });
+  }
+  for (size_t group = 0; group < callers.size(); ++group) {
+    if (callers[group] == 0 || callers[group] == job_.groups[group].size()) continue;
+    throw SimulationError(fmt::format("deadlock: group {} has {} ranks, the first being rank {}, but {} slots call it",
+                                      group, job_.groups[group].size(), job_.groups[group].front(), callers[group]));
+  }
+}
+
+// A link with one user needs no solver: that user's cap already allows for it. The chunk engine shares them all.
+void Folder::count_user(const Uses& uses, int user) {
+  for (const Use& use : uses) {
+    const int previous = std::exchange(last_user_[use.resource], user);
+    const bool is_shared = (previous >= 0 && previous != user) || user < static_cast<int>(first_group_) ||
+                           network_.options().engine != Engine::kFlow;
+    if (!is_shared || link_vertex_[use.resource] >= 0) continue;
+    link_vertex_[use.resource] = static_cast<int>(first_link_ + shared_links_.size());
+    shared_links_.push_back(use.resource);
+  }
+}
+
+void Folder::cost_groups() {
+  for (size_t index = 0; index < job_.groups.size(); ++index) {
+    const SlotUse* use = group_uses_[index];
+    if (use == nullptr) continue;
+    std::vector<GpuId> gpus;
+    gpus.reserve(job_.groups[index].size());
+    for (const int rank : job_.groups[index]) gpus.push_back(job_.ranks[rank].gpu);
+    Group group = network_.group(std::move(gpus));
+    for (size_t call = 0; call < use->calls.size(); ++call) {
+      const Cost& cost = costs_[index].emplace_back(network_.cost(group, use->calls[call]));
+      count_user(cost.footprint->uses, static_cast<int>(first_group_ + index));
+      for (const Use& link : cost.footprint->uses)
+        folded_.link_bytes[link.resource] += link.coefficient * cost.work * use->counts[call];
+    }
+  }
+}
+
+void Folder::find_host_routes() {
+  for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
+    const ProgramIndex& program = folded_.programs[job_.ranks[rank].program];
+    if (program.bytes_to_host + program.bytes_from_host == 0) continue;
+    for (const bool to_host : {true, false}) {
+      const Uses& uses = host_routes_[rank][to_host ? 0 : 1] =
+          network_.transports().host_copy(job_.ranks[rank].gpu, to_host);
+      count_user(uses, rank);
+      for (const Use& use : uses)
+        folded_.link_bytes[use.resource] +=
+            use.coefficient * (to_host ? program.bytes_to_host : program.bytes_from_host);
+    }
+  }
+}
+
+ColouredGraph Folder::graph() {
+  ColouredGraph graph;
+  const auto add_edges = [&](uint32_t user, const Uses& uses, size_t purpose) {
+    for (const Use& use : uses) {
+      if (link_vertex_[use.resource] >= 0)
+        graph.add_edge(user, link_vertex_[use.resource], hash_of(purpose, rounded_for_colour(use.coefficient)));
+    }
+  };
+  for (int index = 0; index < std::ssize(job_.ranks); ++index) {
+    const Rank& rank = job_.ranks[index];
+    graph.add_vertex(hash_of(rank.program, pace_of(rank), cluster_.gpu(rank.gpu).sms));
+    for_each_used_slot(index, [&](int slot, int group, const SlotUse& /*use*/) {
+      graph.add_edge(index, first_group_ + group, hash_of(slot));
+    });
+  }
+  for (const auto& [rank, routes] : host_routes_) {
+    for (size_t direction = 0; direction < routes.size(); ++direction) add_edges(rank, routes[direction], direction);
+  }
+  for (size_t group = 0; group < costs_.size(); ++group) {
+    const std::vector<Cost>& costs = costs_[group];
+    uint64_t colour = 0;
+    for (size_t call = 0; call < costs.size(); ++call) {
+      const size_t first_alike = std::ranges::find(costs, costs[call].footprint, &Cost::footprint) - costs.begin();
+      colour = hash_of(colour, first_alike, costs[call].time.count(), costs[call].delay.count(), costs[call].work,
+                       costs[call].blocks);
+      if (first_alike == call) add_edges(first_group_ + group, costs[call].footprint->uses, call);
+    }
+    graph.add_vertex(hash_of(colour, 1));
+  }
+  for (const ResourceId link : shared_links_) graph.add_vertex(hash_of(cluster_.capacity(link).count()));
+  return graph;
+}
+
+Uses Folder::folded_uses(const Uses& uses, uint32_t user, const Partition& classes) const {
+  Uses result;
+  for (const Use& use : uses) {
+    const int link = link_vertex_[use.resource];
+    if (link >= 0)
+      result.push_back(
+          {classes.class_of[link] - classes.class_of[first_link_], use.coefficient * classes.members_per(user, link)});
+  }
+  merge_repeats(result);
+  return result;
+}
+
+void Folder::add_meetings(const Partition& classes) {
+  for (uint32_t vertex = first_group_; vertex < first_link_; ++vertex) {
+    if (!classes.is_first(vertex)) continue;
+    const int group = static_cast<int>(vertex - first_group_);
+    FoldedJob::Meeting& meeting = folded_.meetings.emplace_back(FoldedJob::Meeting{group});
+    for (size_t call = 0; call < costs_[group].size(); ++call) {
+      const Cost& cost = costs_[group][call];
+      const double moving = in_seconds(cost.time - cost.delay);
+      const bool moves = moving > 0 && cost.work > 0;
+      meeting.activities.push_back({.call = group_uses_[group]->calls[call],
+                                    .delay = moves ? cost.delay : cost.time,
+                                    .work = moves ? cost.work : 0,
+                                    .cap = moves ? cost.work / moving : kUnlimited,
+                                    .uses = folded_uses(cost.footprint->uses, vertex, classes),
+                                    .blocks = cost.blocks});
+    }
+  }
+}
+
+void Folder::add_actors(const Partition& classes) {
+  for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
+    folded_.actor_of_rank.push_back(static_cast<int>(classes.class_of[rank]));
+    if (!classes.is_first(rank)) continue;
+    FoldedJob::Actor actor{rank, pace_of(job_.ranks[rank]), std::vector(job_.ranks[rank].groups.size(), -1)};
+    for_each_used_slot(rank, [&](int slot, int group, const SlotUse& /*use*/) {
+      actor.meetings[slot] = static_cast<int>(classes.class_of[first_group_ + group] - classes.class_of[first_group_]);
+    });
+    if (const auto routes = host_routes_.find(rank); routes != host_routes_.end()) {
+      actor.to_host = folded_uses(routes->second[0], rank, classes);
+      actor.from_host = folded_uses(routes->second[1], rank, classes);
+    }
+    folded_.actors.push_back(std::move(actor));
+  }
+}
+
+FoldedJob Folder::fold() {
+  find_group_uses();
+  if (!free_network_) cost_groups();
+  find_host_routes();
+  const Partition classes = graph().refine(network_.options().shortcuts.fold ? kMostRounds : 0);
+  add_actors(classes);
+  add_meetings(classes);
+  folded_.link_numbers.assign(cluster_.link_count(), -1);
+  for (const ResourceId link : shared_links_) {
+    const uint32_t vertex = link_vertex_[link];
+    folded_.link_numbers[link] = static_cast<int>(classes.class_of[vertex] - classes.class_of[first_link_]);
+    if (classes.is_first(vertex)) folded_.capacities.push_back(cluster_.capacity(link).count());
+  }
+  return std::move(folded_);
+}
+
+}  // namespace
+
+FoldedJob fold_job(const Job& job, Network& network, bool free_network) {
+  return Folder(job, network, free_network).fold();
+}
+
+}  // namespace gradwire

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "models/network.h"
+#include "workloads/job.h"
+
+namespace gradwire {
+
+// What a program asks of one of its group slots.
+struct SlotUse {
+  std::vector<Call> calls;     // Distinct.
+  std::vector<double> counts;  // How often it makes each.
+};
+
+struct ProgramIndex {
+  std::vector<SlotUse> slots;
+  std::vector<int> call_of_step;  // Index into its slot's calls.
+  double bytes_to_host = 0;
+  double bytes_from_host = 0;
+};
+
+// A job with one rank, group and link standing for each set that is provably alike. The load of all the others still
+// counts, in the coefficients.
+struct FoldedJob {
+  // A call as one activity; see Cost.
+  struct Activity {
+    Call call;
+    Duration delay;
+    double work = 0;
+    double cap = kUnlimited;
+    Uses uses;
+    int blocks = 0;
+  };
+  struct Meeting {
+    int group = 0;
+    std::vector<Activity> activities;
+  };
+  struct Actor {
+    int rank = 0;
+    double pace = 1;
+    std::vector<int> meetings;  // By slot, or -1.
+    Uses to_host;
+    Uses from_host;
+  };
+
+  std::vector<ProgramIndex> programs;
+  std::vector<Actor> actors;
+  std::vector<Meeting> meetings;
+  std::vector<double> capacities;
+  std::vector<int> link_numbers;  // By link of the cluster: its place in `capacities`, or -1.
+  std::vector<int> actor_of_rank;
+  std::vector<double> link_bytes;
+};
+
+FoldedJob fold_job(const Job& job, Network& network, bool free_network);
+
+}  // namespace gradwire

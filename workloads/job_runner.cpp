@@ -1,0 +1,241 @@
+#include "workloads/job_runner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "models/engine/player.h"
+#include "sim/error.h"
+#include "sim/task_graph.h"
+#include "workloads/job_folding.h"
+
+namespace gradwire {
+namespace {
+
+// About 2 GiB of records.
+constexpr double kMostSteps = 1e8;
+
+// Carries out the calls of one group, one at a time: as one activity each, or slice by slice on the chunk engine.
+class GroupRunner : private Process {
+ public:
+  GroupRunner(Simulation& simulation, const FoldedJob::Meeting& meeting) : simulation_(simulation), meeting_(meeting) {}
+
+  void prepare_chunks(Network& network, Group group, const std::vector<int>& link_numbers) {
+    if (group.communicator().ranks() < 2) return;
+    start_up_ = network.start_up(group);
+    for (const FoldedJob::Activity& activity : meeting_.activities) {
+      const nccl::Choice choice = network.choose(group, activity.call);
+      Played& played = *played_.emplace_back(std::make_unique<Played>());
+      played.wiring = network.wiring(group, activity.call.op, choice);
+      played.chunking = network.chunking(group, activity.call, choice);
+      std::vector<ResourceId> resources;
+      for (const ResourceId link : played.wiring.links) resources.push_back(link_numbers[link]);
+      played.player.emplace(simulation_, played.wiring, resources);
+    }
+  }
+
+  void begin(int call, int repeats, Wakeup done) {
+    call_ = call;
+    repeats_ = repeats;
+    done_ = done;
+    if (!played_.empty()) return wake(kNextCall);
+    simulation_.after(meeting_.activities[call].delay * repeats, {this, kStarted});
+  }
+
+ private:
+  enum Tag : uint32_t { kNextCall, kStarted };
+  struct Played {
+    Wiring wiring;
+    Chunking chunking;
+    std::optional<Player> player;
+  };
+
+  void wake(uint32_t tag) override {
+    if (tag == kNextCall) {
+      const bool is_over = repeats_-- == 0;
+      simulation_.after(is_over ? Duration() : start_up_, is_over ? done_ : Wakeup{this, kStarted});
+    } else if (played_.empty()) {
+      const FoldedJob::Activity& activity = meeting_.activities[call_];
+      simulation_.start(activity.work * repeats_, {activity.uses, activity.cap}, done_);
+    } else {
+      played_[call_]->player->play(played_[call_]->chunking, {this, kNextCall});
+    }
+  }
+
+  Simulation& simulation_;
+  const FoldedJob::Meeting& meeting_;
+  std::vector<std::unique_ptr<Played>> played_;
+  Duration start_up_;
+  int call_ = 0;
+  int repeats_ = 0;
+  Wakeup done_;
+};
+
+class JobRunner : private TaskGraph {
+ public:
+  JobRunner(const Job& job, Network& network, const RunOptions& options);
+
+  JobResult finish();
+
+ private:
+  struct Processor {
+    Use sms;
+    double share_per_block;
+    int blocks_held = 0;
+  };
+
+  int program_of(int actor) const { return job_.ranks[folded_.actors[actor].rank].program; }
+  int step_count(int actor) const { return static_cast<int>(job_.programs[program_of(actor)].steps.size()); }
+  const Step& step_of(TaskId id) const { return job_.programs[program_of(id.actor)].steps[id.task]; }
+  int call_of(TaskId id) const { return folded_.programs[program_of(id.actor)].call_of_step[id.task]; }
+  Duration length_of(TaskId id) const { return end_of(id) - end_of(released_by(id)); }
+
+  void begin(std::span<const TaskId> tasks, Wakeup done) override;
+  void end(std::span<const TaskId> tasks) override { hold_sms(tasks, -1); }
+  void hold_sms(std::span<const TaskId> tasks, int sign);
+  std::string describe_actor(int actor) const override { return fmt::format("rank {}", folded_.actors[actor].rank); }
+  std::string describe_task(TaskId id) const override;
+  void break_down(TaskId last, JobResult& result) const;
+
+  const Job& job_;
+  RunOptions options_;
+  FoldedJob folded_;
+  Simulation simulation_;
+  std::vector<Script> scripts_;
+  std::vector<Processor> processors_;
+  std::deque<GroupRunner> groups_;
+};
+
+JobRunner::JobRunner(const Job& job, Network& network, const RunOptions& options)
+    : job_(job), options_(options), folded_(fold_job(job, network, options.free_network)) {
+  for (const Program& program : job.programs) {
+    Script& script = scripts_.emplace_back();
+    for (const Step& step : program.steps) {
+      const auto* collective = std::get_if<Collective>(&step.work);
+      script.add(step.stream, collective != nullptr ? collective->group_slot : Script::kAlone, step.after);
+    }
+  }
+  double steps = 0;
+  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) steps += step_count(actor);
+  if (steps > kMostSteps) {
+    throw InputError(
+        fmt::format("{} ranks are unlike each other, which makes {:.2g} steps to simulate; the limit is {:g}. Use "
+                    "fewer GPUs or micro-batches, or no jitter",
+                    folded_.actors.size(), steps, kMostSteps));
+  }
+
+  for (const double capacity : folded_.capacities) simulation_.add_resource(capacity);
+  const double interference = network.constants().number("nccl.sm_interference");
+  for (const FoldedJob::Actor& actor : folded_.actors) {
+    const Rank& rank = job.ranks[actor.rank];
+    add_actor(scripts_[rank.program], actor.meetings);
+    processors_.push_back({{simulation_.add_resource(1)}, interference / network.cluster().gpu(rank.gpu).sms});
+  }
+  for (const FoldedJob::Meeting& meeting : folded_.meetings) {
+    GroupRunner& runner = groups_.emplace_back(simulation_, meeting);
+    if (network.options().engine != Engine::kChunk || meeting.activities.empty()) continue;
+    std::vector<GpuId> gpus;
+    for (const int rank : job.groups[meeting.group]) gpus.push_back(job.ranks[rank].gpu);
+    runner.prepare_chunks(network, network.group(gpus), folded_.link_numbers);
+  }
+}
+
+void JobRunner::begin(std::span<const TaskId> tasks, Wakeup done) {
+  const TaskId first = tasks.front();
+  const FoldedJob::Actor& actor = folded_.actors[first.actor];
+  const Step& step = step_of(first);
+  if (const auto* compute = std::get_if<Compute>(&step.work)) {
+    simulation_.start(in_seconds(compute->time) * actor.pace, {{&processors_[first.actor].sms, 1}}, done);
+  } else if (const auto* copy = std::get_if<HostCopy>(&step.work)) {
+    simulation_.start(copy->size.real(), {copy->to_host ? actor.to_host : actor.from_host}, done);
+  } else if (options_.free_network) {
+    simulation_.after({}, done);
+  } else {
+    const auto& collective = std::get<Collective>(step.work);
+    for (const TaskId id : tasks) {
+      if (call_of(id) == call_of(first)) continue;
+      throw SimulationError(fmt::format("{} is in {} while {} is in {}", describe_actor(first.actor),
+                                        describe_task(first), describe_actor(id.actor), describe_task(id)));
+    }
+    hold_sms(tasks, 1);
+    groups_[actor.meetings[collective.group_slot]].begin(call_of(first), collective.repeats, done);
+  }
+}
+
+// NCCL's thread blocks keep their SMs for as long as the kernel runs.
+void JobRunner::hold_sms(std::span<const TaskId> tasks, int sign) {
+  const auto* collective = std::get_if<Collective>(&step_of(tasks.front()).work);
+  if (collective == nullptr || options_.free_network) return;
+  const int meeting = folded_.actors[tasks.front().actor].meetings[collective->group_slot];
+  const int blocks = folded_.meetings[meeting].activities[call_of(tasks.front())].blocks;
+  for (const TaskId id : tasks) {
+    Processor& processor = processors_[id.actor];
+    processor.blocks_held += sign * blocks;
+    simulation_.set_capacity(processor.sms.resource,
+                             std::max(0.1, 1 - processor.share_per_block * processor.blocks_held));
+  }
+}
+
+std::string JobRunner::describe_task(TaskId id) const {
+  const auto* collective = std::get_if<Collective>(&step_of(id).work);
+  const std::string what = collective != nullptr
+                               ? fmt::format("{} of {}", name_of(collective->call.op), to_string(collective->call.size))
+                               : step_of(id).label;
+  return fmt::format("step {} ({})", id.task, what);
+}
+
+void JobRunner::break_down(TaskId last, JobResult& result) const {
+  result.parts.resize(job_.parts.size());
+  std::vector<bool> is_on_path(folded_.actors.size());
+  for (TaskId id = last; id.actor >= 0; id = released_by(id)) {
+    result.parts.at(step_of(id).part) += length_of(id);
+    is_on_path[id.actor] = true;
+  }
+  std::vector<Duration> busiest(job_.parts.size());
+  Duration most_compute(-1);
+  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
+    if (!is_on_path[actor]) continue;
+    std::vector<Duration> own(job_.parts.size());
+    Duration compute;
+    for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
+      own.at(step_of(id).part) += length_of(id);
+      if (std::holds_alternative<Compute>(step_of(id).work)) compute += length_of(id);
+    }
+    if (compute > most_compute) most_compute = compute, busiest = own;
+  }
+  for (size_t part = 0; part < busiest.size(); ++part) {
+    const Duration excess = std::max(Duration(), result.parts[part] - busiest[part]);
+    result.parts[part] -= excess;
+    result.waiting += excess;
+  }
+}
+
+JobResult JobRunner::finish() {
+  run(simulation_);
+  JobResult result{.link_bytes = std::move(folded_.link_bytes),
+                   .simulated_ranks = static_cast<int>(folded_.actors.size())};
+  TaskId last;
+  std::vector<Duration> actor_finish(folded_.actors.size());
+  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
+    for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
+      actor_finish[actor] = std::max(actor_finish[actor], end_of(id));
+      if (end_of(id) >= end_of(last)) last = id;
+      if (options_.record_timeline)
+        result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
+    }
+  }
+  result.time = end_of(last);
+  for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(actor_finish[actor]);
+  break_down(last, result);
+  return result;
+}
+
+}  // namespace
+
+JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
+  return JobRunner(job, network, options).finish();
+}
+
+}  // namespace gradwire
