@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "scenario/json.h"
+
+namespace gradwire {
+
+// Reads a config.json into the keys of `training.model`, and warns of what those cannot express.
+Json shape_from_hugging_face(const std::string& path, std::vector<std::string>& warnings);
+
+}  // namespace gradwire

@@ -1,0 +1,60 @@
+#include "scenario/training_interval.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "scenario/embedded.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kLargestValidatedRun = 3072;
+constexpr double kWidening = 1.75;
+
+Range validated_factors() {
+  const auto file = std::ranges::find(embedded_files(), "validate/data/intervals.json", &EmbeddedFile::path);
+  const Json factors = parse_json(file->text, std::string(file->path))["training"];
+  return {factors["low"], factors["high"]};
+}
+
+std::vector<std::string> extrapolations(const TrainingRun& run, const Placement& placement, const Cluster& cluster) {
+  const ClusterSpec& spec = cluster.spec();
+  const auto* transformer = std::get_if<Transformer>(&run.model);
+  const auto* blocks = std::get_if<BlockList>(&run.model);
+  const bool uses_fabric = cluster.island_of(placement.gpus.front()) != cluster.island_of(placement.gpus.back());
+  const bool is_rdma = spec.transport == Transport::kRoce || spec.transport == Transport::kInfiniband;
+  const bool has_cards = std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.gpu->is_card; });
+
+  std::vector<std::string> reasons;
+  const auto note = [&](bool applies, const char* reason) {
+    if (applies) reasons.emplace_back(reason);
+  };
+  note(run.gpus > kLargestValidatedRun, "so many GPUs");
+  note(has_cards, "PCIe cards");
+  note(placement.is_balanced, "mixed GPUs");
+  note(uses_fabric && !is_rdma, "this transport");
+  note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp), "ECMP or oversubscription");
+  note(uses_fabric && spec.aggregation != Aggregation::kNone, "in-network aggregation");
+  note(!spec.faults.empty(), "faults");
+  note(transformer != nullptr && transformer->experts > 8, "more than 8 experts");
+  note(blocks != nullptr && !std::ranges::any_of(*blocks, &Block::batch_norm), "this kind of model");
+  note(run.precision > Precision::kFp8, "block-scaled precision");
+  note(run.offload.any(), "offload");
+  note(run.layout.schedule == Schedule::kZeroBubble, "the zero-bubble schedule");
+  return reasons;
+}
+
+}  // namespace
+
+Range step_time_factors(const TrainingRun& run, const Placement& placement, const Context& context) {
+  const Range factors = validated_factors();
+  const std::vector<std::string> reasons = extrapolations(run, placement, context.cluster);
+  if (reasons.empty()) return factors;
+  context.warnings.push_back(fmt::format("no validated run has {}, so the 80% interval is widened by judgement", fmt::join(reasons, "; or ")));
+  return {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,157 @@
+#include "scenario/training_model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "scenario/embedded.h"
+#include "scenario/hugging_face.h"
+#include "scenario/quantities.h"
+
+namespace gradwire {
+namespace {
+
+constexpr Range kWidths{1, 1 << 22};
+constexpr Range kWidthsOrZero{0, 1 << 22};
+
+const Json& presets() {
+  static const Json kPresets = [] {
+    const auto file = std::ranges::find(embedded_files(), "workloads/data/models.json", &EmbeddedFile::path);
+    return parse_json(file->text, std::string(file->path));
+  }();
+  return kPresets;
+}
+
+Json with_changes(Json base, Json changes) {
+  changes.erase("from");
+  merge_into(base, changes);
+  return base;
+}
+
+Json preset_shape(const std::string& name) {
+  const Json& preset = presets()[name];
+  return preset.contains("from") ? with_changes(preset_shape(preset["from"]), preset) : preset;
+}
+
+// Also turns `name` into the preset's own spelling.
+Json named_shape(Fields& owner, std::string_view key, std::string& name, std::vector<std::string>& warnings) {
+  Names names;
+  for (const auto& preset : presets().items()) names.push_back(preset.key());
+  if (const auto found = std::ranges::find(names, simplified(name), simplified); found != names.end()) {
+    name = *found;
+    return preset_shape(name);
+  }
+  std::error_code ignored;
+  if (std::filesystem::is_directory(name, ignored)) return shape_from_hugging_face(name + "/config.json", warnings);
+  if (name.ends_with(".json") || std::filesystem::exists(name, ignored)) return shape_from_hugging_face(name, warnings);
+  owner.fail(key, "neither a preset nor a Hugging Face config.json on this machine; " + suggestion(name, names));
+}
+
+LatentAttention read_latent_attention(Fields& mla) {
+  return {mla.integer("q_lora_rank", kWidthsOrZero, 0), mla.integer("kv_lora_rank", kWidths), mla.integer("qk_nope_head_dim", kWidths),
+          mla.integer("qk_rope_head_dim", kWidthsOrZero), mla.integer("v_head_dim", kWidths)};
+}
+
+void read_experts(Fields& shape, Transformer& model) {
+  model.experts = shape.integer("experts", {0, 1 << 16}, 0);
+  if (model.experts == 0) {
+    for (const char* key : {"top_k", "expert_ffn", "dense_layers", "shared_experts"}) {
+      if (shape.has(key) && shape.raw(key) != 0) shape.fail(key, "needs experts; give their number, or leave this out");
+    }
+    return;
+  }
+  model.top_k = shape.integer("top_k", {1, 1.0 * model.experts}, std::min<int64_t>(2, model.experts));
+  model.expert_ffn = shape.integer("expert_ffn", kWidths, model.ffn);
+  model.dense_layers = shape.integer("dense_layers", {0, 1.0 * model.layers}, 0);
+  model.shared_experts = shape.integer("shared_experts", {0, 256}, 0);
+}
+
+Transformer read_transformer(Fields& shape) {
+  Transformer model;
+  model.layers = shape.integer("layers", {1, 4096});
+  model.hidden = shape.integer("hidden", kWidths);
+  model.heads = shape.integer("heads", {1, 1.0 * model.hidden}, ceil_div(model.hidden, 128));
+  model.kv_heads = shape.integer("kv_heads", {1, 1.0 * model.heads}, model.heads);
+  model.head_dim = shape.integer("head_dim", {1, 1 << 16}, model.hidden / model.heads);
+  model.gated_mlp = shape.boolean("gated_mlp", false);
+  model.ffn = shape.integer("ffn", kWidths, model.gated_mlp ? ceil_div(model.hidden, 96) * 256 : 4 * model.hidden);
+  model.vocab = shape.integer("vocab", {1, 1 << 24}, 50257);
+  model.tied_embeddings = shape.boolean("tied_embeddings", !model.gated_mlp);
+  model.causal = shape.boolean("causal", true);
+  read_experts(shape, model);
+  if (shape.has("mla")) model.mla = read_latent_attention(shape.object("mla"));
+  model.mtp_layers = shape.integer("mtp_layers", {0, 16}, 0);
+  return model;
+}
+
+Block read_block(Fields& fields) {
+  const int kind = fields.choice<int>("kind", {"dense", "convolution", "normalised-convolution"}, 0);
+  Block block{.convolution = kind > 0, .batch_norm = kind == 2};
+  block.table = fields.integer("table", {0, 1e13}, 0);
+  block.repeats = fields.integer("repeats", {1, 4096}, 1);
+  Fields& products = fields.list("products");
+  for (const std::string& index : products.keys()) {
+    Fields& numbers = products.list(index);
+    const size_t count = numbers.keys().size();
+    if (count < 2 || count > 4) products.fail(index, "use [inputs, outputs], and then positions and window if need be");
+    block.products.push_back({numbers.integer("0", kWidths), numbers.integer("1", kWidths), count > 2 ? numbers.integer("2", kWidths) : 1,
+                              count > 3 ? numbers.integer("3", kWidths) : 1});
+  }
+  if (block.products.empty() && block.table == 0) fields.fail("products", "a block needs products or a table");
+  return block;
+}
+
+BlockList read_blocks(Fields& shape) {
+  BlockList blocks;
+  Fields& list = shape.list("blocks");
+  for (const std::string& index : list.keys()) blocks.push_back(read_block(list.object(index)));
+  if (blocks.empty()) shape.fail("blocks", "give at least one");
+  return blocks;
+}
+
+DescribedModel describe(std::string name, Fields& shape) {
+  DescribedModel described{std::move(name), shape.has("blocks") ? Model(read_blocks(shape)) : Model(read_transformer(shape))};
+  if (shape.has("blocks")) described.framework = Framework::kDdp;
+  if (!shape.has("defaults")) return described;
+  Fields& defaults = shape.object("defaults");
+  const auto count = [&](const char* key) { return defaults.has(key) ? std::optional(defaults.integer(key, {1, 1 << 24})) : std::nullopt; };
+  described.seq_len = count("seq_len");
+  described.global_batch = count("global_batch");
+  described.micro_batch = count("micro_batch");
+  if (defaults.has("precision")) described.precision = defaults.choice<Precision>("precision", kPrecisions);
+  described.framework = defaults.choice<Framework>("framework", kFrameworks, described.framework);
+  described.optimizer = defaults.choice<Optimizer>("optimizer", kOptimizers, described.optimizer);
+  return described;
+}
+
+}  // namespace
+
+DescribedModel read_model(Fields& training, std::vector<std::string>& warnings) {
+  if (!training.is_object("model")) {
+    std::string name = training.text("model");
+    const Json named = named_shape(training, "model", name, warnings);
+    Fields shape(named, fmt::format("training.model ({})", name));
+    return describe(name, shape);
+  }
+  Json shape = training.raw("model");
+  if (shape.contains("from")) {
+    Fields written(shape, "training.model");
+    std::string name = written.text("from");
+    shape = with_changes(named_shape(written, "from", name, warnings), shape);
+  }
+  return describe("custom", training.object_as("model", shape));
+}
+
+std::vector<DescribedModel> model_presets() {
+  std::vector<DescribedModel> models;
+  for (const auto& preset : presets().items()) {
+    Fields shape(preset_shape(preset.key()), preset.key());
+    models.push_back(describe(preset.key(), shape));
+    shape.finish();
+  }
+  return models;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,147 @@
+#include "workloads/training/placement.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
+
+#include "workloads/training/shares.h"
+#include "workloads/training/stragglers.h"
+
+namespace gradwire {
+namespace {
+
+class Placer {
+ public:
+  Placer(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants)
+      : run_(run), layout_(run.layout), cluster_(cluster), constants_(constants), even_{layout_.micro_batch, static_cast<int>(run.micro_batches())} {
+    placement_.gpus = std::move(gpus);
+  }
+
+  Placement place() {
+    placement_.batches.assign(run_.dp(), even_);
+    placement_.layers_per_chunk = run_.layers_per_stage.empty()
+                                      ? even_layers(layer_count(run_.model), layout_.pp * layout_.vpp, run_.embeddings_count_as_layers)
+                                      : layers_by_chunk(run_.layers_per_stage, layout_.vpp);
+    if (run_.balance && is_mixed()) balance();
+    make_stages();
+    placement_.pace = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(run_.gpus);
+    return std::move(placement_);
+  }
+
+ private:
+  int group_of(int rank) const { return cluster_.group_of(cluster_.node_of(placement_.gpus[rank])); }
+  const Gpu& gpu_of(int group) const { return cluster_.spec().groups[group].node.gpu; }
+
+  std::set<int> groups_among(int first_rank, int ranks) const {
+    std::set<int> groups;
+    for (int rank = first_rank; rank < first_rank + ranks; ++rank) groups.insert(group_of(rank));
+    return groups;
+  }
+
+  bool is_mixed() const {
+    const auto traits = [&](int group) {
+      const Gpu& gpu = gpu_of(group);
+      return std::tuple(gpu.peaks, gpu.memory, gpu.memory_rate);
+    };
+    const std::set<int> groups = groups_among(0, run_.gpus);
+    return std::ranges::any_of(groups, [&](int group) { return traits(group) != traits(*groups.begin()); });
+  }
+
+  Stage stage(int index, int group, Batch batch, const std::vector<int>& layers) {
+    const KernelModel kernels(gpu_of(group), constants_);
+    const auto [stack, is_new] = stacks_.try_emplace({group, batch.micro_batch});
+    if (is_new) stack->second = cost_layers(run_, batch.micro_batch, kernels);
+    return make_stage(run_, stack->second, layers, index, batch, kernels);
+  }
+
+  // The time of a micro-batch on the slowest of these groups, and whether it fits on all.
+  Load load(const std::set<int>& groups, int index, Batch batch, const std::vector<int>& layers) {
+    Load worst;
+    for (const int group : groups) {
+      const Stage made = stage(index, group, batch, layers);
+      worst.seconds = std::max(worst.seconds, in_seconds(made.micro_batch_time()));
+      worst.fits = worst.fits && peak_memory(run_, made, constants_).fits();
+    }
+    return worst;
+  }
+
+  void balance() {
+    if (layout_.pp > 1) {
+      if (run_.layers_per_stage.empty() && layer_count(run_.model) >= layout_.pp * layout_.vpp) balance_layers();
+    } else if (layout_.ep == 1) {
+      balance_batch();
+    }
+  }
+
+  void balance_layers() {
+    const int ranks = run_.gpus / layout_.pp;
+    std::vector<std::set<int>> groups(layout_.pp);
+    for (int index = 0; index < layout_.pp; ++index) groups[index] = groups_among(index * ranks, ranks);
+    const int layers = layer_count(run_.model);
+    const std::vector<int64_t> shares = share_out(layers, layout_.pp, layout_.vpp, [&](int index, int64_t count) {
+      std::vector<int> per_stage(layout_.pp);
+      per_stage[index] = static_cast<int>(count);
+      // The layers before it decide which kind it gets, where a model has two.
+      if (index > 0) per_stage[0] = (layers - per_stage[index]) * index / (layout_.pp - 1);
+      return load(groups[index], index, even_, layers_by_chunk(per_stage, layout_.vpp));
+    });
+    placement_.layers_per_chunk = layers_by_chunk({shares.begin(), shares.end()}, layout_.vpp);
+    placement_.is_balanced = true;
+  }
+
+  // Replicas that reduce after every micro-batch must keep in step, so theirs differ in size and not in number.
+  void balance_batch() {
+    const bool by_size = run_.shards_gradients() || even_.micro_batches == 1;
+    const auto batch_of = [&](int64_t count) {
+      return by_size ? Batch{count, even_.micro_batches} : Batch{even_.micro_batch, static_cast<int>(count)};
+    };
+    const int ranks = layout_.tp * layout_.cp;
+    std::map<std::pair<std::set<int>, int64_t>, Load> known;
+    const int64_t total = run_.dp() * (by_size ? even_.micro_batch : even_.micro_batches);
+    const std::vector<int64_t> shares = share_out(total, run_.dp(), 1, [&](int replica, int64_t count) {
+      const auto [found, is_new] = known.try_emplace({groups_among(replica * ranks, ranks), count});
+      if (is_new) {
+        found->second = load(found->first.first, 0, batch_of(count), placement_.layers_per_chunk);
+        found->second.seconds *= batch_of(count).micro_batches;
+      }
+      return found->second;
+    });
+    std::ranges::transform(shares, placement_.batches.begin(), batch_of);
+    placement_.is_balanced = true;
+  }
+
+  void make_stages() {
+    const int ranks_per_stage = run_.gpus / layout_.pp;
+    std::map<std::tuple<int, int, Batch>, int> known;
+    placement_.stage_of_rank.reserve(run_.gpus);
+    for (int rank = 0; rank < run_.gpus; ++rank) {
+      const int index = rank / ranks_per_stage;
+      const Batch batch = placement_.batches[rank % ranks_per_stage / (layout_.tp * layout_.cp)];
+      const auto [found, is_new] = known.try_emplace({index, group_of(rank), batch}, static_cast<int>(known.size()));
+      placement_.stage_of_rank.push_back(found->second);
+      if (!is_new) continue;
+      placement_.stages.push_back(stage(index, group_of(rank), batch, placement_.layers_per_chunk));
+      const Memory memory = peak_memory(run_, placement_.stages.back(), constants_);
+      Memory& fullest = placement_.memory;
+      if (rank == 0 || memory.capacity - memory.total() < fullest.capacity - fullest.total()) fullest = memory;
+    }
+  }
+
+  const TrainingRun& run_;
+  const Layout& layout_;
+  const Cluster& cluster_;
+  const Constants& constants_;
+  Batch even_;
+  std::map<std::pair<int, int64_t>, LayerStack> stacks_;  // By node group and micro-batch.
+  Placement placement_;
+};
+
+}  // namespace
+
+Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants) {
+  return Placer(run, cluster, std::move(gpus), constants).place();
+}
+
+}  // namespace gradwire

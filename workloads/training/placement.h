@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "topologies/cluster.h"
+#include "workloads/training/memory.h"
+
+namespace gradwire {
+
+// Who does what. It points into the cluster, which must outlive it.
+struct Placement {
+  std::vector<GpuId> gpus;  // By rank.
+  std::vector<Stage> stages;
+  std::vector<int> stage_of_rank;     // Indexes into `stages`.
+  std::vector<int> layers_per_chunk;  // In the order in which a micro-batch meets them.
+  std::vector<Batch> batches;         // By data-parallel replica.
+  bool is_balanced = false;           // Unlike GPUs got unlike shares.
+  Memory memory;                      // Of the GPU with the least to spare.
+  double pace = 1;                    // Of the slowest GPU to be expected among so many, which all wait for.
+};
+
+// `gpus` has one entry for each rank of the run, whose layout must have no fault.
+Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants);
+
+}  // namespace gradwire

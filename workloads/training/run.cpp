@@ -1,0 +1,125 @@
+#include "workloads/training/run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace gradwire {
+namespace {
+
+using Found = std::optional<LayoutFault>;
+
+// Passes over a chunk, in all stages. Each takes about a kilobyte to simulate.
+constexpr int64_t kMostPasses = 2'000'000;
+
+std::string nearest_divisors(int64_t number, int64_t wanted) {
+  const std::vector<int> divisors = divisors_of(number, number);
+  const auto above = std::ranges::upper_bound(divisors, wanted);
+  return above == divisors.end() ? fmt::format("{}", divisors.back()) : fmt::format("{} or {}", above[-1], *above);
+}
+
+std::string nearest_multiples(int64_t unit, int64_t wanted) {
+  const int64_t below = wanted / unit * unit;
+  return below == 0 ? fmt::format("{}", unit) : fmt::format("{} or {}", below, below + unit);
+}
+
+Found unless_divides(const char* key, int64_t degree, int64_t number, const char* what) {
+  if (number % degree == 0) return {};
+  return LayoutFault{key, fmt::format("does not divide the {} {}; use {}", number, what, nearest_divisors(number, degree))};
+}
+
+Found block_list_fault(const Layout& layout) {
+  for (const auto& [key, degree] : {std::pair{"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}, {"ep", layout.ep}}) {
+    if (degree > 1) return LayoutFault{key, "only transformers can be split this way; use 1"};
+  }
+  return {};
+}
+
+Found transformer_fault(const TrainingRun& run, const Transformer& model) {
+  const Layout& layout = run.layout;
+  if (Found fault = unless_divides("tp", layout.tp, model.heads, "attention heads")) return fault;
+  if (Found fault = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return fault;
+  if (model.experts == 0 && layout.ep > 1) return LayoutFault{"ep", "the model has no experts; use 1"};
+  if (Found fault = unless_divides("ep", layout.ep, model.experts, "experts")) return fault;
+  // The embedding and the output head may each have a chunk to themselves.
+  const int most = model.layers + 2;
+  if (layout.pp > most) return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", model.layers)};
+  if (layout.vpp > most / layout.pp) {
+    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}", model.layers, layout.pp, most / layout.pp)};
+  }
+  return {};
+}
+
+Found pipeline_fault(const TrainingRun& run) {
+  const Layout& layout = run.layout;
+  if (layout.vpp > 1 && layout.pp == 1) return LayoutFault{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
+  if (layout.schedule == Schedule::kZeroBubble && (layout.vpp > 1 || run.shards_gradients())) {
+    return LayoutFault{"schedule", "needs vpp 1, and sharding none or zero1; use those, or 1f1b"};
+  }
+  const std::vector<int>& layers = run.layers_per_stage;
+  if (!layers.empty() && (std::ssize(layers) != layout.pp || std::reduce(layers.begin(), layers.end(), int64_t{0}) != layer_count(run.model))) {
+    return LayoutFault{"layers_per_stage", fmt::format("give {} numbers, one for each stage, that add up to {}", layout.pp, layer_count(run.model))};
+  }
+  return {};
+}
+
+Found data_fault(const TrainingRun& run) {
+  const Layout& layout = run.layout;
+  const int64_t replica = int64_t{layout.tp} * layout.pp * layout.cp;
+  if (run.gpus % replica != 0) {
+    return LayoutFault{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp, layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
+  }
+  if (Found fault = unless_divides("ep", layout.ep, run.data_ranks(), "data-parallel ranks")) return fault;
+  if (Found fault = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks")) return fault;
+  const int64_t round = run.dp() * layout.micro_batch;
+  if (run.global_batch % round != 0) {
+    return LayoutFault{"global_batch", fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(), layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
+  }
+  const int64_t most = kMostPasses / (int64_t{2} * layout.pp * layout.vpp) / (run.shards_gradients() ? 8 : 1);
+  if (run.micro_batches() > most) {
+    return LayoutFault{"global_batch", fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts sequences, not tokens. Lower it, or raise micro_batch", run.micro_batches(), most)};
+  }
+  if (run.offload.parameters && !run.shards_parameters()) {
+    return LayoutFault{"offload", "params can leave the GPU only when layers are gathered as needed; use sharding zero3"};
+  }
+  return {};
+}
+
+}  // namespace
+
+int TrainingRun::shards() const {
+  if (layout.sharding == Sharding::kNone) return 1;
+  return layout.shard_group > 0 ? layout.shard_group : data_ranks();
+}
+
+MathFormat TrainingRun::layer_format(const Gpu& gpu) const {
+  if (precision == Precision::kNvfp4) return MathFormat::kFp4;
+  return precision >= Precision::kFp8 ? MathFormat::kFp8 : plain_format(gpu);
+}
+
+MathFormat TrainingRun::plain_format(const Gpu& gpu) const {
+  if (precision == Precision::kFp16) return MathFormat::kFp16;
+  if (precision != Precision::kFp32) return MathFormat::kBf16;
+  return software.tf32 && gpu.peak(MathFormat::kTf32) > FlopRate() ? MathFormat::kTf32 : MathFormat::kFp32;
+}
+
+std::optional<LayoutFault> find_fault(const TrainingRun& run) {
+  const auto* transformer = std::get_if<Transformer>(&run.model);
+  if (Found fault = transformer ? transformer_fault(run, *transformer) : block_list_fault(run.layout)) return fault;
+  if (Found fault = pipeline_fault(run)) return fault;
+  return data_fault(run);
+}
+
+std::vector<int> divisors_of(int64_t number, int64_t largest) {
+  std::vector<int> divisors;
+  for (int64_t low = 1; low * low <= number && low <= largest; ++low) {
+    if (number % low != 0) continue;
+    divisors.push_back(static_cast<int>(low));
+    if (number / low != low && number / low <= largest) divisors.push_back(static_cast<int>(number / low));
+  }
+  std::ranges::sort(divisors);
+  return divisors;
+}
+
+}  // namespace gradwire

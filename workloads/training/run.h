@@ -1,0 +1,87 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "workloads/training/model.h"
+#include "workloads/training/software.h"
+
+namespace gradwire {
+
+enum class Sharding { kNone, kZero1, kZero2, kZero3, kHybrid };
+enum class Recompute { kNone, kSelective, kFull };
+enum class Schedule { kOneForwardOneBackward, kZeroBubble };
+enum class Optimizer { kAdam, kSgd };
+
+// How a run is spread over its GPUs. Ranks count through tensor, context, data and pipeline parallelism, in that order.
+struct Layout {
+  int tp = 1;
+  int pp = 1;
+  int vpp = 1;
+  int cp = 1;
+  int ep = 1;
+  int64_t micro_batch = 1;
+  Sharding sharding = Sharding::kNone;
+  int shard_group = 0;  // Ranks that share one copy; 0 for all that hold the same weights.
+  Recompute recompute = Recompute::kNone;
+  bool sequence_parallel = false;
+  Schedule schedule = Schedule::kOneForwardOneBackward;
+};
+
+// What lives in the host's memory.
+struct Offload {
+  bool parameters = false;
+  bool gradients = false;
+  bool optimizer = false;
+  bool activations = false;
+
+  bool updates_on_host() const { return parameters || optimizer; }
+  bool any() const { return parameters || gradients || optimizer || activations; }
+};
+
+struct TrainingRun {
+  Model model;
+  int gpus = 1;
+  int64_t seq_len = 1;
+  int64_t global_batch = 1;
+  Layout layout;
+  Precision precision = Precision::kBf16;
+  Optimizer optimizer = Optimizer::kAdam;
+  bool fused_attention = true;
+  Offload offload;
+  Software software;
+  bool embeddings_count_as_layers = false;
+  std::vector<int> layers_per_stage;  // Empty to share them out.
+  bool balance = true;                // Faster GPUs take more layers or more of the batch.
+  double expert_load_spread = 0;      // Relative standard deviation of the tokens that an expert gets.
+  double jitter = 0;
+
+  int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
+  int64_t micro_batches() const { return global_batch / (dp() * layout.micro_batch); }
+  // Ranks that hold the same dense weights, and how many of them share one copy of the dense and the expert state.
+  int data_ranks() const { return dp() * layout.cp; }
+  int shards() const;
+  int expert_shards() const { return shards() % layout.ep == 0 ? shards() / layout.ep : 1; }
+  bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
+  bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
+
+  // Of an activation or a weight as it is stored and sent, and of a summed gradient.
+  double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }
+  double gradient_bytes() const { return software.fp32_gradients ? 4 : element_bytes(); }
+  // What the layers' weights are multiplied in, and what all other products are.
+  MathFormat layer_format(const Gpu& gpu) const;
+  MathFormat plain_format(const Gpu& gpu) const;
+};
+
+struct LayoutFault {
+  std::string key;
+  std::string advice;
+};
+
+// Why the run cannot be laid out so, with the nearest values that would do. The functions above need it to pass.
+std::optional<LayoutFault> find_fault(const TrainingRun& run);
+
+std::vector<int> divisors_of(int64_t number, int64_t largest);
+
+}  // namespace gradwire

@@ -1,0 +1,52 @@
+#include "workloads/training/software.h"
+
+namespace gradwire {
+namespace {
+
+// FlashAttention 2 came out in mid-2023, and reached PyTorch itself in 2024. Megatron took cuDNN's kernel in 2024.
+AttentionKernel attention_kernel(Framework framework, int year) {
+  const bool is_plain_pytorch = framework == Framework::kFsdp || framework == Framework::kDdp;
+  if (year >= (framework == Framework::kMegatron ? 2024 : 2026)) return AttentionKernel::kFlash3;
+  return year >= (is_plain_pytorch ? 2024 : 2023) ? AttentionKernel::kFlash2 : AttentionKernel::kFlash1;
+}
+
+TensorOverlap tensor_overlap(Framework framework, int year) {
+  if (framework != Framework::kMegatron) return year >= 2024 ? TensorOverlap::kBackward : TensorOverlap::kNone;
+  if (year >= 2024) return TensorOverlap::kFull;
+  return year >= 2022 ? TensorOverlap::kBackward : TensorOverlap::kNone;
+}
+
+}  // namespace
+
+Software default_software(Framework framework, int year, Precision precision, const Constants& constants) {
+  const bool megatron = framework == Framework::kMegatron;
+  const bool megatron_kernels = megatron || framework == Framework::kMegatronDeepspeed;
+  const bool deepspeed = framework == Framework::kDeepspeed;
+  const bool hooks_gradients = deepspeed || framework == Framework::kFsdp || framework == Framework::kDdp;
+  const bool megatron_core = megatron && year >= 2024;
+
+  Software software;
+  software.attention_kernel = attention_kernel(framework, year);
+  // DeepSpeed's large runs used Megatron's layers. Elsewhere fusion came with compilers.
+  software.fused_elementwise = megatron_kernels || deepspeed || year >= 2025;
+  software.fused_accumulation = megatron && year >= 2022;
+  software.fused_loss = year >= 2025 || (framework == Framework::kFsdp && year >= 2023);
+  software.fused_optimizer = megatron_kernels || deepspeed || year >= 2024;
+  software.dropout = year <= (megatron_kernels ? 2023 : 2022);
+  // Sums in bf16 lose small terms, so Megatron keeps them in 32 bits; its tuned recipes stopped doing so in 2025.
+  const bool sums_in_fp32 = megatron ? year < 2025 : megatron_kernels;
+  software.fp32_gradients = sums_in_fp32 && precision != Precision::kFp16;
+  software.overlap_gradients = hooks_gradients || (year >= 2024 && framework != Framework::kMegatronDeepspeed);
+  software.overlap_parameters = framework == Framework::kFsdp || (deepspeed ? year >= 2022 : software.overlap_gradients);
+  software.overlap_pipeline = megatron_core;
+  software.overlap_experts = megatron && year >= 2026;
+  software.overlap_tensor = tensor_overlap(framework, year);
+  // Until 2022 DeepSpeed gathered each of a layer's twelve tensors by itself.
+  software.units_per_layer = deepspeed && year < 2022 ? 12 : 1;
+  // PyTorch's default, and Megatron's 40 million elements.
+  software.bucket = framework == Framework::kDdp ? mebibytes(25) : Bytes(160'000'000);
+  software.launch_time = constants.duration(megatron && year >= 2025 ? "software.tuned_launch_time" : "software.launch_time");
+  return software;
+}
+
+}  // namespace gradwire

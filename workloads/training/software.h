@@ -1,0 +1,37 @@
+#pragma once
+
+#include "models/gpu/kernels.h"
+
+namespace gradwire {
+
+enum class Framework { kMegatron, kMegatronDeepspeed, kDeepspeed, kFsdp, kDdp, kOther };
+enum class Precision { kFp32, kFp16, kBf16, kFp8, kMxfp8, kNvfp4 };
+// Which tensor-parallel collectives run beside matrix products: none, those beside weight gradients, or all.
+enum class TensorOverlap { kNone, kBackward, kFull };
+
+inline constexpr int kCurrentSoftwareYear = 2026;
+
+// The mechanisms in which training stacks differ.
+struct Software {
+  AttentionKernel attention_kernel = AttentionKernel::kFlash3;
+  bool fused_elementwise = true;   // Gates, rotary positions, softmax and dropout take one kernel each.
+  bool fused_accumulation = true;  // The product that makes a weight's gradient also adds it to the sum.
+  bool fused_loss = true;          // The loss makes no 32-bit copy of the logits.
+  bool fused_optimizer = true;
+  bool dropout = false;
+  bool fp32_gradients = false;  // Summed and reduced in 32 bits.
+  bool tf32 = true;             // 32-bit products use tensor cores where the GPU can.
+  bool overlap_gradients = true;
+  bool overlap_parameters = true;  // Gathers run ahead of the layers that need them.
+  bool overlap_pipeline = true;
+  bool overlap_experts = false;  // All-to-alls run beside another micro-batch's kernels.
+  TensorOverlap overlap_tensor = TensorOverlap::kFull;
+  int units_per_layer = 1;  // Calls in which ZeRO-3 gathers or reduces a layer.
+  Bytes bucket;             // Of gradients, for one call.
+  Duration launch_time;     // Of the host, for each kernel.
+};
+
+// What a framework did by default in that year. No time is scaled here.
+Software default_software(Framework framework, int year, Precision precision, const Constants& constants);
+
+}  // namespace gradwire
