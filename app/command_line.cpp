@@ -13,6 +13,7 @@ std::vector<Command> commands() {
   return {
       run_command(),
       collective_command(),
+      train_command(),
       list_command(),
   };
 }

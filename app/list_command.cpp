@@ -4,9 +4,11 @@
 
 #include "app/scenario_options.h"
 #include "report/table.h"
+#include "report/training.h"
 #include "scenario/catalog.h"
 #include "scenario/cluster_reader.h"
 #include "scenario/node_reader.h"
+#include "scenario/training_model.h"
 
 namespace gradwire {
 namespace {
@@ -36,12 +38,15 @@ std::string gpus_text() {
   return aligned(rows, "lrrrr");
 }
 
-std::string models_text(const Json& models) {
-  std::string text = "Models\n ";
-  for (const std::string& name : names_in(models)) {
-    text += (text.size() - text.rfind('\n') + name.size() > 100 ? "\n  " : " ") + name;
+std::string models_text() {
+  std::vector<Row> rows{{"Models", "parameters", "sequence", "batch"}};
+  for (const DescribedModel& model : model_presets()) {
+    rows.push_back({"  " + model.name, count_text(parameter_count(model.model)),
+                    model.seq_len ? std::to_string(*model.seq_len) : "-",
+                    model.global_batch ? std::to_string(*model.global_batch)
+                                       : fmt::format("{} a GPU", model.micro_batch.value_or(1))});
   }
-  return text + '\n';
+  return aligned(rows, "lrrr");
 }
 
 }  // namespace
@@ -54,8 +59,7 @@ Command list_command() {
     for (const auto& [name, gpu] : gpu_presets().items())
       all["gpus"][name] = with_base(gpu, gpu_presets(), name, false);
     print_result(
-        all, [&] { return clusters_text() + '\n' + gpus_text() + '\n' + models_text(all["models"]); }, arguments,
-        console);
+        all, [&] { return clusters_text() + '\n' + gpus_text() + '\n' + models_text(); }, arguments, console);
     return 0;
   };
   return {"list",

@@ -7,6 +7,16 @@
 namespace gradwire {
 
 // A result that has `training`, on one screen.
-inline std::string training_text(const Json& /*result*/) { return "training is not modelled yet\n"; }
+std::string training_text(const Json& result);
+
+// Such as "tp 8, pp 8 x 3 chunks, dp 8, micro-batch 1, zero1", from a result that has `training`.
+std::string layout_text(const Json& result);
+
+// Three digits and K, M, B or T: "175B".
+std::string count_text(double count);
+// "USD 1.31M".
+std::string dollars_text(double dollars);
+// Days, or hours or minutes if it is less than one.
+std::string days_text(double days);
 
 }  // namespace gradwire

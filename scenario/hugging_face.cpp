@@ -18,14 +18,18 @@ using Spellings = std::initializer_list<const char*>;
 constexpr int64_t kLongestDefaultSequence = 8192;
 
 // Families whose MLP has two matrices. Nearly all later ones gate it.
-constexpr std::array kPlainMlp{"gpt2", "gpt_neo", "gpt_neox", "gptj", "gpt_bigcode", "codegen", "opt", "bloom", "mpt", "falcon", "phi", "starcoder2", "nemotron", "bert", "roberta"};
+constexpr std::array kPlainMlp{"gpt2", "gpt_neo", "gpt_neox", "gptj",       "gpt_bigcode", "codegen", "opt",    "bloom",
+                               "mpt",  "falcon",  "phi",      "starcoder2", "nemotron",    "bert",    "roberta"};
 // Families whose configs leave out that their embeddings are tied.
-constexpr std::array kTiedUnlessSaid{"gpt2", "gpt_neo", "gpt_bigcode", "opt", "bloom", "mpt", "falcon", "starcoder2", "bert", "roberta", "gemma", "gemma2", "gemma3_text", "cohere"};
+constexpr std::array kTiedUnlessSaid{"gpt2",  "gpt_neo", "gpt_bigcode", "opt",   "bloom",
+                                     "mpt",   "falcon",  "starcoder2",  "bert",  "roberta",
+                                     "gemma", "gemma2",  "gemma3_text", "cohere"};
 
 class Config {
  public:
   explicit Config(const std::string& path) : path_(path), whole_(read_json_file(path)) {
-    if (!whole_.is_object()) throw InputError(fmt::format("{}: expected a Hugging Face config.json, which is an object", path));
+    if (!whole_.is_object())
+      throw InputError(fmt::format("{}: expected a Hugging Face config.json, which is an object", path));
   }
 
   bool is_multimodal() const { return whole_.contains("text_config") && whole_["text_config"].is_object(); }
@@ -44,14 +48,20 @@ class Config {
     const Json value = find(keys);
     if (value.is_null()) return fallback;
     if (!value.is_number_integer() || value < 0 || value > 1 << 30) {
-      throw InputError(fmt::format("{}: {}: {}: expected one whole number; for a model whose layers differ, give training.model as a shape", path_, *keys.begin(), value.dump().substr(0, 60)));
+      throw InputError(fmt::format(
+          "{}: {}: {}: expected one whole number; for a model whose layers differ, give training.model as a shape",
+          path_, *keys.begin(), value.dump().substr(0, 60)));
     }
     return value;
   }
 
   int64_t required(Spellings keys) const {
     const int64_t value = count(keys);
-    if (value == 0) throw InputError(fmt::format("{}: {} is missing, so this is not the config.json of a transformer that gradwire knows; give training.model as a shape", path_, *keys.begin()));
+    if (value == 0)
+      throw InputError(
+          fmt::format("{}: {} is missing, so this is not the config.json of a transformer that gradwire knows; give "
+                      "training.model as a shape",
+                      path_, *keys.begin()));
     return value;
   }
 
@@ -71,13 +81,15 @@ void add_experts(const Config& config, Json& shape) {
   if (experts <= 1) return;
   const int64_t layers = shape["layers"];
   const int64_t width = std::max<int64_t>(1, config.count({"moe_intermediate_size"}, shape["ffn"]));
-  const int64_t every = std::max<int64_t>(1, config.count({"decoder_sparse_step", "moe_layer_freq", "interleave_moe_layer_step"}));
+  const int64_t every =
+      std::max<int64_t>(1, config.count({"decoder_sparse_step", "moe_layer_freq", "interleave_moe_layer_step"}));
   const int64_t first = config.count({"first_k_dense_replace"}) + config.find({"mlp_only_layers"}).size();
   shape["experts"] = experts;
   shape["top_k"] = config.required({"num_experts_per_tok", "experts_per_token"});
   shape["expert_ffn"] = width;
   shape["dense_layers"] = layers - std::max<int64_t>(0, layers - first) / every;
-  shape["shared_experts"] = config.count({"n_shared_experts"}, ceil_div(config.count({"shared_expert_intermediate_size"}), width));
+  shape["shared_experts"] =
+      config.count({"n_shared_experts"}, ceil_div(config.count({"shared_expert_intermediate_size"}), width));
   shape["ffn"] = config.count({"intermediate_size_mlp"}, shape["ffn"]);
 }
 
@@ -96,7 +108,8 @@ void warn_of_the_rest(const Config& config, const std::string& path, std::vector
 Json shape_from_hugging_face(const std::string& path, std::vector<std::string>& warnings) {
   const Config config(path);
   if (config.find({"is_encoder_decoder"}) == true) {
-    throw InputError(path + ": is_encoder_decoder: true: such models are not simulated; give the nearest decoder as a shape");
+    throw InputError(path +
+                     ": is_encoder_decoder: true: such models are not simulated; give the nearest decoder as a shape");
   }
   const int64_t hidden = config.required({"hidden_size", "n_embd", "n_embed", "d_model"});
   const int64_t heads = config.required({"num_attention_heads", "n_head", "n_heads", "num_heads"});
@@ -104,7 +117,8 @@ Json shape_from_hugging_face(const std::string& path, std::vector<std::string>& 
   Json shape{{"layers", config.required({"num_hidden_layers", "n_layer", "n_layers", "num_layers"})},
              {"hidden", hidden},
              {"heads", heads},
-             {"kv_heads", config.count({"num_key_value_heads", "num_kv_heads"}, config.find({"multi_query"}) == true ? 1 : heads)},
+             {"kv_heads",
+              config.count({"num_key_value_heads", "num_kv_heads"}, config.find({"multi_query"}) == true ? 1 : heads)},
              {"head_dim", config.count({"head_dim"}, hidden / heads)},
              {"ffn", config.count({"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"}, 4 * hidden)},
              {"vocab", config.required({"vocab_size"})},

@@ -10,7 +10,8 @@ namespace {
 
 std::string name_of(const Step& step) {
   if (const auto* collective = std::get_if<Collective>(&step.work)) {
-    const std::string call = fmt::format("{} {} {}", step.label, name_of(collective->call.op), to_string(collective->call.size));
+    const std::string call =
+        fmt::format("{} {} {}", step.label, name_of(collective->call.op), to_string(collective->call.size));
     return collective->repeats > 1 ? fmt::format("{} x{}", call, collective->repeats) : call;
   }
   if (const auto* copy = std::get_if<HostCopy>(&step.work)) {
@@ -34,14 +35,21 @@ Json timeline_trace(const Job& job, const JobResult& result) {
     // Perfetto keeps the number 0 for the idle thread.
     const int process = span.rank + 1;
     const int thread = process * 100 + step.stream;
-    if (ranks.insert(span.rank).second) events.push_back(naming("process_name", process, thread, fmt::format("rank {}", span.rank)));
+    if (ranks.insert(span.rank).second)
+      events.push_back(naming("process_name", process, thread, fmt::format("rank {}", span.rank)));
     if (streams.emplace(span.rank, step.stream).second) {
       events.push_back(naming("thread_name", process, thread, step.stream == 0 ? "main" : job.parts[step.part]));
     }
     // Whole nanoseconds, so that rounding cannot make neighbours overlap.
     const int64_t start = span.start.count() / 1000;
     const int64_t end = span.end.count() / 1000;
-    events.push_back({{"ph", "X"}, {"name", name_of(step)}, {"cat", job.parts[step.part]}, {"pid", process}, {"tid", thread}, {"ts", start / 1e3}, {"dur", (end - start) / 1e3}});
+    events.push_back({{"ph", "X"},
+                      {"name", name_of(step)},
+                      {"cat", job.parts[step.part]},
+                      {"pid", process},
+                      {"tid", thread},
+                      {"ts", start / 1e3},
+                      {"dur", (end - start) / 1e3}});
   }
   return {{"displayTimeUnit", "ms"}, {"traceEvents", std::move(events)}};
 }

@@ -17,6 +17,15 @@
 namespace gradwire {
 namespace {
 
+// The resource behind the largest part of a step.
+std::string bottleneck(const std::string& part, const std::string& link) {
+  if (part == "compute" || part == "optimizer") return "GPU kernels";
+  if (part == "host") return "the host's CPU, launching kernels";
+  if (part == "pipeline_bubble") return "the pipeline's bubble";
+  if (part == "waiting") return "waiting for slower ranks";
+  return fmt::format("{} transfers; the busiest link is {}", part, link);
+}
+
 class TrainingReport {
  public:
   TrainingReport(TrainingSection section, RunCosts costs, const Context& context)
@@ -31,7 +40,10 @@ class TrainingReport {
   Json report(const JobResult& result) const {
     const double step = in_seconds(result.time);
     const Range factors = step_time_factors(run_, placement_, context_);
-    Json json{{"model", name_}, {"parameters", parameter_count(run_.model)}, {"step_s", step}, {"step_range_s", {step * factors.low, step * factors.high}}};
+    Json json{{"model", name_},
+              {"parameters", parameter_count(run_.model)},
+              {"step_s", step},
+              {"step_range_s", {step * factors.low, step * factors.high}}};
     add_throughput(step, json);
     add_memory(json);
     costs_.report(step, json);
@@ -46,7 +58,9 @@ class TrainingReport {
   }
 
  private:
-  Job job_of(const TrainingRun& run, const Placement& placement) const { return training_step(run, placement, context_.constants, context_.seed); }
+  Job job_of(const TrainingRun& run, const Placement& placement) const {
+    return training_step(run, placement, context_.constants, context_.seed);
+  }
 
   void add_throughput(double step, Json& json) const {
     const double flops = model_flops(run_.model, run_.seq_len).count() * run_.global_batch / step;
@@ -65,29 +79,38 @@ class TrainingReport {
     json["fits"] = memory.fits();
     json["peak_memory_bytes"] = checked_round(memory.total());
     json["gpu_memory_bytes"] = checked_round(memory.capacity);
-    json["memory_bytes"] = {{"weights", checked_round(memory.weights)}, {"gradients", checked_round(memory.gradients)}, {"optimizer", checked_round(memory.optimizer)},
-                            {"activations", checked_round(memory.activations)}, {"buffers", checked_round(memory.buffers)}};
+    json["memory_bytes"] = {{"weights", checked_round(memory.weights)},
+                            {"gradients", checked_round(memory.gradients)},
+                            {"optimizer", checked_round(memory.optimizer)},
+                            {"activations", checked_round(memory.activations)},
+                            {"buffers", checked_round(memory.buffers)}};
     if (memory.fits()) return;
     const auto shown = [](double bytes) { return to_string(Bytes(checked_round(bytes))); };
     const bool is_activations = memory.activations > memory.weights + memory.gradients + memory.optimizer;
-    context_.warnings.push_back(fmt::format("the layout does not fit: it needs {} on a GPU with {}, which is {} too much; {}", shown(memory.total()), shown(memory.capacity),
-                    shown(memory.total() - memory.capacity), is_activations ? "try a smaller micro_batch, more recompute or a higher tp" : "try more sharding, or a higher tp or pp"));
+    context_.warnings.push_back(
+        fmt::format("the layout does not fit: it needs {} on a GPU with {}, which is {} too much; {}",
+                    shown(memory.total()), shown(memory.capacity), shown(memory.total() - memory.capacity),
+                    is_activations ? "try a smaller micro_batch, more recompute or a higher tp"
+                                   : "try more sharding, or a higher tp or pp"));
   }
 
   void add_layout(Json& json) const {
     const Layout& layout = run_.layout;
     std::vector<int> layers(layout.pp);
-    for (size_t chunk = 0; chunk < placement_.layers_per_chunk.size(); ++chunk) layers[chunk % layout.pp] += placement_.layers_per_chunk[chunk];
+    for (size_t chunk = 0; chunk < placement_.layers_per_chunk.size(); ++chunk)
+      layers[chunk % layout.pp] += placement_.layers_per_chunk[chunk];
     json["layout"] = {{"dp", run_.dp()}, {"micro_batches", run_.micro_batches()}, {"layers_per_stage", layers}};
     if (!placement_.is_balanced || layout.pp > 1) return;
-    for (const Batch& batch : placement_.batches) json["layout"]["batch_per_replica"].push_back(batch.micro_batch * batch.micro_batches);
+    for (const Batch& batch : placement_.batches)
+      json["layout"]["batch_per_replica"].push_back(batch.micro_batch * batch.micro_batches);
   }
 
   void add_breakdown(const JobResult& result, Json& json) const {
     const std::vector<TimeShare> shares = breakdown(run_, placement_, result);
     for (const TimeShare& share : shares) json["breakdown_s"][share.name] = in_seconds(share.time);
     const TimeShare& largest = *std::ranges::max_element(shares, {}, &TimeShare::time);
-    json["bottleneck"] = largest.name;
+    json["busiest_link"] = busiest_link(result, context_.cluster);
+    json["bottleneck"] = bottleneck(largest.name, json["busiest_link"]);
   }
 
   // What would be saved if a step took as long as in `other`.

@@ -32,9 +32,12 @@ void RunCosts::read_failures(Fields& fields, const TrainingRun& run) {
   const double bytes = parameter_count(run.model) * (run.optimizer == Optimizer::kAdam ? 12 : 8);
   const double writing = bytes / nodes_.size() / fields.rate("node_storage_rate", gigabytes_per_second(1)).count();
   failures.checkpoint = fields.seconds("checkpoint", {1e-3, 1e7}, std::clamp(writing, 1e-3, 1e7));
-  checkpoint_interval_ = fields.has("checkpoint_interval") ? fields.seconds("checkpoint_interval", {1e-3, 1e9}) : failures.best_interval();
+  checkpoint_interval_ =
+      fields.has("checkpoint_interval") ? fields.seconds("checkpoint_interval", {1e-3, 1e9}) : failures.best_interval();
   if (!(failures.goodput(checkpoint_interval_) > kLeastGoodput)) {
-    fields.fail("node_mtbf", fmt::format("one of the {} nodes then fails every {:.3g} s, so the run would never end; raise it, or shorten restart, checkpoint or checkpoint_interval", nodes_.size(), failures.mean_time_between));
+    fields.fail("node_mtbf", fmt::format("one of the {} nodes then fails every {:.3g} s, so the run would never end; "
+                                         "raise it, or shorten restart, checkpoint or checkpoint_interval",
+                                         nodes_.size(), failures.mean_time_between));
   }
   failures_ = failures;
 }
@@ -67,14 +70,17 @@ void RunCosts::read_owned(Fields& fields, const Cluster& cluster) {
 }
 
 void RunCosts::read_prices(Fields& training, const Context& context) {
-  const auto price_of = [&](int node) { return context.cluster.spec().groups[context.cluster.group_of(node)].price_per_node_hour; };
+  const auto price_of = [&](int node) {
+    return context.cluster.spec().groups[context.cluster.group_of(node)].price_per_node_hour;
+  };
   if (std::ranges::all_of(nodes_, [&](int node) { return price_of(node).has_value(); })) {
     double total = 0;
     for (const int node : nodes_) total += price_of(node).value_or(Dollars()).count();
     ways_to_pay_.push_back({"on-demand", total});
   }
   if (training.has("reserved")) {
-    ways_to_pay_.push_back({"reserved", nodes_.size() * training.object("reserved").number("price_per_node_hour", kPrices)});
+    ways_to_pay_.push_back(
+        {"reserved", nodes_.size() * training.object("reserved").number("price_per_node_hour", kPrices)});
   }
   if (training.has("owned")) read_owned(training.object("owned"), context.cluster);
 
@@ -86,7 +92,8 @@ void RunCosts::read_prices(Fields& training, const Context& context) {
   const std::string& name = names[training.choice<size_t>("pricing", names)];
   const auto found = std::ranges::find(ways_to_pay_, name, &HourlyCost::name);
   if (found == ways_to_pay_.end()) {
-    training.fail("pricing", fmt::format("no such price is known; give {}", name == names[0] ? "cluster.price_per_node_hour" : "training." + name));
+    training.fail("pricing", fmt::format("no such price is known; give {}",
+                                         name == names[0] ? "cluster.price_per_node_hour" : "training." + name));
   }
   chosen_ = *found;
 }

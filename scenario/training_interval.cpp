@@ -6,7 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "scenario/embedded.h"
+#include "scenario/catalog.h"
 
 namespace gradwire {
 namespace {
@@ -15,8 +15,7 @@ constexpr int kLargestValidatedRun = 3072;
 constexpr double kWidening = 1.75;
 
 Range validated_factors() {
-  const auto file = std::ranges::find(embedded_files(), "validate/data/intervals.json", &EmbeddedFile::path);
-  const Json factors = parse_json(file->text, std::string(file->path))["training"];
+  const Json factors = embedded_json("validate/data/intervals.json")["training"];
   return {factors["low"], factors["high"]};
 }
 
@@ -36,7 +35,8 @@ std::vector<std::string> extrapolations(const TrainingRun& run, const Placement&
   note(has_cards, "PCIe cards");
   note(placement.is_balanced, "mixed GPUs");
   note(uses_fabric && !is_rdma, "this transport");
-  note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp), "ECMP or oversubscription");
+  note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp),
+       "ECMP or oversubscription");
   note(uses_fabric && spec.aggregation != Aggregation::kNone, "in-network aggregation");
   note(!spec.faults.empty(), "faults");
   note(transformer != nullptr && transformer->experts > 8, "more than 8 experts");
@@ -53,7 +53,8 @@ Range step_time_factors(const TrainingRun& run, const Placement& placement, cons
   const Range factors = validated_factors();
   const std::vector<std::string> reasons = extrapolations(run, placement, context.cluster);
   if (reasons.empty()) return factors;
-  context.warnings.push_back(fmt::format("no validated run has {}, so the 80% interval is widened by judgement", fmt::join(reasons, "; or ")));
+  context.warnings.push_back(
+      fmt::format("no validated run has {}, so the 80% interval is widened by judgement", fmt::join(reasons, "; or ")));
   return {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
 }
 

@@ -22,13 +22,15 @@ std::vector<GpuId> read_gpus(Fields& training, const Context& context) {
   }
   const int64_t wanted = training.integer("gpus", {1, 1 << 24}, gpus.size());
   if (wanted > std::ssize(gpus)) {
-    training.fail("gpus", fmt::format("the cluster's {} nodes have {} GPUs; use at most that, or raise cluster.nodes", context.nodes.size(), gpus.size()));
+    training.fail("gpus", fmt::format("the cluster's {} nodes have {} GPUs; use at most that, or raise cluster.nodes",
+                                      context.nodes.size(), gpus.size()));
   }
   gpus.resize(wanted);
   return gpus;
 }
 
-void read_precision(Fields& training, const Cluster& cluster, std::optional<Precision> published, TrainingSection& section) {
+void read_precision(Fields& training, const Cluster& cluster, std::optional<Precision> published,
+                    TrainingSection& section) {
   TrainingRun& run = section.run;
   const auto lacking = [&](Precision precision) {
     run.precision = precision;
@@ -40,7 +42,9 @@ void read_precision(Fields& training, const Cluster& cluster, std::optional<Prec
   const Precision usual = lacking(Precision::kBf16) == section.gpus.end() ? Precision::kBf16 : Precision::kFp16;
   const auto precision = training.choice<Precision>("precision", kPrecisions, published.value_or(usual));
   if (const auto gpu = lacking(precision); gpu != section.gpus.end()) {
-    training.fail("precision", fmt::format("the {} has no {} units; use {}", cluster.gpu(*gpu).name, kPrecisions[static_cast<size_t>(precision)], kPrecisions[static_cast<size_t>(usual)]));
+    training.fail("precision",
+                  fmt::format("the {} has no {} units; use {}", cluster.gpu(*gpu).name,
+                              kPrecisions[static_cast<size_t>(precision)], kPrecisions[static_cast<size_t>(usual)]));
   }
   if (precision >= Precision::kFp8 && std::holds_alternative<BlockList>(run.model)) {
     training.fail("precision", "only transformers are simulated below 16 bits; use bf16");
@@ -48,7 +52,8 @@ void read_precision(Fields& training, const Cluster& cluster, std::optional<Prec
 }
 
 Software read_software(Fields& fields, Software software) {
-  software.attention_kernel = fields.choice<AttentionKernel>("attention_kernel", {"flash1", "flash2", "flash3"}, software.attention_kernel);
+  software.attention_kernel =
+      fields.choice<AttentionKernel>("attention_kernel", {"flash1", "flash2", "flash3"}, software.attention_kernel);
   for (const auto& [key, flag] : {std::pair{"fused_elementwise", &Software::fused_elementwise},
                                   {"fused_accumulation", &Software::fused_accumulation},
                                   {"fused_loss", &Software::fused_loss},
@@ -62,7 +67,8 @@ Software read_software(Fields& fields, Software software) {
                                   {"overlap_experts", &Software::overlap_experts}}) {
     software.*flag = fields.boolean(key, software.*flag);
   }
-  software.overlap_tensor = fields.choice<TensorOverlap>("overlap_tensor", {"none", "backward", "full"}, software.overlap_tensor);
+  software.overlap_tensor =
+      fields.choice<TensorOverlap>("overlap_tensor", {"none", "backward", "full"}, software.overlap_tensor);
   software.units_per_layer = fields.integer("units_per_layer", {1, 64}, software.units_per_layer);
   software.bucket = fields.bytes("bucket", {1024, 1e12}, software.bucket);
   software.launch_time = seconds(fields.seconds("launch_time", {0, 1}, in_seconds(software.launch_time)));
@@ -76,7 +82,11 @@ Sharding usual_sharding(Framework framework) {
 
 void read_layout(Fields& training, Framework framework, int gpus_per_node, TrainingRun& run) {
   Layout& layout = run.layout;
-  for (const auto& [key, degree] : {std::pair{"tp", &layout.tp}, {"pp", &layout.pp}, {"vpp", &layout.vpp}, {"cp", &layout.cp}, {"ep", &layout.ep}}) {
+  for (const auto& [key, degree] : {std::pair{"tp", &layout.tp},
+                                    {"pp", &layout.pp},
+                                    {"vpp", &layout.vpp},
+                                    {"cp", &layout.cp},
+                                    {"ep", &layout.ep}}) {
     *degree = training.integer(key, kDegrees, 1);
   }
   layout.schedule = training.choice<Schedule>("schedule", kSchedules, Schedule::kOneForwardOneBackward);
@@ -84,7 +94,8 @@ void read_layout(Fields& training, Framework framework, int gpus_per_node, Train
   if (layout.sharding == Sharding::kHybrid || training.has("shard_group")) {
     const int in_node = std::gcd(std::max(1, gpus_per_node / layout.tp), std::max(1, run.gpus / layout.tp / layout.pp));
     layout.shard_group = training.integer("shard_group", kDegrees, in_node);
-    if (layout.sharding == Sharding::kNone && layout.shard_group > 1) training.fail("shard_group", "nothing is sharded; leave it out, or use sharding hybrid");
+    if (layout.sharding == Sharding::kNone && layout.shard_group > 1)
+      training.fail("shard_group", "nothing is sharded; leave it out, or use sharding hybrid");
   }
   layout.recompute = training.choice<Recompute>("recompute", kRecomputations, Recompute::kNone);
   layout.sequence_parallel = training.boolean("sequence_parallel", false);
@@ -94,7 +105,8 @@ void read_layout(Fields& training, Framework framework, int gpus_per_node, Train
   for (const std::string& stage : layers.keys()) run.layers_per_stage.push_back(layers.integer(stage, {0, 4096}));
 }
 
-void read_batch(Fields& training, const DescribedModel& model, TrainingSection& section, std::vector<std::string>& warnings) {
+void read_batch(Fields& training, const DescribedModel& model, TrainingSection& section,
+                std::vector<std::string>& warnings) {
   TrainingRun& run = section.run;
   const bool is_transformer = std::holds_alternative<Transformer>(run.model);
   if (is_transformer || training.has("seq_len")) {
@@ -104,16 +116,20 @@ void read_batch(Fields& training, const DescribedModel& model, TrainingSection& 
   constexpr Range kBatches{1, 1e12};
   int64_t micro_batch = model.micro_batch.value_or(1);
   const bool grows = model.micro_batch || !is_transformer;
-  if (grows && training.has("global_batch")) micro_batch = std::clamp<int64_t>(training.integer("global_batch", kBatches) / dp, 1, 1 << 24);
+  if (grows && training.has("global_batch"))
+    micro_batch = std::clamp<int64_t>(training.integer("global_batch", kBatches) / dp, 1, 1 << 24);
   run.layout.micro_batch = training.integer("micro_batch", {1, 1 << 24}, micro_batch);
 
   const int64_t round = dp * run.layout.micro_batch;
-  const int64_t usual = model.global_batch.value_or(grows ? round : std::bit_ceil<uint64_t>(kUsualBatchTokens / run.seq_len));
+  const int64_t usual =
+      model.global_batch.value_or(grows ? round : std::bit_ceil<uint64_t>(kUsualBatchTokens / run.seq_len));
   run.global_batch = training.integer("global_batch", kBatches, ceil_div(usual, round) * round);
   if (training.has("global_batch")) return;
   section.usual_batch = usual;
   if (model.global_batch && run.global_batch != usual) {
-    warnings.push_back(fmt::format("training.global_batch: the published {} does not divide among {} replicas, so {} is used", usual, dp, run.global_batch));
+    warnings.push_back(
+        fmt::format("training.global_batch: the published {} does not divide among {} replicas, so {} is used", usual,
+                    dp, run.global_batch));
   }
 }
 
@@ -144,7 +160,8 @@ TrainingSection read_training(Fields& training, const Context& context) {
   run.fused_attention = training.choice<int>("attention", {"flash", "unfused"}, can_fuse ? 0 : 1) == 0;
   run.optimizer = training.choice<Optimizer>("optimizer", kOptimizers, model.optimizer);
   run.offload = read_offload(training.list("offload"));
-  run.software = read_software(training.object("software"), default_software(framework, year, run.precision, context.constants));
+  run.software =
+      read_software(training.object("software"), default_software(framework, year, run.precision, context.constants));
   run.balance = training.boolean("balance", true);
   run.jitter = training.number("jitter", {0, 0.5}, 0);
   const auto* transformer = std::get_if<Transformer>(&run.model);

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "scenario/embedded.h"
+#include "scenario/catalog.h"
 #include "scenario/hugging_face.h"
 #include "scenario/quantities.h"
 
@@ -17,10 +17,7 @@ constexpr Range kWidths{1, 1 << 22};
 constexpr Range kWidthsOrZero{0, 1 << 22};
 
 const Json& presets() {
-  static const Json kPresets = [] {
-    const auto file = std::ranges::find(embedded_files(), "workloads/data/models.json", &EmbeddedFile::path);
-    return parse_json(file->text, std::string(file->path));
-  }();
+  static const Json kPresets = embedded_json("workloads/data/models.json");
   return kPresets;
 }
 
@@ -37,8 +34,7 @@ Json preset_shape(const std::string& name) {
 
 // Also turns `name` into the preset's own spelling.
 Json named_shape(Fields& owner, std::string_view key, std::string& name, std::vector<std::string>& warnings) {
-  Names names;
-  for (const auto& preset : presets().items()) names.push_back(preset.key());
+  const Names names = names_in(presets());
   if (const auto found = std::ranges::find(names, simplified(name), simplified); found != names.end()) {
     name = *found;
     return preset_shape(name);
@@ -50,8 +46,9 @@ Json named_shape(Fields& owner, std::string_view key, std::string& name, std::ve
 }
 
 LatentAttention read_latent_attention(Fields& mla) {
-  return {mla.integer("q_lora_rank", kWidthsOrZero, 0), mla.integer("kv_lora_rank", kWidths), mla.integer("qk_nope_head_dim", kWidths),
-          mla.integer("qk_rope_head_dim", kWidthsOrZero), mla.integer("v_head_dim", kWidths)};
+  return {mla.integer("q_lora_rank", kWidthsOrZero, 0), mla.integer("kv_lora_rank", kWidths),
+          mla.integer("qk_nope_head_dim", kWidths), mla.integer("qk_rope_head_dim", kWidthsOrZero),
+          mla.integer("v_head_dim", kWidths)};
 }
 
 void read_experts(Fields& shape, Transformer& model) {
@@ -96,7 +93,8 @@ Block read_block(Fields& fields) {
     Fields& numbers = products.list(index);
     const size_t count = numbers.keys().size();
     if (count < 2 || count > 4) products.fail(index, "use [inputs, outputs], and then positions and window if need be");
-    block.products.push_back({numbers.integer("0", kWidths), numbers.integer("1", kWidths), count > 2 ? numbers.integer("2", kWidths) : 1,
+    block.products.push_back({numbers.integer("0", kWidths), numbers.integer("1", kWidths),
+                              count > 2 ? numbers.integer("2", kWidths) : 1,
                               count > 3 ? numbers.integer("3", kWidths) : 1});
   }
   if (block.products.empty() && block.table == 0) fields.fail("products", "a block needs products or a table");
@@ -112,11 +110,14 @@ BlockList read_blocks(Fields& shape) {
 }
 
 DescribedModel describe(std::string name, Fields& shape) {
-  DescribedModel described{std::move(name), shape.has("blocks") ? Model(read_blocks(shape)) : Model(read_transformer(shape))};
+  DescribedModel described{std::move(name),
+                           shape.has("blocks") ? Model(read_blocks(shape)) : Model(read_transformer(shape))};
   if (shape.has("blocks")) described.framework = Framework::kDdp;
   if (!shape.has("defaults")) return described;
   Fields& defaults = shape.object("defaults");
-  const auto count = [&](const char* key) { return defaults.has(key) ? std::optional(defaults.integer(key, {1, 1 << 24})) : std::nullopt; };
+  const auto count = [&](const char* key) {
+    return defaults.has(key) ? std::optional(defaults.integer(key, {1, 1 << 24})) : std::nullopt;
+  };
   described.seq_len = count("seq_len");
   described.global_batch = count("global_batch");
   described.micro_batch = count("micro_batch");

@@ -4,10 +4,12 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "scenario/setting.h"
+#include "scenario/cluster_reader.h"
+#include "scenario/network_reader.h"
+#include "scenario/training.h"
 #include "scenario/training_costs.h"
 #include "scenario/training_keys.h"
-#include "studies/parallel.h"
+#include "sim/error.h"
 #include "workloads/training/bound.h"
 
 namespace gradwire {
@@ -33,24 +35,31 @@ std::vector<int> thinned(const std::vector<int>& values) {
 class LayoutLister {
  public:
   LayoutLister(const Json& written, const TrainingSection& section, const Context& context)
-      : written_(written), section_(section), given_(section.run.layout), context_(context), transformer_(std::get_if<Transformer>(&section.run.model)) {}
+      : written_(written),
+        section_(section),
+        given_(section.run.layout),
+        context_(context),
+        transformer_(std::get_if<Transformer>(&section.run.model)) {}
 
-  std::vector<Candidate> list(int64_t global_batch) const {
+  std::vector<LayoutCandidate> list(int64_t global_batch, const Workers& workers) const {
     const std::vector<Layout> splits = all_splits();
-    std::vector<std::vector<Candidate>> found(splits.size());
-    parallel_for(splits.size(), [&](size_t i) {
-      // Constants note what is read, so each thread has its own.
-      const Constants constants = context_.constants;
-      TrainingRun run = section_.run;
-      run.global_batch = global_batch;
-      for (const Layout& layout : shardings_of(splits[i])) {
-        run.layout = layout;
-        add_micro_batches(run, constants, found[i]);
-      }
-    });
-    std::vector<Candidate> all;
-    for (const std::vector<Candidate>& some : found) all.insert(all.end(), some.begin(), some.end());
-    std::ranges::stable_sort(all, {}, &Candidate::least_step_seconds);
+    std::vector<std::vector<LayoutCandidate>> found(splits.size());
+    parallel_for(
+        splits.size(),
+        [&](size_t i) {
+          // Constants note what is read, so each thread has its own.
+          const Constants constants = context_.constants;
+          TrainingRun run = section_.run;
+          run.global_batch = global_batch;
+          for (const Layout& layout : shardings_of(splits[i])) {
+            run.layout = layout;
+            add_micro_batches(run, constants, found[i]);
+          }
+        },
+        workers);
+    std::vector<LayoutCandidate> all;
+    for (const std::vector<LayoutCandidate>& some : found) all.insert(all.end(), some.begin(), some.end());
+    std::ranges::stable_sort(all, {}, &LayoutCandidate::least_step_seconds);
     return all;
   }
 
@@ -83,7 +92,8 @@ class LayoutLister {
   std::vector<Layout> all_splits() const {
     const TrainingRun& run = section_.run;
     const int64_t experts = transformer_ != nullptr ? std::max<int64_t>(1, transformer_->experts) : 1;
-    const int island = std::max(context_.cluster.spec().nvlink_domain, context_.cluster.node(context_.nodes.front()).spec().gpus);
+    const int island =
+        std::max(context_.cluster.spec().nvlink_domain, context_.cluster.node(context_.nodes.front()).spec().gpus);
     std::vector<Layout> splits;
     Layout layout = given_;
     const auto add_rest = [&](int ranks) {
@@ -109,7 +119,8 @@ class LayoutLister {
     return splits;
   }
 
-  // ZeRO-1 moves no more than plain data parallelism does. ZeRO-3 gathers for every micro-batch, which rules out pipelines.
+  // ZeRO-1 moves no more than plain data parallelism does. ZeRO-3 gathers for every micro-batch, which rules out
+  // pipelines.
   std::vector<Layout> shardings_of(Layout layout) const {
     if (is_given("sharding") || is_plain()) return {layout};
     std::vector<Layout> layouts;
@@ -128,11 +139,12 @@ class LayoutLister {
     return layouts;
   }
 
-  void add_micro_batches(TrainingRun& run, const Constants& constants, std::vector<Candidate>& found) const {
+  void add_micro_batches(TrainingRun& run, const Constants& constants, std::vector<LayoutCandidate>& found) const {
     std::vector<int> sizes{static_cast<int>(given_.micro_batch)};
     if (!is_given("micro_batch") && run.dp() > 0) {
       const int64_t each = std::max<int64_t>(1, run.global_batch / run.dp());
-      const std::vector<int> divisors = divisors_of(each, is_plain() ? 1 << 24 : std::max<int64_t>(1, kMostMicroBatchTokens * run.layout.cp / run.seq_len));
+      const std::vector<int> divisors = divisors_of(
+          each, is_plain() ? 1 << 24 : std::max<int64_t>(1, kMostMicroBatchTokens * run.layout.cp / run.seq_len));
       sizes = thinned(divisors);
       if (sizes.back() != divisors.back()) sizes.push_back(divisors.back());
     }
@@ -140,20 +152,21 @@ class LayoutLister {
       run.layout.micro_batch = size;
       if (find_fault(run)) continue;
       found.push_back(least_recomputation(run, constants));
-      if (found.back().spare_bytes < 0) return;
+      if (!found.back().fits()) return;
     }
   }
 
   // Recomputation only ever costs time, so the least that fits is the best.
-  Candidate least_recomputation(TrainingRun& run, const Constants& constants) const {
-    Candidate candidate;
+  LayoutCandidate least_recomputation(TrainingRun& run, const Constants& constants) const {
+    LayoutCandidate candidate;
     for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
       if (is_given("recompute") && recompute != given_.recompute) continue;
       run.layout.recompute = recompute;
       const Placement placement = place(run, context_.cluster, section_.gpus, constants);
       const Memory& memory = placement.memory;
-      candidate = {run.layout, run.global_batch, least_step_seconds(run, placement, context_.cluster), memory.capacity - memory.total()};
-      if (memory.fits()) break;
+      candidate = {run.layout, run.global_batch, least_step_seconds(run, placement, context_.cluster),
+                   memory.total() / memory.capacity};
+      if (candidate.fits()) break;
     }
     return candidate;
   }
@@ -167,31 +180,51 @@ class LayoutLister {
 
 }  // namespace
 
-std::vector<Candidate> candidate_layouts(const Json& scenario) {
-  Setting setting(scenario);
-  const Context context = setting.context();
-  Fields training(scenario["training"], "training");
+std::vector<LayoutCandidate> candidate_layouts(const Json& scenario, const Workers& workers) {
+  Fields fields(scenario, "");
+  if (!fields.is_object("training")) throw InputError("choosing a layout needs a scenario with \"training\"");
+  const NetworkOptions options = read_network_options(fields);
+  const ClusterSection hardware = read_cluster(fields, training_gpus(scenario["training"]));
+  const Cluster cluster(hardware.spec);
+  Network network(cluster, hardware.constants, options);
+  std::vector<int> nodes(cluster.node_count());
+  std::iota(nodes.begin(), nodes.end(), 0);
+  std::vector<std::string> warnings;
+  const Context context{cluster,      hardware.constants,
+                        network,      read_placement(fields, nodes, cluster.node_count(), options.seed),
+                        options.seed, {},
+                        warnings};
+
+  Fields& training = fields.object("training");
   const TrainingSection section = read_training(training, context);
   const RunCosts costs(training, section.run, section.gpus, context);
-  training.finish();
+  fields.finish();
 
   const LayoutLister lister(scenario["training"], section, context);
   const int64_t batch = section.run.global_batch;
-  std::vector<Candidate> candidates = lister.list(section.usual_batch.value_or(batch));
-  const auto fits = [](const Candidate& candidate) { return candidate.spare_bytes >= 0; };
-  if (section.usual_batch.value_or(batch) != batch && std::ranges::none_of(candidates, fits)) candidates = lister.list(batch);
+  std::vector<LayoutCandidate> candidates = lister.list(section.usual_batch.value_or(batch), workers);
+  if (section.usual_batch.value_or(batch) != batch && std::ranges::none_of(candidates, &LayoutCandidate::fits))
+    candidates = lister.list(batch, workers);
   if (!candidates.empty()) return candidates;
-  const LayoutFault fault = find_fault(section.run).value_or(LayoutFault{"gpus", "no layout is possible; give tp and pp"});
+  const LayoutFault fault =
+      find_fault(section.run).value_or(LayoutFault{"gpus", "no layout is possible; give tp and pp"});
   training.fail(fault.key, fault.advice);
 }
 
-Json with_layout(Json scenario, const Candidate& candidate) {
+Json layout_keys(const LayoutCandidate& candidate) {
   const Layout& layout = candidate.layout;
-  Json& training = scenario["training"];
-  training.update({{"global_batch", candidate.global_batch}, {"micro_batch", layout.micro_batch}, {"tp", layout.tp}, {"pp", layout.pp}, {"vpp", layout.vpp}, {"cp", layout.cp}, {"ep", layout.ep},
-                   {"sharding", kShardings[static_cast<size_t>(layout.sharding)]}, {"recompute", kRecomputations[static_cast<size_t>(layout.recompute)]}, {"sequence_parallel", layout.sequence_parallel}});
-  if (layout.shard_group > 0) training["shard_group"] = layout.shard_group;
-  return scenario;
+  Json keys{{"global_batch", candidate.global_batch},
+            {"micro_batch", layout.micro_batch},
+            {"tp", layout.tp},
+            {"pp", layout.pp},
+            {"vpp", layout.vpp},
+            {"cp", layout.cp},
+            {"ep", layout.ep},
+            {"sharding", kShardings[static_cast<size_t>(layout.sharding)]},
+            {"recompute", kRecomputations[static_cast<size_t>(layout.recompute)]},
+            {"sequence_parallel", layout.sequence_parallel}};
+  if (layout.shard_group > 0) keys["shard_group"] = layout.shard_group;
+  return keys;
 }
 
 }  // namespace gradwire

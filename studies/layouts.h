@@ -3,23 +3,29 @@
 #include <vector>
 
 #include "scenario/json.h"
+#include "studies/parallel.h"
 #include "workloads/training/run.h"
 
 namespace gradwire {
 
 // A way to lay a run out, judged without simulating it.
-struct Candidate {
+struct LayoutCandidate {
+  // Memory is an estimate, so a layout that is offered leaves some free.
+  static constexpr double kFullestMemory = 0.95;
+
   Layout layout;
   int64_t global_batch = 0;
   double least_step_seconds = 0;
-  double spare_bytes = 0;  // Of memory on the fullest GPU; below zero if it does not fit.
+  double memory_share = 0;  // What the fullest GPU needs, over what it has.
+
+  bool fits() const { return memory_share <= kFullestMemory; }
 };
 
 // The layouts worth trying for a training scenario, fitting or not, by their least step time. Layout keys that the
 // scenario gives are kept. Throws InputError, as `simulate` would, if no layout is possible.
-std::vector<Candidate> candidate_layouts(const Json& scenario);
+std::vector<LayoutCandidate> candidate_layouts(const Json& scenario, const Workers& workers);
 
-// The scenario with the candidate's keys written in.
-Json with_layout(Json scenario, const Candidate& candidate);
+// The candidate as keys of `training`.
+Json layout_keys(const LayoutCandidate& candidate);
 
 }  // namespace gradwire

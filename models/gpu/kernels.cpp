@@ -84,7 +84,8 @@ Duration KernelModel::gemm(const Gemm& shape) const {
   // Tensor cores load rows in pieces of 16 bytes. Other lengths fall back on older kernels with narrower loads.
   const int64_t lengths = shape.n | (shape.left_is_transposed ? shape.m : shape.k);
   if (element < 4 && lengths % 8 != 0) {
-    arithmetic *= constants_.number("gpu.misaligned_slowdown") * (lengths % 2 == 0 ? 1 : 2) / of_architecture("older_kernel_share");
+    arithmetic *= constants_.number("gpu.misaligned_slowdown") * (lengths % 2 == 0 ? 1 : 2) /
+                  of_architecture("older_kernel_share");
   }
   return with_latency(overlapped(arithmetic, memory_seconds(bytes)));
 }
@@ -96,7 +97,8 @@ double KernelModel::attention_seconds(const Attention& shape, AttentionKernel ke
   if (kernel == AttentionKernel::kFlash3 && gpu_.sm_version >= kFirstHopper) {
     efficiency = of_architecture("flash3_efficiency");
   } else {
-    efficiency = constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency");
+    efficiency =
+        constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency");
     efficiency *= of_architecture("older_kernel_share");
   }
   // A causal kernel skips the tiles above the diagonal. Each row of tiles also loads its queries and stores its result.

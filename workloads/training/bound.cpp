@@ -7,10 +7,12 @@ namespace {
 
 class Bound {
  public:
-  Bound(const TrainingRun& run, const Placement& placement, const Cluster& cluster) : run_(run), layout_(run.layout), placement_(placement) {
+  Bound(const TrainingRun& run, const Placement& placement, const Cluster& cluster)
+      : run_(run), layout_(run.layout), placement_(placement) {
     for (const NodeGroup& group : cluster.spec().groups) {
       const NodeSpec& node = group.node;
-      const double nvlink = node.interconnect == Interconnect::kPcie ? 0 : node.gpu.nvlinks * node.gpu.nvlink_rate.count();
+      const double nvlink =
+          node.interconnect == Interconnect::kPcie ? 0 : node.gpu.nvlinks * node.gpu.nvlink_rate.count();
       network_rate_ = std::max(network_rate_, node.nics * node.nic_rate.count() / node.gpus);
       gpu_rate_ = std::max(gpu_rate_, std::max(nvlink, pcie_x16_rate(node.pcie_gen).count()));
       island_ = std::max({island_, node.gpus, cluster.spec().nvlink_domain});
@@ -57,7 +59,8 @@ class Bound {
     double blocking = 0;
     for (const Exchange& exchange : pass.exchanges) {
       const auto axis = static_cast<size_t>(exchange.axis);
-      (exchange.overlapped ? overlapped[axis] : blocking) += exchange.repeats * transfer(exchange.call.op, exchange.call.size.real(), strides[axis], sizes[axis]);
+      (exchange.overlapped ? overlapped[axis] : blocking) +=
+          exchange.repeats * transfer(exchange.call.op, exchange.call.size.real(), strides[axis], sizes[axis]);
     }
     double time = in_seconds(pass.compute) * placement_.pace + blocking;
     for (const Axis axis : kAxes) {

@@ -5,7 +5,8 @@
 namespace gradwire {
 
 Duration LayerWriter::moving(double bytes, int kernels) const {
-  return kernels_.memory_bound(bytes / kernels / kernels_.constants().number("software.elementwise_efficiency")) * kernels;
+  return kernels_.memory_bound(bytes / kernels / kernels_.constants().number("software.elementwise_efficiency")) *
+         kernels;
 }
 
 void LayerWriter::elementwise(double bytes, double forward_moves, double backward_moves, int kernels) {

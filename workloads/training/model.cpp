@@ -66,7 +66,8 @@ Flops model_flops(const Model& model, int64_t seq_len) {
   if (const auto* shape = std::get_if<Transformer>(&model)) {
     const double scores = (shape->causal ? 0.5 : 1.0) * seq_len * shape->heads * (shape->layers + shape->mtp_layers);
     const double heads = (1.0 + shape->mtp_layers) * shape->vocab * shape->hidden;
-    products = seq_len * (layer_weights(*shape, shape->top_k) + heads + scores * (shape->key_width() + shape->value_width()));
+    products =
+        seq_len * (layer_weights(*shape, shape->top_k) + heads + scores * (shape->key_width() + shape->value_width()));
   } else {
     for (const Block& block : std::get<BlockList>(model)) {
       for (const Product& product : block.products) {

@@ -15,15 +15,20 @@ namespace {
 class Placer {
  public:
   Placer(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants)
-      : run_(run), layout_(run.layout), cluster_(cluster), constants_(constants), even_{layout_.micro_batch, static_cast<int>(run.micro_batches())} {
+      : run_(run),
+        layout_(run.layout),
+        cluster_(cluster),
+        constants_(constants),
+        even_{layout_.micro_batch, static_cast<int>(run.micro_batches())} {
     placement_.gpus = std::move(gpus);
   }
 
   Placement place() {
     placement_.batches.assign(run_.dp(), even_);
-    placement_.layers_per_chunk = run_.layers_per_stage.empty()
-                                      ? even_layers(layer_count(run_.model), layout_.pp * layout_.vpp, run_.embeddings_count_as_layers)
-                                      : layers_by_chunk(run_.layers_per_stage, layout_.vpp);
+    placement_.layers_per_chunk =
+        run_.layers_per_stage.empty()
+            ? even_layers(layer_count(run_.model), layout_.pp * layout_.vpp, run_.embeddings_count_as_layers)
+            : layers_by_chunk(run_.layers_per_stage, layout_.vpp);
     if (run_.balance && is_mixed()) balance();
     make_stages();
     placement_.pace = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(run_.gpus);

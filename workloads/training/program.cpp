@@ -8,7 +8,19 @@
 namespace gradwire {
 namespace {
 
-enum class Stream { kMain, kOverlap, kHost, kShards, kReplicas, kToHost, kFromHost, kForwardOut, kForwardIn, kBackwardOut, kBackwardIn };
+enum class Stream {
+  kMain,
+  kOverlap,
+  kHost,
+  kShards,
+  kReplicas,
+  kToHost,
+  kFromHost,
+  kForwardOut,
+  kForwardIn,
+  kBackwardOut,
+  kBackwardIn
+};
 
 using Work = decltype(Step::work);
 using Steps = std::vector<int>;
@@ -39,7 +51,8 @@ std::vector<Piece> pieces_of(const Chunk& chunk, bool forward) {
 
 class ProgramWriter {
  public:
-  ProgramWriter(const TrainingRun& run, const Stage& stage) : run_(run), layout_(run.layout), software_(run.software), stage_(stage) {}
+  ProgramWriter(const TrainingRun& run, const Stage& stage)
+      : run_(run), layout_(run.layout), software_(run.software), stage_(stage) {}
 
   Program write(Duration step_overhead) {
     const std::vector<Turn> turns = turns_of(layout_, stage_.index, stage_.batch.micro_batches);
@@ -66,7 +79,9 @@ class ProgramWriter {
     return static_cast<int>(program_.steps.size()) - 1;
   }
 
-  void on_main(const Work& work, Part part) { last_main_ = add(work, Stream::kMain, part, std::exchange(awaited_, {})); }
+  void on_main(const Work& work, Part part) {
+    last_main_ = add(work, Stream::kMain, part, std::exchange(awaited_, {}));
+  }
 
   // What must end for the main stream to get past this point.
   Steps here() const {
@@ -105,7 +120,9 @@ class ProgramWriter {
 
   bool gathers_in_forward() const { return run_.shards() > 1 && software_.overlap_parameters; }
   bool postpones_weights() const { return layout_.schedule == Schedule::kZeroBubble; }
-  bool reduces_in_backward() const { return run_.data_ranks() > 1 && software_.overlap_gradients && !postpones_weights(); }
+  bool reduces_in_backward() const {
+    return run_.data_ranks() > 1 && software_.overlap_gradients && !postpones_weights();
+  }
 
   // A receive is posted at once, so a send never waits for its peer to get round to it.
   void receive(bool forward) {
@@ -157,7 +174,8 @@ class ProgramWriter {
       int last = -1;
       for (const Exchange& exchange : pass.exchanges) {
         if (exchange.axis != axis || !exchange.overlapped) continue;
-        last = add(collective(slot_of(axis), exchange.call, exchange.repeats * count), Stream::kOverlap, part_of(axis), last < 0 ? here() : Steps());
+        last = add(collective(slot_of(axis), exchange.call, exchange.repeats * count), Stream::kOverlap, part_of(axis),
+                   last < 0 ? here() : Steps());
       }
       if (last < 0) continue;
       const Duration cover = std::min(left, pass.cover(axis));
@@ -180,10 +198,12 @@ class ProgramWriter {
   std::vector<Pool> pools_of(const Parameters& parameters) const {
     std::vector<Pool> pools;
     if (parameters.dense > 0) {
-      pools.push_back({parameters.dense, run_.shards(), run_.data_ranks() / run_.shards(), Slot::kShards, Slot::kReplicas});
+      pools.push_back(
+          {parameters.dense, run_.shards(), run_.data_ranks() / run_.shards(), Slot::kShards, Slot::kReplicas});
     }
     if (parameters.expert > 0) {
-      pools.push_back({parameters.expert, run_.expert_shards(), run_.data_ranks() / layout_.ep / run_.expert_shards(), Slot::kExpertShards, Slot::kExpertReplicas});
+      pools.push_back({parameters.expert, run_.expert_shards(), run_.data_ranks() / layout_.ep / run_.expert_shards(),
+                       Slot::kExpertShards, Slot::kExpertReplicas});
     }
     return pools;
   }
@@ -193,14 +213,16 @@ class ProgramWriter {
     const double bucket = software_.bucket.real();
     int64_t calls = int64_t{software_.units_per_layer} * count;
     if (!run_.shards_parameters()) {
-      calls = bytes >= bucket ? checked_round(bytes / bucket) * count : std::max<int64_t>(1, checked_round(bytes * count / bucket));
+      calls = bytes >= bucket ? checked_round(bytes / bucket) * count
+                              : std::max<int64_t>(1, checked_round(bytes * count / bucket));
     }
     calls = std::min<int64_t>(calls, 1 << 30);
     return collective(slot, {op, whole_bytes(bytes * count / calls)}, static_cast<int>(calls));
   }
 
   int copy(double bytes, bool to_host, Steps after) {
-    return add(HostCopy{whole_bytes(bytes), to_host}, to_host ? Stream::kToHost : Stream::kFromHost, Part::kOffload, std::move(after));
+    return add(HostCopy{whole_bytes(bytes), to_host}, to_host ? Stream::kToHost : Stream::kFromHost, Part::kOffload,
+               std::move(after));
   }
 
   Steps gather(const Parameters& parameters, int count, const Steps& after) {
@@ -208,7 +230,9 @@ class ProgramWriter {
     for (const Pool& pool : pools_of(parameters)) {
       const double bytes = pool.parameters * run_.element_bytes();
       if (run_.offload.parameters) steps.push_back(copy(bytes * count / pool.shards, false, after));
-      if (pool.shards > 1) steps.push_back(add(in_calls(pool.shard_slot, Op::kAllGather, bytes, count), Stream::kShards, Part::kData, after));
+      if (pool.shards > 1)
+        steps.push_back(
+            add(in_calls(pool.shard_slot, Op::kAllGather, bytes, count), Stream::kShards, Part::kData, after));
     }
     return steps;
   }
@@ -223,11 +247,14 @@ class ProgramWriter {
         reductions_.push_back(step);
         if (count == 1) after = {step};
       };
-      if (pool.shards > 1) note(add(in_calls(pool.shard_slot, Op::kReduceScatter, bytes, count), Stream::kShards, Part::kData, after));
+      if (pool.shards > 1)
+        note(add(in_calls(pool.shard_slot, Op::kReduceScatter, bytes, count), Stream::kShards, Part::kData, after));
       if (pool.replicas > 1 && ends_step) {
-        note(add(in_calls(pool.replica_slot, Op::kAllReduce, bytes / pool.shards, count), Stream::kReplicas, Part::kData, after));
+        note(add(in_calls(pool.replica_slot, Op::kAllReduce, bytes / pool.shards, count), Stream::kReplicas,
+                 Part::kData, after));
       }
-      if (run_.offload.gradients || (run_.offload.updates_on_host() && ends_step)) note(copy(bytes * count / pool.shards, true, after));
+      if (run_.offload.gradients || (run_.offload.updates_on_host() && ends_step))
+        note(copy(bytes * count / pool.shards, true, after));
     }
   }
 
@@ -235,12 +262,15 @@ class ProgramWriter {
     label_ = "update";
     if (!run_.shards_gradients() && !reduces_in_backward()) reduce(stage_.parameters, 1, true);
     extend(awaited_, reductions_);
-    if (stage_.tied_gradients > Bytes()) on_main(collective(Slot::kTiedEmbedding, {Op::kAllReduce, stage_.tied_gradients}), Part::kPipeline);
+    if (stage_.tied_gradients > Bytes())
+      on_main(collective(Slot::kTiedEmbedding, {Op::kAllReduce, stage_.tied_gradients}), Part::kPipeline);
 
     const double own = stage_.own_parameters(run_);
-    if (run_.offload.gradients && !run_.offload.updates_on_host()) on_main(HostCopy{whole_bytes(own * run_.gradient_bytes()), false}, Part::kOffload);
+    if (run_.offload.gradients && !run_.offload.updates_on_host())
+      on_main(HostCopy{whole_bytes(own * run_.gradient_bytes()), false}, Part::kOffload);
     on_main(Compute{stage_.update}, Part::kOptimizer);
-    if (run_.offload.optimizer && !run_.offload.parameters) on_main(HostCopy{whole_bytes(own * run_.element_bytes()), false}, Part::kOffload);
+    if (run_.offload.optimizer && !run_.offload.parameters)
+      on_main(HostCopy{whole_bytes(own * run_.element_bytes()), false}, Part::kOffload);
     if (!run_.shards_parameters() && !gathers_in_forward()) extend(awaited_, gather(stage_.parameters, 1, here()));
   }
 

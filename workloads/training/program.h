@@ -7,7 +7,9 @@ namespace gradwire {
 
 // What a step's time is broken down into: the values of Step::part.
 enum class Part { kCompute, kHost, kTensor, kContext, kExpert, kPipeline, kData, kOffload, kOptimizer };
-inline constexpr std::array kPartNames{"compute", "host", "tensor_parallel", "context_parallel", "expert_parallel", "pipeline_parallel", "data_parallel", "offload", "optimizer"};
+inline constexpr std::array kPartNames{
+    "compute",           "host",          "tensor_parallel", "context_parallel", "expert_parallel",
+    "pipeline_parallel", "data_parallel", "offload",         "optimizer"};
 
 // The groups that a rank belongs to: the values of Collective::group_slot.
 enum class Slot {

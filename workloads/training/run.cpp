@@ -26,11 +26,13 @@ std::string nearest_multiples(int64_t unit, int64_t wanted) {
 
 Found unless_divides(const char* key, int64_t degree, int64_t number, const char* what) {
   if (number % degree == 0) return {};
-  return LayoutFault{key, fmt::format("does not divide the {} {}; use {}", number, what, nearest_divisors(number, degree))};
+  return LayoutFault{key,
+                     fmt::format("does not divide the {} {}; use {}", number, what, nearest_divisors(number, degree))};
 }
 
 Found block_list_fault(const Layout& layout) {
-  for (const auto& [key, degree] : {std::pair{"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}, {"ep", layout.ep}}) {
+  for (const auto& [key, degree] :
+       {std::pair{"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}, {"ep", layout.ep}}) {
     if (degree > 1) return LayoutFault{key, "only transformers can be split this way; use 1"};
   }
   return {};
@@ -44,9 +46,11 @@ Found transformer_fault(const TrainingRun& run, const Transformer& model) {
   if (Found fault = unless_divides("ep", layout.ep, model.experts, "experts")) return fault;
   // The embedding and the output head may each have a chunk to themselves.
   const int most = model.layers + 2;
-  if (layout.pp > most) return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", model.layers)};
+  if (layout.pp > most)
+    return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", model.layers)};
   if (layout.vpp > most / layout.pp) {
-    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}", model.layers, layout.pp, most / layout.pp)};
+    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}",
+                                          model.layers, layout.pp, most / layout.pp)};
   }
   return {};
 }
@@ -58,8 +62,10 @@ Found pipeline_fault(const TrainingRun& run) {
     return LayoutFault{"schedule", "needs vpp 1, and sharding none or zero1; use those, or 1f1b"};
   }
   const std::vector<int>& layers = run.layers_per_stage;
-  if (!layers.empty() && (std::ssize(layers) != layout.pp || std::reduce(layers.begin(), layers.end(), int64_t{0}) != layer_count(run.model))) {
-    return LayoutFault{"layers_per_stage", fmt::format("give {} numbers, one for each stage, that add up to {}", layout.pp, layer_count(run.model))};
+  if (!layers.empty() && (std::ssize(layers) != layout.pp ||
+                          std::reduce(layers.begin(), layers.end(), int64_t{0}) != layer_count(run.model))) {
+    return LayoutFault{"layers_per_stage", fmt::format("give {} numbers, one for each stage, that add up to {}",
+                                                       layout.pp, layer_count(run.model))};
   }
   return {};
 }
@@ -68,20 +74,27 @@ Found data_fault(const TrainingRun& run) {
   const Layout& layout = run.layout;
   const int64_t replica = int64_t{layout.tp} * layout.pp * layout.cp;
   if (run.gpus % replica != 0) {
-    return LayoutFault{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp, layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
+    return LayoutFault{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp, layout.pp,
+                                           layout.cp, replica, nearest_multiples(replica, run.gpus))};
   }
   if (Found fault = unless_divides("ep", layout.ep, run.data_ranks(), "data-parallel ranks")) return fault;
   if (Found fault = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks")) return fault;
   const int64_t round = run.dp() * layout.micro_batch;
   if (run.global_batch % round != 0) {
-    return LayoutFault{"global_batch", fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(), layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
+    return LayoutFault{"global_batch",
+                       fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(),
+                                   layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
   }
   const int64_t most = kMostPasses / (int64_t{2} * layout.pp * layout.vpp) / (run.shards_gradients() ? 8 : 1);
   if (run.micro_batches() > most) {
-    return LayoutFault{"global_batch", fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts sequences, not tokens. Lower it, or raise micro_batch", run.micro_batches(), most)};
+    return LayoutFault{"global_batch",
+                       fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts "
+                                   "sequences, not tokens. Lower it, or raise micro_batch",
+                                   run.micro_batches(), most)};
   }
   if (run.offload.parameters && !run.shards_parameters()) {
-    return LayoutFault{"offload", "params can leave the GPU only when layers are gathered as needed; use sharding zero3"};
+    return LayoutFault{"offload",
+                       "params can leave the GPU only when layers are gathered as needed; use sharding zero3"};
   }
   return {};
 }

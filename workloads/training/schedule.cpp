@@ -25,7 +25,8 @@ std::vector<Turn> turns_of(const Layout& layout, int stage, int micro_batches) {
 
   const int total = static_cast<int>(forward.size());
   const int later_stages = layout.pp - 1 - stage;
-  const int warm_up = layout.vpp == 1 ? later_stages : 2 * later_stages + (layout.vpp - 1) * longest_round(layout, micro_batches);
+  const int warm_up =
+      layout.vpp == 1 ? later_stages : 2 * later_stages + (layout.vpp - 1) * longest_round(layout, micro_batches);
   const bool splits = layout.schedule == Schedule::kZeroBubble;
 
   std::vector<Turn> turns;

@@ -27,7 +27,8 @@ std::vector<int> layers_by_chunk(const std::vector<int>& layers_per_stage, int v
   return counts;
 }
 
-std::vector<int64_t> share_out(int64_t total, int takers, int64_t least, const std::function<Load(int taker, int64_t share)>& load) {
+std::vector<int64_t> share_out(int64_t total, int takers, int64_t least,
+                               const std::function<Load(int taker, int64_t share)>& load) {
   // Each piece goes to whoever would then finish first. Pieces grow only when there is very much to share.
   constexpr int64_t kMostPiecesEach = 256;
   const int64_t piece = std::max<int64_t>(1, total / (takers * kMostPiecesEach));

@@ -20,6 +20,7 @@ struct Load {
 
 // Shares out `total` units, at least `least` each, so that the slowest taker finishes as early as it can with every
 // share fitting. If they cannot all fit, time alone decides. A load must grow with its share.
-std::vector<int64_t> share_out(int64_t total, int takers, int64_t least, const std::function<Load(int taker, int64_t share)>& load);
+std::vector<int64_t> share_out(int64_t total, int takers, int64_t least,
+                               const std::function<Load(int taker, int64_t share)>& load);
 
 }  // namespace gradwire

@@ -37,7 +37,8 @@ Software default_software(Framework framework, int year, Precision precision, co
   const bool sums_in_fp32 = megatron ? year < 2025 : megatron_kernels;
   software.fp32_gradients = sums_in_fp32 && precision != Precision::kFp16;
   software.overlap_gradients = hooks_gradients || (year >= 2024 && framework != Framework::kMegatronDeepspeed);
-  software.overlap_parameters = framework == Framework::kFsdp || (deepspeed ? year >= 2022 : software.overlap_gradients);
+  software.overlap_parameters =
+      framework == Framework::kFsdp || (deepspeed ? year >= 2022 : software.overlap_gradients);
   software.overlap_pipeline = megatron_core;
   software.overlap_experts = megatron && year >= 2026;
   software.overlap_tensor = tensor_overlap(framework, year);
@@ -45,7 +46,8 @@ Software default_software(Framework framework, int year, Precision precision, co
   software.units_per_layer = deepspeed && year < 2022 ? 12 : 1;
   // PyTorch's default, and Megatron's 40 million elements.
   software.bucket = framework == Framework::kDdp ? mebibytes(25) : Bytes(160'000'000);
-  software.launch_time = constants.duration(megatron && year >= 2025 ? "software.tuned_launch_time" : "software.launch_time");
+  software.launch_time =
+      constants.duration(megatron && year >= 2025 ? "software.tuned_launch_time" : "software.launch_time");
   return software;
 }
 

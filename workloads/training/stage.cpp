@@ -18,7 +18,8 @@ Chunk make_chunk(const LayerStack& stack, const std::vector<int>& layers, int in
     chunk.layers.push_back({like.layer, count});
     wanted -= count;
   }
-  if (index + 1 == std::ssize(layers)) chunk.layers.insert(chunk.layers.end(), stack.output.begin(), stack.output.end());
+  if (index + 1 == std::ssize(layers))
+    chunk.layers.insert(chunk.layers.end(), stack.output.begin(), stack.output.end());
 
   Layer& whole = chunk.whole;
   for (const auto& [layer, count] : chunk.layers) {
@@ -38,7 +39,8 @@ Duration update_time(const TrainingRun& run, const Stage& stage, const KernelMod
   // scaled, and read again; the new weight is cast.
   const double state_bytes = 8 * states * (run.software.fused_optimizer ? 1 : 3);
   const double bytes = stage.own_parameters(run) * (state_bytes + 4 * run.gradient_bytes() + 4 + run.element_bytes());
-  if (run.offload.updates_on_host()) return seconds(bytes / kernels.constants().rate("software.host_update_rate").count());
+  if (run.offload.updates_on_host())
+    return seconds(bytes / kernels.constants().rate("software.host_update_rate").count());
   const double cleared = run.shards_gradients() ? 0 : stage.parameters.total() * run.gradient_bytes();
   return kernels.memory_bound(bytes + cleared);
 }
@@ -51,8 +53,8 @@ Duration Stage::micro_batch_time() const {
   return time;
 }
 
-Stage make_stage(const TrainingRun& run, const LayerStack& stack, const std::vector<int>& layers, int index, Batch batch,
-                 const KernelModel& kernels) {
+Stage make_stage(const TrainingRun& run, const LayerStack& stack, const std::vector<int>& layers, int index,
+                 Batch batch, const KernelModel& kernels) {
   Stage stage{.index = index, .gpu = &kernels.gpu(), .batch = batch, .boundary = stack.boundary};
   const int pp = run.layout.pp;
   for (int chunk = index; chunk < std::ssize(layers); chunk += pp) {

@@ -40,7 +40,7 @@ struct Stage {
 };
 
 // `layers` counts those of each chunk of the whole model, in the order in which a micro-batch meets them.
-Stage make_stage(const TrainingRun& run, const LayerStack& stack, const std::vector<int>& layers, int index, Batch batch,
-                 const KernelModel& kernels);
+Stage make_stage(const TrainingRun& run, const LayerStack& stack, const std::vector<int>& layers, int index,
+                 Batch batch, const KernelModel& kernels);
 
 }  // namespace gradwire

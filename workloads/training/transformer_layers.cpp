@@ -124,7 +124,8 @@ class TransformerWriter : public LayerWriter {
     const int64_t batch = std::max<int64_t>(copies, 1);
     const bool is_cut_up = overlaps_all() && copies == 0 && matrix.split != Split::kNone;
     const double slowdown = is_cut_up ? kernels_.constants().number("software.overlapped_gemm_slowdown") : 1;
-    const ProductTimes times = multiply({rows, matrix.outputs, matrix.inputs, batch, run_.layer_format(kernels_.gpu())}, slowdown);
+    const ProductTimes times =
+        multiply({rows, matrix.outputs, matrix.inputs, batch, run_.layer_format(kernels_.gpu())}, slowdown);
     layer.backward.weight_gradients += times.weight_gradient;
     (copies > 0 ? layer.parameters.expert : layer.parameters.dense) += matrix.size() * batch;
     if (!software_.fused_accumulation) accumulate(matrix.size() * batch);
@@ -191,7 +192,8 @@ class TransformerWriter : public LayerWriter {
     }
     elementwise(queries + keys + values, 0, 2);  // Their gradients are joined.
 
-    const Attention shape{sequences_ * heads, run_.seq_len / layout_.cp, run_.seq_len, model_.key_width(), model_.value_width(), model_.causal};
+    const Attention shape{sequences_ * heads, run_.seq_len / layout_.cp, run_.seq_len,
+                          model_.key_width(), model_.value_width(),      model_.causal};
     const Layer core = run_.fused_attention ? fused_attention(shape, outputs) : unfused_attention(shape, outputs);
     append(core);
     if (layout_.cp > 1) pass_keys_round(keys + values, outputs, core);
@@ -312,7 +314,8 @@ LayerStack cost_transformer(const TrainingRun& run, int64_t micro_batch, const K
   if (model.mtp_layers > 0) stack.output.push_back({writer().prediction_block(), model.mtp_layers});
   stack.output.push_back({writer().head()});
   stack.boundary = writer().boundary();
-  if (model.tied_embeddings) stack.tied_gradients = whole_bytes(run.gradient_bytes() * writer().vocabulary() * model.hidden);
+  if (model.tied_embeddings)
+    stack.tied_gradients = whole_bytes(run.gradient_bytes() * writer().vocabulary() * model.hidden);
   return stack;
 }
 

@@ -1,0 +1,47 @@
+#include <nlohmann/json.hpp>
+
+#include "app/progress.h"
+#include "app/scenario_options.h"
+#include "app/training_options.h"
+#include "studies/layout_search.h"
+
+namespace gradwire {
+
+std::vector<Option> training_options() {
+  const auto option = [](const std::string& key, const std::string& help) {
+    std::string name = "--" + key;
+    std::ranges::replace(name, '_', '-');
+    return Option{name, help, Option::Kind::kValue, "training." + key};
+  };
+  return {option("model", "A preset (see `gradwire list`) or a Hugging Face config.json"),
+          option("tokens", "Of the whole run, such as 300B or 15T"),
+          option("seq_len", "Tokens in a sequence (default: the model's)"),
+          option("global_batch", "Sequences in a step (default: the model's)"),
+          option("precision", "fp32, fp16, bf16, fp8, mxfp8 or nvfp4"),
+          option("framework", "megatron, megatron-deepspeed, deepspeed, fsdp, ddp or other"),
+          option("tp", "Tensor-parallel degree. It and the next seven are chosen if left out"),
+          option("pp", "Pipeline stages"),
+          option("vpp", "Chunks of each stage, for interleaving"),
+          option("cp", "Context-parallel degree"),
+          option("ep", "Expert-parallel degree"),
+          option("micro_batch", "Sequences in one pass"),
+          option("sharding", "none, zero1, zero2, zero3 or hybrid"),
+          option("recompute", "none, selective or full"),
+          {"--price", "US dollars for a node and hour", Option::Kind::kValue, "cluster.price_per_node_hour"}};
+}
+
+Command train_command() {
+  const auto run = [](const Arguments& arguments, Console& console) {
+    const Json scenario = [&] {
+      Progress progress(console, "choosing a layout");
+      const Json given = scenario_from(arguments, {{"cluster", Json::object()}, {"training", Json::object()}});
+      return with_best_layout(given, {.on_progress = std::bind_front(&Progress::update, &progress)});
+    }();
+    return simulate_and_print(scenario, arguments, console);
+  };
+  const Option gpus{"--gpus", "Number of GPUs", Option::Kind::kValue, "training.gpus"};
+  return {"train", "Predict a training run's step, memory, days and dollars",
+          joined({{gpus}, training_options(), cluster_options(), output_options()}), run};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "app/command.h"
+
+namespace gradwire {
+
+// Options that set the keys of `training`, all but `gpus`.
+std::vector<Option> training_options();
+
+}  // namespace gradwire
