@@ -107,8 +107,11 @@ Chunking Network::chunking(const Group& group, Call call, nccl::Choice choice) c
   return nccl::chunking_for(options_.nccl, group.comm_, call, choice);
 }
 
-Duration Network::start_up(const Group& group) const {
-  return constants_.duration("nccl." + cluster_.gpu(group.comm_.gpus.front()).architecture + ".start_up");
+Duration Network::start_up(const Group& group, Op op) const {
+  const nccl::Communicator& comm = group.comm_;
+  const Duration kernel = constants_.duration("nccl." + cluster_.gpu(comm.gpus.front()).architecture + ".start_up");
+  if (op != Op::kAllToAll || comm.nodes() == 1) return kernel;
+  return kernel + constants_.duration("nccl.p2p.peer_set_up") * (comm.ranks() - comm.most_members);
 }
 
 bool Network::is_too_wide_to_wire(const Group& group, Op op) const {
@@ -173,13 +176,20 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
   }
   const Duration fullest = link_bound(cost).first;
   const Duration moving = std::max(fullest, timing.time - timing.latency);
-  cost.time = start_up(group) + std::max(timing.time, fullest);
+  cost.time = start_up(group, call.op) + std::max(timing.time, fullest);
   cost.delay = cost.time - moving;
   cost.from_closed_form = timing.from_closed_form;
   const int lanes = call.op == Op::kAllToAll ? group.comm_.ranks() : 1;
   cost.blocks = is_p2p(call.op) ? std::min(lanes * cost.choice.channels, nccl::p2p_channels(options_.nccl, group.comm_))
                                 : cost.choice.channels;
   return cost;
+}
+
+Duration Network::mean_of_queued(Group& group, Call call, const Cost& cost, int calls) {
+  Chunking chunks = chunking(group, call, cost.choice);
+  chunks.rounds *= calls;
+  return start_up(group, call.op) +
+         std::max(time_wired(group, call.op, cost, chunks).time / calls, link_bound(cost).first);
 }
 
 std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {

@@ -82,6 +82,9 @@ class Network {
   nccl::Choice choose(const Group& group, Call call, std::optional<nccl::Method> forced = {});
 
   Cost cost(Group& group, Call call, std::optional<nccl::Method> forced = {});
+  // The mean time of this many calls of a broadcast or a reduction, queued back to back. The start of its chain goes on
+  // to the next call while the end finishes the last.
+  Duration mean_of_queued(Group& group, Call call, const Cost& cost, int calls);
   // A link's name, or what else holds the call back most.
   std::string bottleneck(Group& group, Call call, const Cost& cost);
 
@@ -89,7 +92,7 @@ class Network {
   const Wiring& wiring(Group& group, Op op, nccl::Choice choice);
   Chunking chunking(const Group& group, Call call, nccl::Choice choice) const;
   // From a kernel's launch to its first step.
-  Duration start_up(const Group& group) const;
+  Duration start_up(const Group& group, Op op) const;
 
  private:
   struct Timing {

@@ -3,6 +3,19 @@
 #include <algorithm>
 
 namespace gradwire {
+namespace {
+
+// As nccl-tests' -n has it.
+constexpr int kTimedCalls = 20;
+
+Duration time_on_gpus(const CollectiveSweep& sweep, Bytes size, const Cost& cost, Network& network, Group& group) {
+  // A lone rank copies its input to its output.
+  if (sweep.gpus.size() == 1) return 2 * size / network.cluster().gpu(sweep.gpus.front()).memory_rate;
+  const bool is_chain = sweep.op == Op::kBroadcast || sweep.op == Op::kReduce;
+  return is_chain ? network.mean_of_queued(group, {sweep.op, size}, cost, kTimedCalls) : cost.time;
+}
+
+}  // namespace
 
 SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network, Group& group,
                      std::optional<nccl::Method> forced) {
@@ -11,11 +24,11 @@ SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network,
   if (cost.choice.method.algorithm == nccl::Algorithm::kP2p) {
     const double peers = sweep.op == Op::kAllToAll ? static_cast<double>(sweep.gpus.size()) : 1;
     launch += 2 * peers * network.constants().duration("nccl.p2p.launch");
+  } else {
+    launch += network.constants().duration("nccl.channel_launch") * cost.choice.channels;
   }
   launch = launch * sweep.gpus_per_process;
-  // A lone rank copies its input to its output.
-  const Duration on_gpus =
-      sweep.gpus.size() > 1 ? cost.time : 2 * size / network.cluster().gpu(sweep.gpus.front()).memory_rate;
+  const Duration on_gpus = time_on_gpus(sweep, size, cost, network, group);
   return {cost, std::max(launch, on_gpus), launch > on_gpus};
 }
 

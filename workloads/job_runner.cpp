@@ -24,11 +24,11 @@ class GroupRunner : private Process {
 
   void prepare_chunks(Network& network, Group group, const std::vector<int>& link_numbers) {
     if (group.communicator().ranks() < 2) return;
-    start_up_ = network.start_up(group);
     for (const FoldedJob::Activity& activity : meeting_.activities) {
       const nccl::Choice choice = network.choose(group, activity.call);
       Played& played = *played_.emplace_back(std::make_unique<Played>());
       played.wiring = network.wiring(group, activity.call.op, choice);
+      played.start_up = network.start_up(group, activity.call.op);
       played.chunking = network.chunking(group, activity.call, choice);
       std::vector<ResourceId> resources;
       for (const ResourceId link : played.wiring.links) resources.push_back(link_numbers[link]);
@@ -49,13 +49,14 @@ class GroupRunner : private Process {
   struct Played {
     Wiring wiring;
     Chunking chunking;
+    Duration start_up;
     std::optional<Player> player;
   };
 
   void wake(uint32_t tag) override {
     if (tag == kNextCall) {
       const bool is_over = repeats_-- == 0;
-      simulation_.after(is_over ? Duration() : start_up_, is_over ? done_ : Wakeup{this, kStarted});
+      simulation_.after(is_over ? Duration() : played_[call_]->start_up, is_over ? done_ : Wakeup{this, kStarted});
     } else if (played_.empty()) {
       const FoldedJob::Activity& activity = meeting_.activities[call_];
       simulation_.start(activity.work * repeats_, {activity.uses, activity.cap}, done_);
@@ -67,7 +68,6 @@ class GroupRunner : private Process {
   Simulation& simulation_;
   const FoldedJob::Meeting& meeting_;
   std::vector<std::unique_ptr<Played>> played_;
-  Duration start_up_;
   int call_ = 0;
   int repeats_ = 0;
   Wakeup done_;

@@ -28,8 +28,9 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
     };
     const Wiring::Worker& sender = wiring.workers[connection.sender];
     const PathTiming& timing = connection.timing;
+    const double gap = in_seconds(timing.gap.at(chunking.slice.real() * connection.scale));
     Hop hop{.store = time_of(connection.store, sender.rate),
-            .wire = time_of(connection.wire, Rate(kUnlimited)),
+            .wire = std::max(time_of(connection.wire, Rate(kUnlimited)), gap),
             .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
             .latency = in_seconds(sender.overhead + timing.message_time + timing.latency)};
     hop.delay = hop.latency + (timing.streams ? (timing.has_wire ? hop.store : 0) : hop.store + hop.wire);
@@ -81,13 +82,17 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   for (const Wiring::Worker& worker : wiring.workers) {
     double busy = 0;
     double own = 0;
+    const double overhead = in_seconds(worker.overhead) * chunking.block_work;
     for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
-      const double unhindered = chunking.slice.real() * stage.scale / worker.rate.count();
+      const double unhindered = chunking.slice.real() * stage.scale * chunking.block_work / worker.rate.count();
       double moving = unhindered;
       for (const ConnectionId id : wiring.at(stage.inputs)) moving = std::max(moving, hops[id].load);
       for (const ConnectionId id : wiring.at(stage.outputs)) moving = std::max(moving, hops[id].store);
-      busy += stage.repeats * (in_seconds(worker.overhead) + moving);
-      own += stage.repeats * (in_seconds(worker.overhead) + unhindered);
+      // What one more round adds.
+      const auto chunks =
+          static_cast<double>(wiring.is_ring ? wiring.chunks_in(stage, 2) - wiring.chunks_in(stage, 1) : stage.repeats);
+      busy += chunks * (overhead + moving);
+      own += chunks * (overhead + unhindered);
     }
     pace = std::max(pace, busy);
     blocks = std::max(blocks, own);
@@ -99,8 +104,10 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
     const double held = connection.timing.has_wire ? hop.latency + hop.wire : hop.delay;
     const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
     pace = std::max(pace, connection.chunks * (message + hop.wire));
-    connections = std::max(connections, connection.chunks * (message + chunking.slice.real() * connection.scale /
-                                                                           connection.wire.cap.count()));
+    const double bytes = chunking.slice.real() * connection.scale;
+    const double unhindered =
+        std::max(bytes / connection.wire.cap.count(), in_seconds(connection.timing.gap.at(bytes)));
+    connections = std::max(connections, connection.chunks * (message + unhindered));
     windows = std::max(windows, connection.chunks * round_trip / connection.window);
   }
   pace = std::max(pace, windows);
@@ -109,8 +116,9 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   const double last_slice = std::ranges::max(hops, {}, &Hop::load).load;
   const double latency = longest_chain(wiring, hops, &Hop::latency);
   // A ring starts a round only when the last has come full circle; elsewhere the rounds follow in a pipeline.
-  const double time = wiring.is_ring ? std::max(slices * pace + fill / wiring.depth, rounds * fill + last_slice)
-                                     : std::max(fill + last_slice + (slices - 1) * pace, slices * pace + latency);
+  const double time = wiring.is_ring
+                          ? std::max(slices * pace + fill / wiring.depth + last_slice, rounds * fill + last_slice)
+                          : std::max(fill + last_slice + (slices - 1) * pace, slices * pace + latency);
   return {.time = seconds(time),
           .latency = seconds(latency),
           .blocks_bound = seconds(slices * blocks),

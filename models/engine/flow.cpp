@@ -9,8 +9,10 @@ namespace {
 
 // About a tenth of a second.
 constexpr double kMostSlices = 400'000;
+// A whole number of nodes of any usual size.
+constexpr int kSettledRingSteps = 48;
 
-// One of a collective's three nested loops. Once it has settled, each further turn adds the same time.
+// One of a collective's two nested loops. Once it has settled, each further turn adds the same time.
 struct Loop {
   int64_t turns;
   int64_t settled;
@@ -27,12 +29,11 @@ struct Loop {
   }
 };
 
-// A ring with `skipped` fewer steps in the middle of each round.
-Wiring shortened(Wiring wiring, int longest, int64_t skipped) {
-  for (Wiring::Stage& stage : wiring.stages) {
-    if (stage.repeats == longest) stage.repeats -= static_cast<int>(skipped);
-  }
-  return wiring;
+// A ring of one round, in which each worker passes on this many chunks.
+Wiring with_steps(Wiring ring, int64_t steps) {
+  for (const Wiring::Worker& worker : ring.workers)
+    ring.stages[worker.stages.first + 1].repeats = static_cast<int>(steps);
+  return ring;
 }
 
 }  // namespace
@@ -45,28 +46,26 @@ double slices_in(const Wiring& wiring, const Chunking& chunking) {
 
 std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking, const Shortcuts& shortcuts) {
   if (wiring.workers.empty()) return Duration();
-  const int longest = std::ranges::max(wiring.stages, {}, &Wiring::Stage::repeats).repeats;
   const int window = std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
   const auto loop = [&](int64_t turns, int64_t settled) {
     return Loop{turns, shortcuts.skip_periods ? settled : turns};
   };
   // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
-  const int64_t pipeline = window * (1 + ceil_div(wiring.depth, window));
-  const Loop rounds =
-      loop(chunking.rounds, wiring.is_ring ? ceil_div(4 * window, longest * chunking.slices) : pipeline);
-  const Loop steps = loop(longest, 64);
-  const Loop slices = loop(chunking.slices, int64_t{2} * window);
+  const Loop outer = wiring.is_ring ? loop(wiring.chunks_in(wiring.stages[1], chunking.rounds), kSettledRingSteps)
+                                    : loop(chunking.rounds, window * (1 + ceil_div(wiring.depth, window)));
+  const Loop inner = loop(chunking.slices, int64_t{2} * window);
 
-  const double played = slices_in(wiring, {rounds.turns_played(), slices.turns_played()}) *
-                        static_cast<double>(steps.turns_played()) / longest;
+  const size_t turning = wiring.is_ring ? wiring.workers.size() : wiring.stages.size();
+  const double played = 1.0 * turning * outer.turns_played() * inner.turns_played();
   if (shortcuts.closed_form && played > kMostSlices) return std::nullopt;
 
-  return steps.time([&](int64_t step_count) {
-    const Wiring shorter = step_count < longest ? shortened(wiring, longest, longest - step_count) : Wiring();
-    return rounds.time([&](int64_t round_count) {
-      return slices.time([&](int64_t slice_count) {
-        return play_alone(step_count < longest ? shorter : wiring, {round_count, slice_count, chunking.slice});
-      });
+  return outer.time([&](int64_t turns) {
+    return inner.time([&](int64_t slices) {
+      Chunking shorter = chunking;
+      shorter.slices = slices;
+      if (!outer.is_long()) return play_alone(wiring, shorter);
+      shorter.rounds = wiring.is_ring ? 1 : turns;
+      return wiring.is_ring ? play_alone(with_steps(wiring, turns), shorter) : play_alone(wiring, shorter);
     });
   });
 }

@@ -13,16 +13,16 @@ Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const Res
       stage_transfers_(wiring.stages.size()),
       wire_transfers_(wiring.connections.size()),
       workers_(wiring.workers.size()) {
-  const auto include = [&](Transfer& transfer, const Wiring::Part& part) {
-    for (const Use& use : wiring.uses_of(part)) transfer.uses.push_back({resources[use.resource], use.coefficient});
-    transfer.cap = std::min(transfer.cap, part.cap.count());
+  const auto include = [&](Transfer& transfer, const Wiring::Part& part, double share = 1) {
+    for (const Use& use : wiring.uses_of(part))
+      transfer.uses.push_back({resources[use.resource], share * use.coefficient});
+    transfer.cap = std::min(transfer.cap, part.cap.count() / share);
   };
   for (const Wiring::Worker& worker : wiring.workers) {
     for (uint32_t stage = worker.stages.first; stage < worker.stages.first + worker.stages.count; ++stage) {
       Transfer& transfer = stage_transfers_[stage];
-      transfer.cap = worker.rate.count();
       for (const ConnectionId id : wiring.at(wiring.stages[stage].inputs))
-        include(transfer, wiring.connections[id].load);
+        include(transfer, wiring.connections[id].load, wiring.connections[id].scale / wiring.stages[stage].scale);
       for (const ConnectionId id : wiring.at(wiring.stages[stage].outputs)) {
         const Wiring::Connection& connection = wiring.connections[id];
         include(transfer, connection.store);
@@ -46,7 +46,8 @@ void Player::play(const Chunking& chunking, Wakeup done) {
   if (workers_.empty()) simulation_.after({}, done);
   for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
     const uint32_t first = wiring_.workers[worker].stages.first;
-    workers_[worker] = {Phase::kWaiting, first, chunking.rounds, chunking.slices * wiring_.stages[first].repeats};
+    workers_[worker] = {Phase::kWaiting, first, wiring_.is_ring ? 1 : chunking.rounds,
+                        chunking.slices * wiring_.stages[first].repeats};
     try_to_start(worker);
   }
 }
@@ -67,6 +68,11 @@ void Player::wake(uint32_t tag) {
   }
 }
 
+double Player::cap_of(uint32_t worker) const {
+  return std::min(stage_transfers_[workers_[worker].stage].cap,
+                  wiring_.workers[worker].rate.count() / chunking_.block_work);
+}
+
 void Player::try_to_start(uint32_t worker) {
   WorkerState& state = workers_[worker];
   if (state.phase != Phase::kWaiting) return;
@@ -79,11 +85,11 @@ void Player::try_to_start(uint32_t worker) {
   for (const ConnectionId id : outputs) --connections_[id].sender_slots;
   state.phase = Phase::kMoving;
 
-  const Duration overhead = wiring_.workers[worker].overhead;
+  const Duration overhead = wiring_.workers[worker].overhead * chunking_.block_work;
   const Transfer& transfer = stage_transfers_[state.stage];
   if (transfer.uses.empty() && !transfer.streams) {
     // Nothing can slow it and nobody sees it start, so one event will do.
-    const Duration moving = seconds(chunking_.slice.real() * stage.scale / transfer.cap);
+    const Duration moving = seconds(chunking_.slice.real() * stage.scale / cap_of(worker));
     simulation_.after(overhead + moving, signal(Signal::kMoved, worker));
   } else {
     simulation_.after(overhead, signal(Signal::kPrepared, worker));
@@ -97,7 +103,7 @@ void Player::move(uint32_t worker) {
     const PathTiming& timing = wiring_.connections[id].timing;
     if (timing.streams && !timing.has_wire) simulation_.after(timing.latency, signal(Signal::kHead, id));
   }
-  simulation_.start(chunking_.slice.real() * stage.scale, {transfer.uses, transfer.cap},
+  simulation_.start(chunking_.slice.real() * stage.scale, {transfer.uses, cap_of(worker)},
                     signal(Signal::kMoved, worker));
 }
 
@@ -125,13 +131,14 @@ void Player::try_to_finish(uint32_t worker) {
 void Player::advance(uint32_t worker) {
   WorkerState& state = workers_[worker];
   state.phase = Phase::kWaiting;
-  if (--state.slices_left == 0) {
+  --state.slices_left;
+  while (state.slices_left == 0) {
     const Extent stages = wiring_.workers[worker].stages;
     if (++state.stage == stages.first + stages.count) {
       state.stage = stages.first;
       --state.rounds_left;
     }
-    state.slices_left = chunking_.slices * wiring_.stages[state.stage].repeats;
+    state.slices_left = chunking_.slices * wiring_.chunks_in(wiring_.stages[state.stage], chunking_.rounds);
   }
   if (state.rounds_left > 0) return try_to_start(worker);
   state.phase = Phase::kDone;
@@ -153,8 +160,10 @@ void Player::transmit(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
   if (connection.timing.streams) simulation_.after(connection.timing.latency, signal(Signal::kHead, id));
   const Transfer& transfer = wire_transfers_[id];
-  simulation_.start(chunking_.slice.real() * connection.scale, {transfer.uses, transfer.cap},
-                    signal(Signal::kWireFree, id));
+  const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
+  const Duration gap = connection.timing.gap.at(bytes);
+  const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
+  simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
 }
 
 void Player::arrive(ConnectionId id) {

@@ -44,6 +44,7 @@ class Player : private Process {
   Wakeup signal(Signal signal, uint32_t id) { return {this, id * 8 + static_cast<uint32_t>(signal)}; }
   void wake(uint32_t tag) override;
 
+  double cap_of(uint32_t worker) const;
   void try_to_start(uint32_t worker);
   void move(uint32_t worker);
   void try_to_finish(uint32_t worker);

@@ -42,7 +42,6 @@ void Wiring::add_worker(Rate rate, Duration overhead) {
 
 void Wiring::add_stage(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats,
                        double scale) {
-  if (repeats == 0) return;
   const uint32_t worker = workers.size() - 1;
   stages.push_back({append(ends, inputs), append(ends, outputs), repeats, scale});
   ++workers.back().stages.count;

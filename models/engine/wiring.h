@@ -13,6 +13,10 @@ namespace gradwire {
 // Workers (thread blocks, or reducing switches) are joined by one-way connections. In each round a worker goes
 // through its stages in order. A stage handles `repeats` chunks, slice by slice: it waits for a slice from each of its
 // inputs and for room on each of its outputs, and moves it.
+//
+// A ring's worker has three stages: send, pass on (perhaps no times), receive. Real channels drift apart, so that one's
+// closing receive overlaps another's opening send. Simulated ones stay in step, and get the same overlap from passing a
+// chunk on once more where two rounds meet.
 
 using ConnectionId = uint32_t;
 
@@ -20,6 +24,7 @@ struct Chunking {
   int64_t rounds = 1;
   int64_t slices = 1;  // Of a chunk.
   Bytes slice;
+  double block_work = 1;  // For each step of a ring: where two rounds meet, a block does the work of two.
 
   // Of one chunk in every round.
   double bytes() const { return static_cast<double>(rounds) * static_cast<double>(slices) * slice.real(); }
@@ -65,6 +70,12 @@ struct Wiring {
   std::span<const ConnectionId> at(Extent extent) const { return std::span(ends).subspan(extent.first, extent.count); }
   std::span<const Stage> stages_of(const Worker& worker) const {
     return std::span(stages).subspan(worker.stages.first, worker.stages.count);
+  }
+
+  // How many chunks a stage handles in one pass through a worker's stages. A ring makes one pass in all.
+  int64_t chunks_in(const Stage& stage, int64_t rounds) const {
+    const bool passes_on = is_ring && stage.inputs.count > 0 && stage.outputs.count > 0;
+    return passes_on ? (stage.repeats + 1) * rounds - 1 : stage.repeats;
   }
 
   Part add_part(std::span<const Use> part_uses, Rate cap);

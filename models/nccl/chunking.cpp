@@ -141,7 +141,12 @@ Chunking chunking_for(const Settings& settings, const Communicator& comm, Call c
   const int64_t rounds = std::max<int64_t>(1, ceil_div(share, largest_chunk(settings, comm, call, method, share)));
   const int64_t chunk = ceil_div(share, rounds);
   const int64_t slices = has_double_slices(call.op, method) && chunk > 32 * kKib ? 2 : 1;
-  return {rounds, slices, Bytes(ceil_div(chunk, slices))};
+  Chunking chunking{rounds, slices, Bytes(ceil_div(chunk, slices))};
+  if (method.algorithm == Algorithm::kRing && call.op != Op::kBroadcast && call.op != Op::kReduce) {
+    const double hops = (call.op == Op::kAllReduce ? 2.0 : 1.0) * (comm.ranks() - 1);
+    chunking.block_work = (hops + 1) / (hops + 1 / static_cast<double>(rounds));
+  }
+  return chunking;
 }
 
 }  // namespace gradwire::nccl

@@ -27,12 +27,15 @@ std::vector<double> speeds_for(int sm_version, bool leaves_island) {
   return {48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, 3, 2.4, 1.2, 0.24, 0.12};
 }
 
+double planned_nvlink_share(const Gpu& gpu) {
+  return gpu.sm_version >= 100 ? 40.1 / 50 : (gpu.sm_version >= 90 ? 20.6 / 25 : 20.0 / 25);
+}
+
 // NCCL plans with what it takes a healthy link to carry.
 double planned_capacity(const Cluster& cluster, const NodeSpec& node, ResourceId link) {
   const double raw = in_gigabytes_per_second(cluster.nominal_capacity(link));
   switch (cluster.kind(link)) {
-    case LinkKind::kNvlink:
-      return raw * (node.gpu.sm_version >= 100 ? 40.1 / 50 : (node.gpu.sm_version >= 90 ? 20.6 / 25 : 20.0 / 25));
+    case LinkKind::kNvlink: return raw * planned_nvlink_share(node.gpu);
     case LinkKind::kPcie: return raw * 12 / in_gigabytes_per_second(pcie_x16_rate(3));
     case LinkKind::kCpuLink:
       if (node.cpu == CpuVendor::kIntel) return node.pcie_gen >= 5 ? 22 : 10;
@@ -385,6 +388,15 @@ void find_segments(Search& search, const std::vector<Reach>& reaches, const std:
   }
 }
 
+// What a GPU can send to the others of its island.
+double planned_nvlink(const NodeSpec& node, const IslandGraph& graph, size_t members) {
+  if (graph.intra != Distance::kNvl) return 0;
+  const double all = in_gigabytes_per_second(node.gpu.nvlink_rate) * node.gpu.nvlinks * planned_nvlink_share(node.gpu);
+  return node.interconnect == Interconnect::kNvswitch
+             ? all
+             : all * (static_cast<double>(members) - 1) / std::max(1, node.gpus - 1);
+}
+
 double fastest_within(const std::vector<double>& speeds, double limit) {
   const auto found = std::ranges::find_if(speeds, [&](double speed) { return speed <= limit + 1e-6; });
   return found == speeds.end() ? speeds.back() : *found;
@@ -423,11 +435,7 @@ IslandGraph search_graph(const Cluster& cluster, const Transports& transports, c
         "rank {} is cut off: NCCL finds no ring through its node; see cluster.faults and nccl.env", members.front()));
   }
 
-  const double nvlink = graph.is_switched ? planned_capacity(cluster, node, cluster.nvswitch_port(members.front())) : 0;
-  const double per_segment = members.size() == 1 ? kUnlimited : nvlink / static_cast<double>(graph.segments.size());
-  graph.tree_speed = leaves_island
-                         ? std::max(graph.speed, fastest_within(speeds, std::min(2 * graph.speed, per_segment)))
-                         : graph.speed;
+  const double nvlink = planned_nvlink(node, graph, members.size());
   find_heads(cluster, members, speeds, nvlink, graph);
 
   // One thread block cannot fill a fast segment, so NCCL lays it twice.
@@ -437,8 +445,11 @@ IslandGraph search_graph(const Cluster& cluster, const Transports& transports, c
     for (size_t i = 0; i < count && graph.segments.size() < kMostSegments; ++i)
       graph.segments.push_back(graph.segments[i]);
     graph.speed /= 2;
-    graph.tree_speed /= 2;
   }
+  const double per_segment = members.size() == 1 ? kUnlimited : nvlink / static_cast<double>(graph.segments.size());
+  graph.tree_speed = leaves_island
+                         ? std::max(graph.speed, fastest_within(speeds, std::min(2 * graph.speed, per_segment)))
+                         : graph.speed;
   return graph;
 }
 

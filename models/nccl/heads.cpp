@@ -24,17 +24,19 @@ class IslandHeads {
  private:
   enum Direction { kOut, kIn };
 
-  // A connection between a GPU and the switch that puts `chunks` on the GPU's port for each that it carries.
-  ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
+  // A connection between a GPU and the switch, which puts `chunks` on the GPU's port for each that it carries. The
+  // switch fetches from a GPU's own buffer and delivers into it, so the port is busy while the switch is.
+  ConnectionId connect(GpuId gpu, Direction direction, double chunks, bool is_head) {
     const Transports& transports = layout_.transports();
     Path path;
     if (multicasts_)
       chunks /=
           layout_.constants().number("nvlink." + layout_.cluster().gpu(gpu).architecture + ".multicast_efficiency");
-    (direction == kOut ? path.store : path.load).uses = {
+    (direction == kOut ? path.load : path.store).uses = {
         {layout_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
-    path.timing.latency = path.timing.credit_latency =
-        multicasts_ ? layout_.constants().duration("nccl.nvls.latency") : transports.nvlink_latency(gpu) / 2;
+    path.timing.latency = path.timing.credit_latency = transports.nvlink_latency(gpu);
+    // A head's loads and stores pass straight through the switch.
+    path.timing.streams = is_head;
     return layout_.connect(path);
   }
 
@@ -45,31 +47,33 @@ class IslandHeads {
   }
 
   void lay_scatter() {
+    const int parts = layout_.comm.heads;
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     for (const GpuId gpu : island_.members) {
-      inputs.push_back(connect(gpu, kOut, share_at_member()));
+      inputs.push_back(connect(gpu, kOut, share_at_member(), false));
       layout_.add_block(gpu, share_);
-      layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, layout_.comm.heads);
+      layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, parts);
     }
     for (TreeVertex& head : heads)
-      outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head())));
+      outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head(), true)));
     layout_.add_switch();
     layout_.wiring().add_stage(inputs, outputs);
   }
 
   void lay_gather() {
+    const int parts = layout_.comm.heads;
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     for (TreeVertex& head : heads)
-      inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head())));
+      inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head(), true)));
     for (const GpuId gpu : island_.members) {
-      outputs.push_back(connect(gpu, kIn, share_at_member()));
+      outputs.push_back(connect(gpu, kIn, share_at_member() * parts, false));
       layout_.add_block(gpu, share_);
-      layout_.wiring().add_stage({&outputs.back(), 1}, {}, 1, layout_.comm.heads);
+      layout_.wiring().add_stage({&outputs.back(), 1}, {}, 1, parts);
     }
     layout_.add_switch();
-    layout_.wiring().add_stage(inputs, outputs, 1, layout_.comm.heads);
+    layout_.wiring().add_stage(inputs, outputs);
   }
 
   Layout& layout_;

@@ -1,5 +1,8 @@
 #include "models/nccl/layout.h"
 
+#include <algorithm>
+#include <unordered_map>
+
 #include "models/nccl/chunking.h"
 
 namespace gradwire::nccl {
@@ -23,13 +26,25 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
           constants().duration(choice.method.algorithm == Algorithm::kP2p && choice.method.protocol == Protocol::kSimple
                                    ? "nccl.p2p.step"
                                    : constant_of(choice.method.protocol, "step"))),
+      fence_(choice.method.protocol == Protocol::kSimple
+                 ? constants().duration("nccl." + cluster().gpu(comm.gpus.front()).architecture + ".fence")
+                 : Duration()),
+      efficiency_(op == Op::kAllToAll && comm.ranks() > 2 && cluster().fabric().spec().routing != Routing::kIdeal
+                      ? constants().number("nccl.alltoall.efficiency")
+                      : 1),
       block_rates_(hardware.cluster.spec().groups.size()) {}
 
 Traffic Layout::traffic(int channel) const {
   constexpr std::array kInflation{2.0, 128.0 / 120, 1.0};
   const Protocol protocol = choice.method.protocol;
-  return {kInflation.at(static_cast<size_t>(protocol)), protocol != Protocol::kSimple, channel,
+  return {kInflation.at(static_cast<size_t>(protocol)) / efficiency_, protocol != Protocol::kSimple, channel,
           choice.method.algorithm == Algorithm::kP2p ? choice.channels : 1};
+}
+
+ConnectionId Layout::connect(const Path& path) {
+  const ConnectionId id = builder_.connect(path, window_);
+  if (!path.timing.streams) wiring().connections[id].timing.latency += fence_;
+  return id;
 }
 
 ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
@@ -41,7 +56,41 @@ ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
 
 ConnectionId Layout::connect_across(const Endpoint& from, const Endpoint& to, int channel) {
   transports().network_path(from, to, traffic(channel), path_);
-  return connect(path_);
+  // LL's buffers are in host memory, where the proxy thread checks every flag before it sends.
+  if (choice.method.protocol == Protocol::kLl)
+    path_.wire.cap = std::min(path_.wire.cap, constants().rate("nccl.ll.net_rate"));
+  const ConnectionId id = connect(path_);
+  proxied_.push_back({id, from.relay >= 0 ? from.relay : from.gpu, to.gpu});
+  return id;
+}
+
+// A GPU has one proxy thread, which goes round all its connections. The constants are for one each way.
+void Layout::share_proxies() {
+  std::unordered_map<GpuId, int> served;
+  for (const Proxied& each : proxied_) ++served[each.sender], ++served[each.receiver];
+  for (const Proxied& each : proxied_) {
+    const double pairs = std::max(served[each.sender], served[each.receiver]) / 2.0;
+    MessageGap& gap = wiring().connections[each.connection].timing.gap;
+    gap.eager = gap.eager * pairs;
+    gap.rendezvous = gap.rendezvous * pairs;
+  }
+}
+
+void Layout::speed_up_local_writers() {
+  const auto writes_locally = [&](const Wiring::Stage& stage) {
+    return std::ranges::all_of(wiring().at(stage.outputs),
+                               [&](ConnectionId id) { return wiring().connections[id].store.uses.count == 0; });
+  };
+  const double gain = constants().number("nccl.local_gain");
+  for (Wiring::Worker& worker : wiring().workers) {
+    if (std::ranges::all_of(wiring().stages_of(worker), writes_locally)) worker.rate = worker.rate * gain;
+  }
+}
+
+Wiring Layout::finish() {
+  share_proxies();
+  if (choice.method.algorithm != Algorithm::kP2p) speed_up_local_writers();
+  return std::move(wiring());
 }
 
 Rate Layout::block_rate(GpuId gpu) {
@@ -64,7 +113,7 @@ Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choi
     case Algorithm::kP2p: lay_p2p(layout); break;
     default: lay_heads(layout);
   }
-  return std::move(layout.wiring());
+  return layout.finish();
 }
 
 }  // namespace gradwire::nccl

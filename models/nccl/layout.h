@@ -36,11 +36,14 @@ class Layout {
   }
   Traffic traffic(int channel) const;
 
-  ConnectionId connect(const Path& path) { return builder_.connect(path, window_); }
+  ConnectionId connect(const Path& path);
   ConnectionId connect_inside(GpuId from, GpuId to);
   ConnectionId connect_across(const Endpoint& from, const Endpoint& to, int channel);
 
-  // What one thread block moves, in bytes of payload a second.
+  // What a thread block waits before it tells the receiver of a slice.
+  Duration fence() const { return fence_; }
+
+  // What one thread block moves to another GPU, in bytes of payload a second.
   Rate block_rate(GpuId gpu);
   Duration step_overhead() const { return step_overhead_; }
   // A worker with this share of a thread block.
@@ -48,15 +51,29 @@ class Layout {
   // A worker that costs nothing of its own.
   void add_switch() { wiring().add_worker(Rate(kUnlimited), {}); }
 
+  Wiring finish();
+
   const Communicator& comm;
   const Op op;
   const Choice choice;
 
  private:
+  struct Proxied {
+    ConnectionId connection;
+    GpuId sender;
+    GpuId receiver;
+  };
+
+  void share_proxies();
+  void speed_up_local_writers();
+
   Hardware hardware_;
   WiringBuilder builder_;
   int window_;
   Duration step_overhead_;
+  Duration fence_;
+  double efficiency_;  // Senders that keep no common time collide at their receivers.
+  std::vector<Proxied> proxied_;
   std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.
   std::map<std::pair<GpuId, GpuId>, ConnectionId> first_inside_;
   Path path_;

@@ -150,7 +150,7 @@ AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& com
     for (const Leg* leg : {&path.store, &path.wire, &path.load}) {
       for (const Use& use : leg->uses) loads[use.resource] += weight * use.coefficient;
     }
-    result.latency = std::max(result.latency, path.timing.latency + path.timing.message_time);
+    result.latency = std::max(result.latency, layout.fence() + path.timing.latency + path.timing.message_time);
     result.per_slice = std::max(result.per_slice, path.timing.message_time);
     result.pair_rate = std::min(result.pair_rate, path.wire.cap);
   };

@@ -12,16 +12,27 @@ struct Leg {
   Rate cap{kUnlimited};
 };
 
+// The least time that a message takes, because a proxy thread posts and completes those of all its connections.
+struct MessageGap {
+  Duration eager;
+  Duration rendezvous;  // On top, for a message whose receiver must first agree to fetch it.
+  double eager_limit = kUnlimited;
+
+  Duration at(double bytes) const { return bytes > eager_limit ? eager + rendezvous : eager; }
+};
+
 struct PathTiming {
   Duration latency;         // From the last byte sent until the receiver can act on it.
   Duration credit_latency;  // From a slot freed until the sender knows.
   Duration message_time;    // How long the wire is busy with a message besides its bytes.
   bool has_wire = false;    // Without one, the sender's stores land in the receiver's buffer.
   bool streams = false;     // The receiver can start on a slice whose end has not arrived.
+  MessageGap gap;
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(),
-                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0));
+                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0), gap.eager.count(),
+                   gap.rendezvous.count());
   }
 };
 

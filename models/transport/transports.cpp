@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "sim/hash.h"
 
@@ -65,9 +66,16 @@ const Transports::Net& Transports::net() const {
           .message_time = constants_.duration(constant_of(transport, "message_time")),
           .queue_pairs =
               is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
+  net.needs_clearance = transport != Transport::kEfa && transport != Transport::kSlingshot;
+  if (!net.needs_clearance) {
+    net.gap.rendezvous = constants_.duration(constant_of(transport, "rendezvous"));
+    net.gap.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
+  }
   if (is_kernel_tcp(transport)) {
     net.sockets.emplace(socket_spec_, settings_, constants_);
   } else {
+    // A NIC that takes messages from a queue sends one while the next is posted.
+    net.gap.eager = std::exchange(net.message_time, {});
     // HPE's nodes have no PCIe switches, and its software for Slingshot sets the level to match.
     net.gpu_direct_level = settings_.level("NCCL_NET_GDR_LEVEL")
                                .value_or(transport == Transport::kSlingshot ? Distance::kPhb : Distance::kPix);
@@ -215,8 +223,10 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   const Duration flight = net().latency + net().switch_latency * (switches - 1) +
                           (switches > 1 ? fabric.spec().uplink_latency : Duration());
   path.timing.latency += flight;
-  path.timing.credit_latency = flight;
+  path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.message_time = net().message_time;
+  path.timing.gap = net().gap;
+  path.timing.gap.eager_limit /= traffic.inflation;
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {

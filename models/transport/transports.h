@@ -79,6 +79,8 @@ class Transports {
     Duration switch_latency;
     Duration message_time;
     int queue_pairs;
+    MessageGap gap;
+    bool needs_clearance;  // A sender waits until the receiver has named a buffer.
     std::optional<Distance> gpu_direct_level;
     bool allows_relay;
     std::optional<Sockets> sockets;
