@@ -8,6 +8,7 @@ option(GRADWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanit
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Packages.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -32,7 +33,14 @@ target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERS
 
 add_executable(gradwire app/main.cpp)
 target_link_libraries(gradwire PRIVATE gradwire_app)
+
+# SKBUILD is set when pip builds the Python package.
+if(SKBUILD)
+  add_subdirectory(python)
+  return()
+endif()
 install(TARGETS gradwire)
+add_subdirectory(library)
 
 if(GRADWIRE_TESTS)
   enable_testing()

@@ -50,6 +50,7 @@ struct Command {
 Command run_command();
 Command collective_command();
 Command train_command();
+Command sweep_command();
 Command list_command();
 
 // The whole program. `arguments` leaves out its name.

@@ -11,10 +11,7 @@ namespace {
 
 std::vector<Command> commands() {
   return {
-      run_command(),
-      collective_command(),
-      train_command(),
-      list_command(),
+      run_command(), collective_command(), train_command(), sweep_command(), list_command(),
   };
 }
 

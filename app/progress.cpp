@@ -21,7 +21,9 @@ Progress::~Progress() {
 
 void Progress::update(size_t done, size_t total) {
   const std::lock_guard lock(mutex_);
-  counts_ = fmt::format("{} of {}, ", done, total);
+  constexpr size_t kBarWidth = 20;
+  const std::string bar(total > 0 ? kBarWidth * std::min(done, total) / total : 0, '#');
+  counts_ = fmt::format("[{:<{}}] {} of {}, ", bar, kBarWidth, done, total);
 }
 
 void Progress::show(Console& console) {

@@ -1,7 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "app/progress.h"
 #include "app/scenario_options.h"
 #include "sim/error.h"
+#include "studies/run.h"
 
 namespace gradwire {
 
@@ -10,7 +12,11 @@ Command run_command() {
     const std::string path = arguments.value("scenario");
     const Json scenario = scenario_from(arguments, read_scenario(path, console));
     try {
-      return simulate_and_print(scenario, arguments, console);
+      const Json laid_out = [&] {
+        Progress progress(console, "choosing a layout");
+        return with_missing_layout(scenario, {.on_progress = std::bind_front(&Progress::update, &progress)});
+      }();
+      return simulate_and_print(laid_out, arguments, console);
     } catch (const InputError& error) {
       throw InputError((path == "-" ? "standard input" : path) + ": " + error.what());
     }

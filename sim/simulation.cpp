@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "sim/cancellation.h"
+
 namespace gradwire {
 namespace {
 
@@ -54,7 +56,7 @@ void Simulation::dispatch(const Event& event) {
     shares_.remove(event.activity);
   }
   now_ = event.time;
-  ++events_run_;
+  if (events_run_++ % 256 == 0) throw_if_cancelled();
   event.process->wake(event.tag);
 }
 

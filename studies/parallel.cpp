@@ -10,6 +10,8 @@
 #include <sched.h>
 #endif
 
+#include "sim/cancellation.h"
+
 namespace gradwire {
 namespace {
 
@@ -28,9 +30,11 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task, const W
   std::atomic<size_t> next = 0;
   std::atomic<size_t> done = 0;
   std::vector<std::exception_ptr> errors(count);
-  const auto work = [&] {
+  const auto work = [&, flag = CancellationScope::current()] {
+    const CancellationScope scope(flag);
     for (size_t index = next++; index < count; index = next++) {
       try {
+        throw_if_cancelled();
         task(index);
       } catch (...) {
         errors[index] = std::current_exception();

@@ -1,0 +1,62 @@
+"""Results: dicts with the keys of `--json`, which also print, tabulate and draw themselves."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from gradwire import _core, _plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+
+def _frame(records: list[dict[str, Any]]) -> DataFrame:
+    # pandas takes longer to import than most scenarios take to run.
+    import pandas
+
+    return pandas.json_normalize(records)
+
+
+class _Document(dict[str, Any]):
+    def _text(self) -> str:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        warnings = "".join(f"warning: {warning}\n" for warning in self.get("warnings", []))
+        return (self._text() + warnings).rstrip()
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class Result(_Document):
+    """What `run` returns. `print` shows it as the command line does."""
+
+    def _text(self) -> str:
+        return _core.result_text(json.dumps(self))
+
+    def table(self) -> DataFrame:
+        """A row for each size of a collective, for each part of a training step, or for each job."""
+        if "collective" in self:
+            return _frame(self["collective"]["points"])
+        if "jobs" in self:
+            return _frame(self["jobs"])[["name", "alone_s", "shared_s", "slowdown"]]
+        training = self["training"]
+        parts = _frame([{"part": part, "step_s": time} for part, time in training["breakdown_s"].items()])
+        parts["share"] = parts["step_s"] / training["step_s"]
+        for total in ("days", "cost_usd"):
+            if total in training:
+                parts[total] = parts["share"] * training[total]
+        return parts
+
+    def plot(self, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+        """Draws the table. Pass the axes that one collective returns to the next, with labels, to overlay them."""
+        table = self.table()
+        if "collective" in self:
+            return _plots.bandwidth(ax, table["bytes"], table["busbw_GBps"], label)
+        if "jobs" in self:
+            return _plots.bars(ax, table["name"], table["slowdown"], "Time with the other jobs, over time alone")
+        parts = table[table["step_s"] > 0]
+        return _plots.bars(ax, parts["part"].str.replace("_", " "), parts["step_s"], "Time in a step (s)")

@@ -1,0 +1,287 @@
+#include "studies/sweep.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "scenario/embedded.h"
+#include "scenario/files.h"
+#include "scenario/simulate.h"
+#include "sim/error.h"
+#include "sim/hash.h"
+#include "studies/run.h"
+
+namespace gradwire {
+namespace {
+
+constexpr size_t kMostSweepPoints = 1'000'000;
+
+struct SweepFigure {
+  const char* column;
+  const char* key;
+};
+
+struct SweptWorkload {
+  const char* name;
+  const char* records;  // The list in the result that has an entry for each row; without one, the result is the row.
+  std::vector<SweepFigure> figures;
+};
+
+const std::vector<SweptWorkload>& swept_workloads() {
+  static const std::vector<SweptWorkload> kWorkloads{
+      {"training",
+       nullptr,
+       {{"step_s", "training.step_s"},
+        {"step_low_s", "training.step_range_s.0"},
+        {"step_high_s", "training.step_range_s.1"},
+        {"tokens_per_s", "training.tokens_per_s"},
+        {"mfu", "training.mfu"},
+        {"fits", "training.fits"},
+        {"peak_memory_bytes", "training.peak_memory_bytes"},
+        {"days", "training.days"},
+        {"cost_usd", "training.cost_usd"},
+        {"bottleneck", "training.bottleneck"},
+        {"dp", "training.layout.dp"},
+        {"tp", "scenario.training.tp"},
+        {"pp", "scenario.training.pp"},
+        {"vpp", "scenario.training.vpp"},
+        {"cp", "scenario.training.cp"},
+        {"ep", "scenario.training.ep"},
+        {"micro_batch", "scenario.training.micro_batch"},
+        {"global_batch", "scenario.training.global_batch"},
+        {"sharding", "scenario.training.sharding"},
+        {"recompute", "scenario.training.recompute"}}},
+      {"jobs", "jobs", {{"job", "name"}, {"alone_s", "alone_s"}, {"shared_s", "shared_s"}, {"slowdown", "slowdown"}}},
+      {"collective",
+       "collective.points",
+       {{"bytes", "bytes"},
+        {"time_us", "time_us"},
+        {"algbw_GBps", "algbw_GBps"},
+        {"busbw_GBps", "busbw_GBps"},
+        {"algorithm", "algorithm"},
+        {"protocol", "protocol"},
+        {"channels", "channels"},
+        {"bottleneck", "bottleneck"}}}};
+  return kWorkloads;
+}
+
+const SweptWorkload& swept_workload(const std::string& name) {
+  return *std::ranges::find(swept_workloads(), name, &SweptWorkload::name);
+}
+
+std::string workload_of(const Json& scenario, const Json& grid) {
+  for (const SweptWorkload& workload : swept_workloads()) {
+    if (scenario.contains(workload.name) && !scenario[workload.name].is_null()) return workload.name;
+    for (const auto& axis : grid.items()) {
+      if (axis.key().substr(0, axis.key().find('.')) == workload.name) return workload.name;
+    }
+  }
+  throw InputError("the scenario has no workload to sweep; give it \"collective\", \"training\" or \"jobs\"");
+}
+
+// Null if there is nothing at the dotted key.
+Json value_at(const Json& document, std::string_view key) {
+  if (document.is_object() && document.contains(key)) return document[key];
+  const size_t dot = key.find('.');
+  const std::string first(key.substr(0, dot));
+  if (!document.is_structured()) return {};
+  for (const auto& item : document.items()) {
+    if (item.key() == first) return dot == key.npos ? item.value() : value_at(item.value(), key.substr(dot + 1));
+  }
+  return {};
+}
+
+uint64_t hash_of_text(std::string_view text, uint64_t hash = 0) {
+  for (const char c : text) hash = hash_of(hash, static_cast<unsigned char>(c));
+  return hash_of(hash, text.size());
+}
+
+std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// A string that names a file counts as the file's contents, and the order of an object's keys does not count.
+uint64_t hash_of_input(const Json& value) {
+  std::error_code ignored;
+  if (value.is_string() && std::filesystem::is_regular_file(value.get<std::string>(), ignored)) {
+    return hash_of_text(read_file(value));
+  }
+  if (!value.is_structured()) return hash_of_text(compact(value));
+  uint64_t sum = 0;
+  for (const auto& item : value.items()) sum += hash_of_text(item.key(), hash_of_input(item.value()));
+  return sum;
+}
+
+// An object is merged into what is there, so that one axis can move several keys together.
+void assign_setting(Json& scenario, const std::string& key, const Json& value) {
+  if (!value.is_object() || !value_at(scenario, key).is_object()) {
+    apply_override(scenario, key + "=" + compact(value));
+    return;
+  }
+  for (const auto& item : value.items()) assign_setting(scenario, key + "." + item.key(), item.value());
+}
+
+void expand_cluster_name(Json& scenario) {
+  if (value_at(scenario, "cluster").is_string()) scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
+}
+
+Json simulate_task(const Json& task) {
+  Json scenario = task["scenario"];
+  expand_cluster_name(scenario);
+  for (const auto& setting : task["settings"].items()) {
+    const bool is_cluster_name = setting.key() == "cluster" && setting.value().is_string();
+    assign_setting(scenario, is_cluster_name ? "cluster.from" : setting.key(), setting.value());
+  }
+  // The second run, on a free network, is made only for a column that may need it.
+  return simulate(with_missing_layout(scenario, {.threads = 1}), {.network_cost = !task["extra_columns"].empty()});
+}
+
+// A row is a line of a file.
+Json on_one_line(std::string text) {
+  std::ranges::replace_if(
+      text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  return text.empty() ? Json() : Json(text);
+}
+
+Json sweep_row(const Json& task, const Json& result, const Json& record, const std::string& error, SweepRowId id) {
+  Json row = task["settings"];
+  for (const SweepFigure& figure : swept_workload(task["workload"]).figures) {
+    row[figure.column] = value_at(record, figure.key);
+  }
+  for (const std::string key : task["extra_columns"]) {
+    const Json own = value_at(record, key);
+    row[key] = own.is_null() ? value_at(result, key) : own;
+  }
+  std::string warnings;
+  for (const std::string warning : value_at(result, "warnings")) warnings += (warnings.empty() ? "" : " | ") + warning;
+  id.fingerprint = task["fingerprint"];
+  row["warnings"] = on_one_line(warnings);
+  row["error"] = on_one_line(error);
+  row["id"] = id.text();
+  return row;
+}
+
+Json failed_rows(const Json& task, const std::string& error, SweepRowId::Outcome outcome) {
+  return Json::array({sweep_row(task, {}, {}, error, {.outcome = outcome})});
+}
+
+}  // namespace
+
+Sweep::Sweep(const Json& scenario, const Json& grid, const std::vector<std::string>& extra_columns)
+    : scenario_(std::make_shared<Json>(scenario)), grid_(std::make_shared<Json>(grid)), extra_columns_(extra_columns) {
+  if (!scenario.is_object()) throw InputError("a scenario is a JSON object, such as {\"cluster\": ...}");
+  if (!grid.is_object() || grid.empty()) {
+    throw InputError("a sweep needs a key to vary and its values, such as cluster.nodes with 2, 4 and 8");
+  }
+  for (const auto& axis : grid.items()) add_axis(axis.key(), axis.value());
+  workload_ = workload_of(scenario, grid);
+
+  for (const SweepFigure& figure : swept_workload(workload_).figures) columns_.emplace_back(figure.column);
+  columns_.insert(columns_.end(), extra_columns.begin(), extra_columns.end());
+  columns_.insert(columns_.end(), {"warnings", "error", "id"});
+  common_hash_ = hash_of_input(scenario);
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (file.path.ends_with(".json")) common_hash_ = hash_of_text(file.text, common_hash_);
+  }
+  for (const std::string& column : columns_) {
+    if (std::ranges::count(columns_, column) > 1) {
+      throw InputError(
+          fmt::format("the rows already have a column \"{}\"; leave it out, and vary a key by its whole "
+                      "name, such as training.tp",
+                      column));
+    }
+    common_hash_ = hash_of_text(column, common_hash_);
+  }
+}
+
+void Sweep::add_axis(const std::string& key, const Json& values) {
+  if (key.empty() || key.find_first_of("=\r\n") != std::string::npos) {
+    throw InputError(fmt::format("{} is not a scenario key; write it as cluster.nodes", compact(key)));
+  }
+  if (!values.is_array() || values.empty()) {
+    throw InputError(fmt::format("{}: {}: list at least one value to sweep over", key, compact(values)));
+  }
+  if (values.size() > kMostSweepPoints / size_) {
+    throw InputError(fmt::format("{}: with its {} values the grid has more than the limit of {} points; split it", key,
+                                 values.size(), kMostSweepPoints));
+  }
+  size_ *= values.size();
+  for (Axis& slower : axes_) slower.stride *= values.size();
+  Axis& axis = axes_.emplace_back(Axis{.key = key});
+  std::set<uint64_t> seen;
+  for (const Json& value : values) {
+    axis.value_hashes.push_back(hash_of_text(compact(value), hash_of_input(value)));
+    if (!seen.insert(axis.value_hashes.back()).second) {
+      throw InputError(fmt::format("{}: {} is listed twice; keep one", key, compact(value)));
+    }
+  }
+  columns_.push_back(key);
+}
+
+Json Sweep::settings(size_t point) const {
+  Json settings = Json::object();
+  for (const Axis& axis : axes_) settings[axis.key] = (*grid_)[axis.key][axis.index_at(point)];
+  return settings;
+}
+
+uint64_t Sweep::fingerprint(size_t point) const {
+  uint64_t hash = common_hash_;
+  for (const Axis& axis : axes_) hash = hash_of(hash, axis.value_hashes[axis.index_at(point)]);
+  return hash;
+}
+
+Json Sweep::task(size_t point) const {
+  return {{"scenario", *scenario_},
+          {"settings", settings(point)},
+          {"workload", workload_},
+          {"extra_columns", extra_columns_},
+          {"fingerprint", fingerprint(point)}};
+}
+
+Json run_sweep_task(const Json& task) {
+  try {
+    const Json result = simulate_task(task);
+    const char* list = swept_workload(task["workload"]).records;
+    const Json records = list != nullptr ? value_at(result, list) : Json::array({result});
+    if (records.empty()) throw InputError("this point has another kind of workload; sweep each kind by itself");
+    Json rows = Json::array();
+    for (const Json& record : records) {
+      rows.push_back(sweep_row(task, result, record, "", {.row = rows.size() + 1, .rows = records.size()}));
+    }
+    return rows;
+  } catch (const InputError& error) {
+    return failed_rows(task, error.what(), SweepRowId::Outcome::kError);
+  } catch (const SimulationError& error) {
+    return failed_rows(task, error.what(), SweepRowId::Outcome::kError);
+  } catch (const std::exception& error) {
+    return lost_sweep_task(task, error.what());
+  }
+}
+
+Json lost_sweep_task(const Json& task, const std::string& reason) {
+  return failed_rows(task, reason, SweepRowId::Outcome::kLost);
+}
+
+std::string SweepRowId::text() const {
+  const std::string failure = outcome == Outcome::kError ? "error" : "lost";
+  return fmt::format("{:016x}-{}", fingerprint, outcome == Outcome::kDone ? fmt::format("{}/{}", row, rows) : failure);
+}
+
+std::optional<SweepRowId> SweepRowId::parse(const std::string& text) {
+  SweepRowId id;
+  char* rest = nullptr;
+  id.fingerprint = std::strtoull(text.c_str(), &rest, 16);
+  if (text.ends_with("-error")) {
+    id.outcome = Outcome::kError;
+  } else if (text.ends_with("-lost")) {
+    id.outcome = Outcome::kLost;
+  } else if (*rest == '-') {
+    id.row = std::strtoull(rest + 1, &rest, 10);
+    if (*rest == '/') id.rows = std::strtoull(rest + 1, nullptr, 10);
+  }
+  return id.text() == text ? std::optional(id) : std::nullopt;
+}
+
+}  // namespace gradwire
