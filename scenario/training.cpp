@@ -108,7 +108,10 @@ class TrainingReport {
   void add_breakdown(const JobResult& result, Json& json) const {
     const std::vector<TimeShare> shares = breakdown(run_, placement_, result);
     for (const TimeShare& share : shares) json["breakdown_s"][share.name] = in_seconds(share.time);
-    const TimeShare& largest = *std::ranges::max_element(shares, {}, &TimeShare::time);
+    // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
+    const bool is_mostly_kernels = shares.front().time > result.time * (2.0 / 3);
+    const TimeShare& largest =
+        *std::ranges::max_element(shares.begin() + (is_mostly_kernels ? 0 : 1), shares.end(), {}, &TimeShare::time);
     json["busiest_link"] = busiest_link(result, context_.cluster);
     json["bottleneck"] = bottleneck(largest.name, json["busiest_link"]);
   }

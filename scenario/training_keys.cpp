@@ -55,16 +55,20 @@ Software read_software(Fields& fields, Software software) {
   software.attention_kernel =
       fields.choice<AttentionKernel>("attention_kernel", {"flash1", "flash2", "flash3"}, software.attention_kernel);
   for (const auto& [key, flag] : {std::pair{"fused_elementwise", &Software::fused_elementwise},
+                                  {"fused_norm", &Software::fused_norm},
                                   {"fused_accumulation", &Software::fused_accumulation},
                                   {"fused_loss", &Software::fused_loss},
                                   {"fused_optimizer", &Software::fused_optimizer},
+                                  {"selective_products", &Software::selective_products},
+                                  {"recompute_stops_early", &Software::recompute_stops_early},
                                   {"dropout", &Software::dropout},
                                   {"fp32_gradients", &Software::fp32_gradients},
                                   {"tf32", &Software::tf32},
                                   {"overlap_gradients", &Software::overlap_gradients},
                                   {"overlap_parameters", &Software::overlap_parameters},
                                   {"overlap_pipeline", &Software::overlap_pipeline},
-                                  {"overlap_experts", &Software::overlap_experts}}) {
+                                  {"overlap_experts", &Software::overlap_experts},
+                                  {"dispatch_by_node", &Software::dispatch_by_node}}) {
     software.*flag = fields.boolean(key, software.*flag);
   }
   software.overlap_tensor =
@@ -153,7 +157,9 @@ TrainingSection read_training(Fields& training, const Context& context) {
   const auto framework = training.choice<Framework>("framework", kFrameworks, model.framework);
   section.framework = framework;
   const int year = training.integer("software_year", {2015, 2100}, kCurrentSoftwareYear);
-  read_layout(training, framework, context.cluster.node(context.nodes.front()).spec().gpus, run);
+  const int gpus_per_node = context.cluster.node(context.nodes.front()).spec().gpus;
+  run.island_gpus = std::max(gpus_per_node, context.cluster.spec().nvlink_domain);
+  read_layout(training, framework, gpus_per_node, run);
   read_batch(training, model, section, context.warnings);
   read_precision(training, context.cluster, model.precision, section);
   const bool can_fuse = year >= 2022 && run.precision != Precision::kFp32;

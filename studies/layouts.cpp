@@ -92,8 +92,7 @@ class LayoutLister {
   std::vector<Layout> all_splits() const {
     const TrainingRun& run = section_.run;
     const int64_t experts = transformer_ != nullptr ? std::max<int64_t>(1, transformer_->experts) : 1;
-    const int island =
-        std::max(context_.cluster.spec().nvlink_domain, context_.cluster.node(context_.nodes.front()).spec().gpus);
+
     std::vector<Layout> splits;
     Layout layout = given_;
     const auto add_rest = [&](int ranks) {
@@ -108,7 +107,7 @@ class LayoutLister {
         }
       }
     };
-    for (const int tp : degrees("tp", given_.tp, run.gpus, std::min(island, kWidestTensorGroup))) {
+    for (const int tp : degrees("tp", given_.tp, run.gpus, std::min(run.island_gpus, kWidestTensorGroup))) {
       layout.tp = tp;
       if (!is_given("sequence_parallel")) layout.sequence_parallel = tp > 1;
       for (const int pp : pipeline_depths(std::max(1, run.gpus / tp))) {

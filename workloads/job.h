@@ -19,7 +19,8 @@ struct Compute {
 struct Collective {
   int group_slot = 0;  // Index into Rank::groups.
   Call call;
-  int repeats = 1;  // Calls back to back, so that a pass over many like layers is one step.
+  int repeats = 1;        // Calls back to back, so that a pass over many like layers is one step.
+  bool holds_sms = true;  // False where copy engines move the data.
 };
 
 // Between the GPU and its host's memory, over PCIe.

@@ -167,7 +167,7 @@ void JobRunner::begin(std::span<const TaskId> tasks, Wakeup done) {
 // NCCL's thread blocks keep their SMs for as long as the kernel runs.
 void JobRunner::hold_sms(std::span<const TaskId> tasks, int sign) {
   const auto* collective = std::get_if<Collective>(&step_of(tasks.front()).work);
-  if (collective == nullptr || options_.free_network) return;
+  if (collective == nullptr || !collective->holds_sms || options_.free_network) return;
   const int meeting = folded_.actors[tasks.front().actor].meetings[collective->group_slot];
   const int blocks = folded_.meetings[meeting].activities[call_of(tasks.front())].blocks;
   for (const TaskId id : tasks) {

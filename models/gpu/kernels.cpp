@@ -37,7 +37,7 @@ double KernelModel::of_architecture(const std::string& name) const {
 
 double KernelModel::sustained_flops(MathFormat format) const {
   const double peak = gpu_.peak(format).count();
-  if (format == MathFormat::kFp32) return peak * constants_.number("gpu.fp32_efficiency");
+  if (format == MathFormat::kFp32) return peak * of_architecture("fp32_efficiency");
   const double rate = peak * of_architecture("gemm_efficiency");
   if (format == MathFormat::kTf32) return rate * constants_.number("gpu.tf32_efficiency");
   if (format == MathFormat::kFp8) return rate * of_architecture("fp8_efficiency");

@@ -7,8 +7,11 @@ int64_t padded(int64_t width) { return ceil_div(width, 8) * 8; }
 
 Layer cost_block(const Block& block, const TrainingRun& run, int64_t samples, const KernelModel& kernels) {
   const MathFormat format = run.plain_format(kernels.gpu());
-  const bool reorders = block.convolution && format != MathFormat::kFp32;
-  const double slowdown = reorders ? kernels.constants().number("gpu.convolution_slowdown") : 1;
+  const auto slowdown = [&](const Product& product) {
+    if (!block.convolution) return 1.0;
+    if (format != MathFormat::kFp32) return kernels.constants().number("gpu.convolution_slowdown");
+    return product.window == 3 * 3 ? 1 / kernels.constants().number("gpu.winograd_gain") : 1.0;
+  };
 
   LayerWriter writer(run, kernels);
   double input_bytes = 0;
@@ -16,7 +19,7 @@ Layer cost_block(const Block& block, const TrainingRun& run, int64_t samples, co
     const int64_t rows = samples * product.positions;
     const double output_bytes = run.element_bytes() * rows * product.outputs;
     if (input_bytes == 0) input_bytes = run.element_bytes() * rows * product.inputs / product.window;
-    writer.multiply({rows, padded(product.outputs), padded(product.inputs), 1, format}, slowdown);
+    writer.multiply({rows, padded(product.outputs), padded(product.inputs), 1, format}, slowdown(product));
     if (block.batch_norm) {
       writer.elementwise(output_bytes, 3, 5);
       writer.keep(output_bytes);

@@ -26,13 +26,13 @@ class Bound {
     std::vector<double> through(layout_.pp, kUnlimited);
     for (const Stage& stage : placement_.stages) {
       const Layer& first = stage.chunks.front().whole;
-      const double back = layout_.schedule == Schedule::kZeroBubble ? 0 : pass(first.backward);
-      through[stage.index] = std::min(through[stage.index], pass(first.forward) + back);
+      const double back = layout_.schedule == Schedule::kZeroBubble ? 0 : pass(first.backward, stage.pace);
+      through[stage.index] = std::min(through[stage.index], pass(first.forward, stage.pace) + back);
     }
     double least = 0;
     for (const Stage& stage : placement_.stages) {
       double time = 0;
-      for (const Chunk& chunk : stage.chunks) time += pass(chunk.whole.forward) + pass(chunk.whole.backward);
+      for (const Chunk& chunk : stage.chunks) time += pass(chunk.whole.forward, stage.pace) + pass(chunk.whole.backward, stage.pace);
       time = std::max(time * stage.batch.micro_batches, data_transfers(stage));
       double around = 0;
       for (int earlier = 0; earlier < stage.index; ++earlier) around += through[earlier];
@@ -52,7 +52,7 @@ class Bound {
     return std::max(into_gpu, into_island / network_rate_);
   }
 
-  double pass(const Pass& pass) const {
+  double pass(const Pass& pass, double pace) const {
     const std::array strides{1, layout_.tp, layout_.tp};
     const std::array sizes{layout_.tp, layout_.cp, layout_.ep};
     std::array<double, kAxes.size()> overlapped{};
@@ -62,9 +62,9 @@ class Bound {
       (exchange.overlapped ? overlapped[axis] : blocking) +=
           exchange.repeats * transfer(exchange.call.op, exchange.call.size.real(), strides[axis], sizes[axis]);
     }
-    double time = in_seconds(pass.compute) * placement_.pace + blocking;
+    double time = in_seconds(pass.compute) * pace + blocking;
     for (const Axis axis : kAxes) {
-      time += std::max(0.0, overlapped[static_cast<size_t>(axis)] - in_seconds(pass.cover(axis)) * placement_.pace);
+      time += std::max(0.0, overlapped[static_cast<size_t>(axis)] - in_seconds(pass.cover(axis)) * pace);
     }
     return std::max(time, in_seconds(run_.software.launch_time) * pass.launches);
   }

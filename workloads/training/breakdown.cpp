@@ -13,7 +13,7 @@ std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placem
 
   Duration kernels;
   for (const Stage& stage : placement.stages) {
-    kernels = std::max(kernels, stage.micro_batch_time() * (placement.pace * stage.batch.micro_batches));
+    kernels = std::max(kernels, stage.micro_batch_time() * (stage.pace * stage.batch.micro_batches));
   }
   // Where a transfer outlasts the kernels beside it, the critical path holds the transfer alone.
   Duration& compute = shares[static_cast<size_t>(Part::kCompute)].time;

@@ -73,6 +73,8 @@ Memory peak_memory(const TrainingRun& run, const Stage& stage, const Constants& 
   // The layer in use and the one being gathered; the gradients being made or reduced.
   if (run.shards_parameters()) memory.buffers += 2 * element * layer;
   if (run.shards_gradients() || run.offload.gradients) memory.buffers += run.gradient_bytes() * layer;
+  // A bucket being filled and one being reduced.
+  if (run.data_ranks() > 1) memory.buffers += std::min(2 * run.software.bucket.real(), run.gradient_bytes() * all);
   memory.buffers += constants.number("software.fragmentation") * memory.total();
   memory.buffers += constants.bytes("software.runtime_memory").real() +
                     communicators(run) * constants.bytes("software.communicator_memory").real();

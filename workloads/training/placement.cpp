@@ -31,7 +31,11 @@ class Placer {
             : layers_by_chunk(run_.layers_per_stage, layout_.vpp);
     if (run_.balance && is_mixed()) balance();
     make_stages();
-    placement_.pace = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(run_.gpus);
+    // The slowest GPU of all is in one stage, and seldom in the first or the last.
+    for (Stage& made : placement_.stages) {
+      const int among = made.index == (layout_.pp - 1) / 2 ? run_.gpus : run_.gpus / layout_.pp;
+      made.pace = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(among);
+    }
     return std::move(placement_);
   }
 

@@ -16,7 +16,7 @@ struct Placement {
   std::vector<Batch> batches;         // By data-parallel replica.
   bool is_balanced = false;           // Unlike GPUs got unlike shares.
   Memory memory;                      // Of the GPU with the least to spare.
-  double pace = 1;                    // Of the slowest GPU to be expected among so many, which all wait for.
+  
 };
 
 // `gpus` has one entry for each rank of the run, whose layout must have no fault.

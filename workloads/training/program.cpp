@@ -174,8 +174,10 @@ class ProgramWriter {
       int last = -1;
       for (const Exchange& exchange : pass.exchanges) {
         if (exchange.axis != axis || !exchange.overlapped) continue;
-        last = add(collective(slot_of(axis), exchange.call, exchange.repeats * count), Stream::kOverlap, part_of(axis),
-                   last < 0 ? here() : Steps());
+        Collective calls = collective(slot_of(axis), exchange.call, exchange.repeats * count);
+        // Transformer Engine's user buffers bypass NCCL. What they cost the products is in those products' times.
+        calls.holds_sms = axis != Axis::kTensor || !run_.pipelines_tensor_exchanges();
+        last = add(calls, Stream::kOverlap, part_of(axis), last < 0 ? here() : Steps());
       }
       if (last < 0) continue;
       const Duration cover = std::min(left, pass.cover(axis));

@@ -56,6 +56,7 @@ struct TrainingRun {
   bool balance = true;                // Faster GPUs take more layers or more of the batch.
   double expert_load_spread = 0;      // Relative standard deviation of the tokens that an expert gets.
   double jitter = 0;
+  int island_gpus = 8;  // That NVLink joins.
 
   int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
   int64_t micro_batches() const { return global_batch / (dp() * layout.micro_batch); }
@@ -65,6 +66,10 @@ struct TrainingRun {
   int expert_shards() const { return shards() % layout.ep == 0 ? shards() / layout.ep : 1; }
   bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
   bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
+
+  bool pipelines_tensor_exchanges() const {
+    return software.overlap_tensor == TensorOverlap::kFull && layout.sequence_parallel && layout.tp > 1;
+  }
 
   // Of an activation or a weight as it is stored and sent, and of a summed gradient.
   double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }

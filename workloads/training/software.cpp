@@ -3,11 +3,12 @@
 namespace gradwire {
 namespace {
 
+bool is_plain_pytorch(Framework framework) { return framework == Framework::kFsdp || framework == Framework::kDdp; }
+
 // FlashAttention 2 came out in mid-2023, and reached PyTorch itself in 2024. Megatron took cuDNN's kernel in 2024.
 AttentionKernel attention_kernel(Framework framework, int year) {
-  const bool is_plain_pytorch = framework == Framework::kFsdp || framework == Framework::kDdp;
   if (year >= (framework == Framework::kMegatron ? 2024 : 2026)) return AttentionKernel::kFlash3;
-  return year >= (is_plain_pytorch ? 2024 : 2023) ? AttentionKernel::kFlash2 : AttentionKernel::kFlash1;
+  return year >= (is_plain_pytorch(framework) ? 2024 : 2023) ? AttentionKernel::kFlash2 : AttentionKernel::kFlash1;
 }
 
 TensorOverlap tensor_overlap(Framework framework, int year) {
@@ -22,30 +23,37 @@ Software default_software(Framework framework, int year, Precision precision, co
   const bool megatron = framework == Framework::kMegatron;
   const bool megatron_kernels = megatron || framework == Framework::kMegatronDeepspeed;
   const bool deepspeed = framework == Framework::kDeepspeed;
-  const bool hooks_gradients = deepspeed || framework == Framework::kFsdp || framework == Framework::kDdp;
+  const bool hooks_gradients = (deepspeed && year >= 2022) || is_plain_pytorch(framework);
   const bool megatron_core = megatron && year >= 2024;
 
   Software software;
   software.attention_kernel = attention_kernel(framework, year);
   // DeepSpeed's large runs used Megatron's layers. Elsewhere fusion came with compilers.
-  software.fused_elementwise = megatron_kernels || deepspeed || year >= 2025;
+  software.fused_elementwise = megatron_kernels || deepspeed || (is_plain_pytorch(framework) && year >= 2025);
+  software.fused_norm = software.fused_elementwise || !is_plain_pytorch(framework);
   software.fused_accumulation = megatron && year >= 2022;
-  software.fused_loss = year >= 2025 || (framework == Framework::kFsdp && year >= 2023);
+  software.fused_loss = framework == Framework::kFsdp ? year >= 2023 : year >= 2025 && framework != Framework::kOther;
   software.fused_optimizer = megatron_kernels || deepspeed || year >= 2024;
+  // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
+  software.selective_products = is_plain_pytorch(framework);
+  software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
   software.dropout = year <= (megatron_kernels ? 2023 : 2022);
   // Sums in bf16 lose small terms, so Megatron keeps them in 32 bits; its tuned recipes stopped doing so in 2025.
   const bool sums_in_fp32 = megatron ? year < 2025 : megatron_kernels;
   software.fp32_gradients = sums_in_fp32 && precision != Precision::kFp16;
   software.overlap_gradients = hooks_gradients || (year >= 2024 && framework != Framework::kMegatronDeepspeed);
   software.overlap_parameters =
-      framework == Framework::kFsdp || (deepspeed ? year >= 2022 : software.overlap_gradients);
+      software.overlap_gradients;
   software.overlap_pipeline = megatron_core;
   software.overlap_experts = megatron && year >= 2026;
+  software.dispatch_by_node = year >= 2025;
   software.overlap_tensor = tensor_overlap(framework, year);
   // Until 2022 DeepSpeed gathered each of a layer's twelve tensors by itself.
   software.units_per_layer = deepspeed && year < 2022 ? 12 : 1;
-  // PyTorch's default, and Megatron's 40 million elements.
-  software.bucket = framework == Framework::kDdp ? mebibytes(25) : Bytes(160'000'000);
+  // PyTorch's default, DeepSpeed's 500 million elements and Megatron's 40 million.
+  const bool has_deepspeed_buckets = deepspeed || framework == Framework::kMegatronDeepspeed;
+  software.bucket =
+      framework == Framework::kDdp ? mebibytes(25) : Bytes(has_deepspeed_buckets ? 1'000'000'000 : 160'000'000);
   software.launch_time =
       constants.duration(megatron && year >= 2025 ? "software.tuned_launch_time" : "software.launch_time");
   return software;

@@ -44,13 +44,17 @@ class TransformerWriter : public LayerWriter {
     attention();
     residual();
     norm();
+    Duration unneeded;
     if (has_experts) {
       experts();
     } else {
-      mlp(model_.ffn, tokens_);
+      unneeded = mlp(model_.ffn, tokens_).forward;
     }
     residual();
-    if (layout_.recompute == Recompute::kFull) recompute(stream_bytes());
+    if (layout_.recompute != Recompute::kFull) return layer;
+    recompute(stream_bytes());
+    // Dropout would need the last product's output for its mask.
+    if (software_.recompute_stops_early && !software_.dropout) layer.backward.compute -= unneeded;
     return layer;
   }
 
@@ -79,7 +83,7 @@ class TransformerWriter : public LayerWriter {
       if (layout_.tp > 1) layer.forward.exchange({Axis::kTensor, {Op::kAllReduce, Bytes(4 * tokens_)}, 3});
       keep(software_.fused_loss ? logits : 4.0 * tokens_ * vocabulary());
     }
-    need_scratch(logits);
+    need_scratch(software_.fused_loss ? logits : 2 * logits);
     return layer;
   }
 
@@ -93,9 +97,8 @@ class TransformerWriter : public LayerWriter {
   bool is_quantised() const { return run_.precision >= Precision::kFp8; }
   // With fused attention there are no scores to drop, so selective recomputation drops what is cheap to make again.
   bool recomputes_elementwise() const { return layout_.recompute == Recompute::kSelective && run_.fused_attention; }
-  bool overlaps_all() const {
-    return software_.overlap_tensor == TensorOverlap::kFull && layout_.sequence_parallel && layout_.tp > 1;
-  }
+  bool recomputes_products() const { return recomputes_elementwise() && software_.selective_products; }
+  bool overlaps_all() const { return run_.pipelines_tensor_exchanges(); }
 
   // An operator whose output feeds a matrix, which needs it again for its gradient.
   void keep_or_redo(double output_bytes, double moves) {
@@ -107,8 +110,14 @@ class TransformerWriter : public LayerWriter {
   }
 
   void norm() {
-    elementwise(stream_bytes(), 2, 5);
-    keep(stream_bytes());
+    if (software_.fused_norm || !model_.gated_mlp) {
+      elementwise(stream_bytes(), 2, 5);
+      keep(stream_bytes());
+    } else {
+      // RMSNorm written out in 32 bits: cast, square, mean, scale, cast and weigh.
+      elementwise(stream_bytes(), 18, 32, 7);
+      keep(recomputes_elementwise() ? stream_bytes() : 3 * stream_bytes());
+    }
     keep_or_redo(stream_bytes(), 2);
   }
 
@@ -127,6 +136,9 @@ class TransformerWriter : public LayerWriter {
     const ProductTimes times =
         multiply({rows, matrix.outputs, matrix.inputs, batch, run_.layer_format(kernels_.gpu())}, slowdown);
     layer.backward.weight_gradients += times.weight_gradient;
+    // The host launches each expert's products, and its casts, one by one.
+    layer.forward.launches += (batch - 1) * (is_quantised() ? 2 : 1);
+    layer.backward.launches += (batch - 1) * (is_quantised() ? 3 : 2);
     (copies > 0 ? layer.parameters.expert : layer.parameters.dense) += matrix.size() * batch;
     if (!software_.fused_accumulation) accumulate(matrix.size() * batch);
     if (!model_.gated_mlp) elementwise(bytes(rows * batch, matrix.outputs), 0, 1);  // The bias's gradient.
@@ -178,6 +190,7 @@ class TransformerWriter : public LayerWriter {
     }
     enter_tensor_region(tokens_, times[times.size() - 2]);
     leave_tensor_region(tokens_, times.back());
+    if (recomputes_products()) layer.backward.run(times.back().forward);
 
     const int64_t heads = model_.heads / layout_.tp;
     const int64_t kv_heads = model_.mla ? heads : ceil_div(model_.kv_heads, layout_.tp);
@@ -190,7 +203,8 @@ class TransformerWriter : public LayerWriter {
       const int kernels = software_.fused_elementwise ? 2 : 6;
       elementwise(queries + keys, kernels, kernels, kernels);
     }
-    elementwise(queries + keys + values, 0, 2);  // Their gradients are joined.
+    // Their gradients are joined; unless that is fused, they are also copied apart in the first place.
+    elementwise(queries + keys + values, software_.fused_elementwise ? 0 : 2, 2);
 
     const Attention shape{sequences_ * heads, run_.seq_len / layout_.cp, run_.seq_len,
                           model_.key_width(), model_.value_width(),      model_.causal};
@@ -217,7 +231,8 @@ class TransformerWriter : public LayerWriter {
     const double scores = bytes(shape.heads * shape.queries, shape.keys);
     core.multiply({shape.queries, shape.keys, shape.key_width, shape.heads, format});
     if (software_.fused_elementwise) {
-      core.elementwise(scores, 2, 3);
+      // A causal kernel does not read above the diagonal.
+      core.elementwise(scores, shape.causal ? 1.5 : 2, shape.causal ? 2 : 3);
     } else {
       core.elementwise(scores, 6, 7, 3);  // Scale, mask and softmax.
     }
@@ -245,7 +260,8 @@ class TransformerWriter : public LayerWriter {
     elementwise(output_bytes + key_value_bytes, 3.0 * layout_.cp, 3.0 * layout_.cp, 3 * layout_.cp);
   }
 
-  void mlp(int64_t width, int64_t rows, int64_t copies = 0) {
+  // Returns the times of its last product.
+  ProductTimes mlp(int64_t width, int64_t rows, int64_t copies = 0) {
     const std::vector<Matrix> matrices = mlp_matrices(model_, width, layout_.tp);
     const ProductTimes up = linear(matrices[0], rows, copies);
     const ProductTimes down = linear(matrices[1], rows, copies);
@@ -262,9 +278,20 @@ class TransformerWriter : public LayerWriter {
       elementwise(inner, 5, 9, 2);
       if (!recomputes_elementwise()) keep(inner);
     }
-    keep(bytes(all_rows, matrices[0].outputs));
+    if (recomputes_products()) layer.backward.run(up.forward / 2);
+    keep(bytes(all_rows, matrices[0].outputs) / (recomputes_products() ? 2 : 1));
     keep_or_redo(inner, model_.gated_mlp ? 3 : 2);
     need_scratch(inner + bytes(all_rows, matrices[0].outputs) + 2 * bytes(all_rows, model_.hidden));
+    return down;
+  }
+
+  // What is sent to the experts and back, over one 16-bit copy of a token for each expert that it chose.
+  double dispatched_share() const {
+    if (!software_.dispatch_by_node || model_.top_k <= 2) return 1;
+    const double nodes = ceil_div(int64_t{layout_.ep} * layout_.tp, run_.island_gpus);
+    const double places = nodes > 1 ? std::min<double>(nodes, layout_.ep) : layout_.ep;
+    const double reached = places * (1 - std::pow(1 - 1 / places, model_.top_k));
+    return reached / model_.top_k * (is_quantised() ? 0.75 : 1);
   }
 
   void experts() {
@@ -285,7 +312,8 @@ class TransformerWriter : public LayerWriter {
 
     if (layout_.ep == 1) return;
     for (Pass* pass : {&layer.forward, &layer.backward}) {
-      pass->exchange({Axis::kExpert, {Op::kAllToAll, whole_bytes(routed)}, 2, software_.overlap_experts});
+      pass->exchange(
+          {Axis::kExpert, {Op::kAllToAll, whole_bytes(routed * dispatched_share())}, 2, software_.overlap_experts});
       pass->cover(Axis::kExpert) = pass->compute - pass->cover(Axis::kTensor) - pass->cover(Axis::kContext);
     }
   }
