@@ -32,7 +32,8 @@ class Bound {
     double least = 0;
     for (const Stage& stage : placement_.stages) {
       double time = 0;
-      for (const Chunk& chunk : stage.chunks) time += pass(chunk.whole.forward, stage.pace) + pass(chunk.whole.backward, stage.pace);
+      for (const Chunk& chunk : stage.chunks)
+        time += pass(chunk.whole.forward, stage.pace) + pass(chunk.whole.backward, stage.pace);
       time = std::max(time * stage.batch.micro_batches, data_transfers(stage));
       double around = 0;
       for (int earlier = 0; earlier < stage.index; ++earlier) around += through[earlier];

@@ -16,7 +16,6 @@ struct Placement {
   std::vector<Batch> batches;         // By data-parallel replica.
   bool is_balanced = false;           // Unlike GPUs got unlike shares.
   Memory memory;                      // Of the GPU with the least to spare.
-  
 };
 
 // `gpus` has one entry for each rank of the run, whose layout must have no fault.

@@ -42,8 +42,7 @@ Software default_software(Framework framework, int year, Precision precision, co
   const bool sums_in_fp32 = megatron ? year < 2025 : megatron_kernels;
   software.fp32_gradients = sums_in_fp32 && precision != Precision::kFp16;
   software.overlap_gradients = hooks_gradients || (year >= 2024 && framework != Framework::kMegatronDeepspeed);
-  software.overlap_parameters =
-      software.overlap_gradients;
+  software.overlap_parameters = software.overlap_gradients;
   software.overlap_pipeline = megatron_core;
   software.overlap_experts = megatron && year >= 2026;
   software.dispatch_by_node = year >= 2025;

@@ -30,7 +30,7 @@ struct Stage {
   Bytes boundary;
   Bytes tied_gradients;
   Duration update;  // The optimizer's step.
- double pace = 1;  // Of the slowest healthy GPU to be expected among them, which all wait for.
+  double pace = 1;  // Of the slowest healthy GPU to be expected among them, which all wait for.
 
   // Parameters whose optimizer state this GPU keeps.
   double own_parameters(const TrainingRun& run) const {

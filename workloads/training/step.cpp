@@ -55,7 +55,8 @@ Job training_step(const TrainingRun& run, const Placement& placement, const Cons
   job.ranks.reserve(run.gpus);
   for (int rank = 0; rank < run.gpus; ++rank) {
     const double draw = run.jitter > 0 ? normal_draw(hash_of(seed, kJitterDraws, rank)) : 0;
-    const double pace = placement.stages[placement.stage_of_rank[rank]].pace * std::max(kFastestPace, 1 + run.jitter * draw);
+    const double pace =
+        placement.stages[placement.stage_of_rank[rank]].pace * std::max(kFastestPace, 1 + run.jitter * draw);
     job.ranks.push_back({placement.gpus[rank], placement.stage_of_rank[rank], pace, std::vector<int>(kSlots, -1)});
   }
 
