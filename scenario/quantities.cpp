@@ -140,12 +140,14 @@ std::string simplified(std::string_view name) {
 std::string suggestion(std::string_view name, std::span<const std::string> known) {
   const std::string wanted = simplified(name.substr(0, 200));
   const std::string* nearest = nullptr;
-  size_t least = wanted.size() / 3 + 2;
+  size_t least = 2 * (wanted.size() / 3 + 2);
   std::string choices;
   for (const std::string& candidate : known) {
     const std::string simple = simplified(candidate);
-    const bool is_part = wanted.size() > 2 && simple.find(wanted) != std::string::npos;
-    const size_t distance = std::min(edit_distance(wanted, simple), is_part ? size_t{2} : least);
+    // In half edits. A name cut short is nearest, and of equal edits a wrong letter is likelier than one too many.
+    size_t distance = 2 * edit_distance(wanted, simple) + (wanted.size() == simple.size() ? 0 : 1);
+    if (wanted.size() > 2 && simple.find(wanted) != std::string::npos)
+      distance = std::min<size_t>(distance, simple.starts_with(wanted) ? 1 : 4);
     if (distance < least) least = distance, nearest = &candidate;
     choices += (choices.empty() ? "" : ", ") + candidate;
   }
