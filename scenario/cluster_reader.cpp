@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "scenario/catalog.h"
+#include "scenario/network_reader.h"
 #include "scenario/node_reader.h"
 #include "scenario/quantities.h"
 
@@ -44,7 +45,8 @@ std::vector<NodeGroup> read_groups(Fields& cluster, Transport transport) {
   for (const std::string& index : list.keys()) {
     const Json& written = list.raw(index);
     Json merged = with_base(written, cluster_presets(), fmt::format("cluster.groups[{}].from", index), true);
-    for (const char* key : {"transport", "aggregation", "fabric", "socket", "nvlink_domain", "constants"}) {
+    for (const char* key :
+         {"transport", "aggregation", "fabric", "socket", "nccl_version", "nvlink_domain", "constants"}) {
       if (merged.is_object() && !written.contains(key)) merged.erase(key);
     }
     Fields& fields = list.object_as(index, merged);
@@ -181,6 +183,7 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
   Fields& faults = cluster.list("faults");
   for (const std::string& index : faults.keys()) spec.faults.push_back(read_fault(faults.object(index)));
   section.sockets = read_sockets(cluster.object("socket"));
+  section.nccl_version = read_nccl_version(cluster, "nccl_version", "2.30.7").text;
   section.constants = read_constants(cluster.object("constants"));
   return section;
 }

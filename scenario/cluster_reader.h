@@ -10,6 +10,7 @@ struct ClusterSection {
   ClusterSpec spec;
   SocketSpec sockets;
   Constants constants;
+  std::string nccl_version;  // What its image ships.
 };
 
 // Without `cluster.nodes`, there are as many nodes as `gpus_wanted` takes.

@@ -11,9 +11,22 @@
 namespace gradwire {
 namespace {
 
+nccl::Settings read_nccl(Fields& fields, const std::string& installed) {
+  const int version = read_nccl_version(fields, "version", installed).code;
+  Fields& env = fields.object("env");
+  std::map<std::string, std::string> variables;
+  for (const std::string& name : env.keys()) {
+    if (env.has(name) && !variables.emplace(nccl::upper_case(name), env.text(name)).second)
+      env.fail(name, "this variable is set twice; keep one");
+  }
+  return {version, variables};
+}
+
+}  // namespace
+
 // "2.19.3", "2.21" and "v2.30.7-1" all name releases.
-int read_version(Fields& fields) {
-  const std::string text = fields.text("version", "2.30.7");
+NcclVersion read_nccl_version(Fields& fields, std::string_view key, const std::string& fallback) {
+  const std::string text = fields.text(key, fallback);
   std::array<int, 3> parts{};
   const char* const end = text.data() + text.size();
   const char* at = text.data() + (text.starts_with('v') ? 1 : 0);
@@ -28,25 +41,12 @@ int read_version(Fields& fields) {
   }
   const bool ends_well = at == end || *at == '-' || *at == '+';
   if (count < 2 || !ends_well || parts[0] != 2 || parts[1] < 4 || parts[1] > 99 || parts[2] < 0 || parts[2] > 99) {
-    fields.fail("version", "use a release from 2.4 on, in quotes, such as \"2.19.3\"");
+    fields.fail(key, "use a release from 2.4 on, in quotes, such as \"2.19.3\"");
   }
-  return nccl::version_code(2, parts[1], parts[2]);
+  return {text, nccl::version_code(2, parts[1], parts[2])};
 }
 
-nccl::Settings read_nccl(Fields& fields) {
-  const int version = read_version(fields);
-  Fields& env = fields.object("env");
-  std::map<std::string, std::string> variables;
-  for (const std::string& name : env.keys()) {
-    if (env.has(name) && !variables.emplace(nccl::upper_case(name), env.text(name)).second)
-      env.fail(name, "this variable is set twice; keep one");
-  }
-  return {version, variables};
-}
-
-}  // namespace
-
-NetworkOptions read_network_options(Fields& scenario) {
+NetworkOptions read_network_options(Fields& scenario, const std::string& nccl_version) {
   NetworkOptions options;
   options.seed = scenario.integer("seed", {0, 0x1p53}, 0);
   options.engine = scenario.choice<Engine>("engine", {"flow", "chunk", "packet"}, Engine::kFlow);
@@ -55,7 +55,7 @@ NetworkOptions read_network_options(Fields& scenario) {
   Fields& shortcuts = scenario.object("shortcuts");
   options.shortcuts = {shortcuts.boolean("fold", true), shortcuts.boolean("memoise", true),
                        shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true)};
-  options.nccl = read_nccl(scenario.object("nccl"));
+  options.nccl = read_nccl(scenario.object("nccl"), nccl_version);
   return options;
 }
 

@@ -53,9 +53,9 @@ Json constants_read(const Constants& constants) {
 Json simulate(const Json& scenario, const Outputs& outputs) {
   Fields fields(scenario, "");
   const int workloads = int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("jobs")};
-  NetworkOptions options = read_network_options(fields);
   ClusterSection section =
       read_cluster(fields, fields.is_object("training") ? training_gpus(fields.raw("training")) : 0);
+  NetworkOptions options = read_network_options(fields, section.nccl_version);
   if (workloads != 1) {
     fields.has("placement");
     if (workloads == 0) fields.finish();

@@ -182,8 +182,8 @@ class LayoutLister {
 std::vector<LayoutCandidate> candidate_layouts(const Json& scenario, const Workers& workers) {
   Fields fields(scenario, "");
   if (!fields.is_object("training")) throw InputError("choosing a layout needs a scenario with \"training\"");
-  const NetworkOptions options = read_network_options(fields);
   const ClusterSection hardware = read_cluster(fields, training_gpus(scenario["training"]));
+  const NetworkOptions options = read_network_options(fields, hardware.nccl_version);
   const Cluster cluster(hardware.spec);
   Network network(cluster, hardware.constants, options);
   std::vector<int> nodes(cluster.node_count());
