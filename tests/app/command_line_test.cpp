@@ -1,0 +1,93 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "scenario/files.h"
+#include "tests/support.h"
+
+namespace gradwire {
+namespace {
+
+using test::command;
+using testing::HasSubstr;
+
+TEST(CommandLine, StepsThroughSizesAsNcclTestsDoes) {
+  const auto sizes = [](const std::string& flags) {
+    return Json::parse(command("collective --cluster dgx-a100 --print-scenario " + flags).out)["collective"]["sizes"];
+  };
+  EXPECT_EQ(sizes("-b 1K -e 64K -f 4"), Json({1024, 4096, 16384, 65536}));
+  EXPECT_EQ(sizes("-b 1M -e 3M -i 1M"), Json({1 << 20, 2 << 20, 3 << 20}));
+}
+
+TEST(CommandLine, APrintedScenarioAndAResolvedOneGiveTheSameAnswer) {
+  const std::string flags = "collective --cluster aws-p4d --nodes 2 -b 1M -d half --env NCCL_ALGO=Tree ";
+  const Json direct = Json::parse(command(flags + "--json").out);
+  EXPECT_EQ(direct["collective"]["points"][0]["count"], (1 << 20) / 2);
+  EXPECT_EQ(Json::parse(command("run - --json", command(flags + "--print-scenario").out).out), direct);
+  EXPECT_EQ(Json::parse(command("run - --json", direct["scenario"].dump()).out)["collective"], direct["collective"]);
+}
+
+TEST(CommandLine, BadInputExitsTwoWithTheKeyTheValueAndTheFix) {
+  const std::string base = "collective -b 1M --cluster dgx-a100 ";
+  const std::vector<std::pair<std::string, std::vector<std::string>>> cases{
+      {base + "--set cluster.nodez=4", {"cluster.nodez", "4", "\"nodes\""}},
+      {base + "--set cluster.node.nic_rate=100ms", {"cluster.node.nic_rate", "100ms", "Gb/s"}},
+      {base + "--set cluster.node.nic_rate=100G", {"cluster.node.nic_rate", "100G", "Gb/s"}},
+      {base + "--set cluster.node.gpu=h100", {"cluster.node.gpu", "h100", "h100-sxm"}},
+      {base + "--op all_reduse", {"collective.op", "all_reduse", "all_reduce"}},
+      {base + "--nodes 0", {"cluster.nodes", "0", "1"}},
+      {base + "--nodse 2", {"--nodse", "--nodes"}},
+      {base + "--links /no/such/folder/links.csv", {"/no/such/folder/links.csv"}},
+      {"collective --cluster dgx-h10", {"dgx-h10", "dgx-h100"}},
+      {"run missing.json", {"missing.json"}},
+      {"colective", {"colective", "collective"}}};
+  for (const auto& [line, words] : cases) {
+    const test::Outcome outcome = command(line);
+    EXPECT_EQ(outcome.status, 2) << line;
+    EXPECT_EQ(outcome.out, "") << line;
+    for (const std::string& word : words) EXPECT_THAT(outcome.err, HasSubstr(word)) << line;
+  }
+}
+
+TEST(CommandLine, AnErrorInAFileNamesIt) {
+  const test::Scratch scratch;
+  const std::string path = scratch.write("mine.json", R"({"cluster": {"nodez": 2}, "collective": {}})");
+  EXPECT_THAT(command("run " + path).err, HasSubstr("mine.json"));
+}
+
+TEST(CommandLine, ExplainsTheChoiceByTheTunersEstimates) {
+  const Json point = Json::parse(
+      command("collective --cluster dgx-h100 --nodes 4 -b 4M --explain --json").out)["collective"]["points"][0];
+  const Json& alternatives = point["alternatives"];
+  ASSERT_GT(alternatives.size(), 3);
+  EXPECT_EQ(alternatives[0]["time_us"], point["time_us"]);
+  EXPECT_TRUE(std::ranges::is_sorted(alternatives, {},
+                                     [](const Json& each) { return each["tuner_estimate_us"].get<double>(); }));
+}
+
+TEST(CommandLine, ATunerFileCoversEverySizeWithoutGaps) {
+  const test::Scratch scratch;
+  ASSERT_EQ(
+      command("collective --cluster dgx-a100 --nodes 2 -b 1K -e 1G -f 16 --tuner-csv " + scratch.path("tuner.csv"))
+          .status,
+      0);
+  std::istringstream lines(read_file(scratch.path("tuner.csv")));
+  uint64_t next = 0;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with('#')) continue;
+    EXPECT_THAT(line, testing::MatchesRegex("allreduce," + std::to_string(next) +
+                                            ",[0-9]+,(tree|ring),(ll|ll128|simple),[1-9][0-9]*,2,16"));
+    next = std::stoull(line.substr(line.find(',', 10) + 1)) + 1;
+  }
+  EXPECT_GT(next, uint64_t{1} << 30);
+}
+
+TEST(CommandLine, ListsClustersGpusAndModels) {
+  const std::string listed = command("list").out;
+  for (const char* name : {"oci-bm-gpu4.8", "gooxi-milan-pcie", "a100-sxm-40gb", "gpt3-175b"})
+    EXPECT_THAT(listed, HasSubstr(name));
+}
+
+}  // namespace
+}  // namespace gradwire

@@ -1,0 +1,173 @@
+#include "sim/simulation.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <random>
+#include <simgrid/s4u/Comm.hpp>
+#include <simgrid/s4u/Engine.hpp>
+#include <simgrid/s4u/Host.hpp>
+#include <simgrid/s4u/Link.hpp>
+#include <simgrid/s4u/NetZone.hpp>
+
+#include "sim/error.h"
+#include "sim/symmetry.h"
+
+namespace gradwire {
+namespace {
+
+struct EventLog : Process {
+  void wake(uint32_t tag) override {
+    order.push_back(tag);
+    times[tag] = in_seconds(simulation.now());
+  }
+
+  Simulation simulation;
+  std::vector<uint32_t> order;
+  std::map<uint32_t, double> times;
+};
+
+double between(std::mt19937& random, double low, double high) {
+  return std::uniform_real_distribution(low, high)(random);
+}
+
+Uses some_uses(std::mt19937& random, int resources, double least, double most) {
+  std::map<ResourceId, double> chosen;
+  for (size_t count = 1 + random() % 3; count > 0; --count) chosen[random() % resources] = between(random, least, most);
+  Uses uses;
+  for (const auto& [resource, coefficient] : chosen) uses.push_back({resource, coefficient});
+  return uses;
+}
+
+// No resource is over capacity, and each activity is at its cap or has the highest level on a full resource.
+void expect_max_min(const FairShare& shares, const std::vector<double>& capacities,
+                    const std::map<ActivityId, Demand>& live) {
+  std::vector<double> load(capacities.size());
+  std::vector<double> highest(capacities.size());
+  for (const auto& [id, demand] : live) {
+    for (const Use& use : demand.uses) {
+      load[use.resource] += use.coefficient * shares.rate(id);
+      highest[use.resource] = std::max(highest[use.resource], shares.rate(id) / demand.weight);
+    }
+  }
+  for (size_t resource = 0; resource < load.size(); ++resource) ASSERT_LE(load[resource], capacities[resource] + 1e-6);
+  for (const auto& [id, demand] : live) {
+    const double level = shares.rate(id) / demand.weight;
+    const bool is_held = std::ranges::any_of(demand.uses, [&](const Use& use) {
+      return load[use.resource] > capacities[use.resource] - 1e-6 && level > highest[use.resource] - 1e-6;
+    });
+    ASSERT_LE(shares.rate(id), demand.cap + 1e-6);
+    ASSERT_TRUE(is_held || shares.rate(id) > demand.cap - 1e-6);
+  }
+}
+
+TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
+  constexpr int kResources = 12;
+  for (int seed = 0; seed < 40; ++seed) {
+    std::mt19937 random(seed);
+    FairShare shares;
+    std::vector<double> capacities(kResources);
+    for (double& capacity : capacities) shares.add_resource(capacity = between(random, 10, 100));
+    std::deque<Uses> kept;
+    std::map<ActivityId, Demand> live;
+    for (int change = 0; change < 150; ++change) {
+      const size_t kind = random() % 10;
+      if (kind < 5 || live.empty()) {
+        const Demand demand{kept.emplace_back(some_uses(random, kResources, 0.2, 3)),
+                            kind == 0 ? between(random, 1, 10) : kUnlimited, between(random, 0.5, 4)};
+        live[shares.add(demand)] = demand;
+      } else if (kind < 9) {
+        const auto victim = std::next(live.begin(), static_cast<int>(random() % live.size()));
+        shares.remove(victim->first);
+        live.erase(victim);
+      } else {
+        const ResourceId resource = random() % kResources;
+        shares.set_capacity(resource, capacities[resource] = between(random, 10, 100));
+      }
+      if (random() % 2 == 0) continue;
+      shares.solve();
+      ASSERT_NO_FATAL_FAILURE(expect_max_min(shares, capacities, live)) << "seed " << seed << ", change " << change;
+    }
+  }
+}
+
+TEST(Simulation, FlowsEndWhenTheyDoInSimGrid) {
+  namespace s4u = simgrid::s4u;
+  constexpr int kLinks = 40;
+  constexpr uint32_t kFlows = 200;
+  s4u::Engine engine("test");
+  xbt_log_control_set("root.threshold:error");
+  // Plain max-min sharing, with none of its corrections for TCP.
+  for (const char* setting : {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0"})
+    s4u::Engine::set_config(setting);
+  s4u::NetZone* zone = s4u::create_full_zone("zone");
+
+  std::mt19937 random(1);
+  EventLog ours;
+  std::vector<s4u::Link*> links;
+  for (int link = 0; link < kLinks; ++link) {
+    const double capacity = between(random, 1e6, 1e7);
+    ours.simulation.add_resource(capacity);
+    links.push_back(zone->create_link(std::to_string(link), capacity)->seal());
+  }
+  std::deque<Uses> routes;
+  std::vector<s4u::Host*> hosts;
+  for (uint32_t host = 0; host <= kFlows; ++host) hosts.push_back(zone->create_host(std::to_string(host), 1)->seal());
+  for (uint32_t flow = 0; flow < kFlows; ++flow) {
+    std::vector<s4u::LinkInRoute> route;
+    for (const Use& use : routes.emplace_back(some_uses(random, kLinks, 1, 1))) route.emplace_back(links[use.resource]);
+    zone->add_route(hosts[flow]->get_netpoint(), hosts[kFlows]->get_netpoint(), nullptr, nullptr, route, false);
+  }
+  zone->seal();
+
+  std::vector<s4u::CommPtr> theirs;
+  for (uint32_t flow = 0; flow < kFlows; ++flow) {
+    const double bytes = std::floor(between(random, 1e6, 1e7));
+    ours.simulation.start(bytes, {routes[flow]}, {&ours, flow});
+    theirs.push_back(s4u::Comm::sendto_async(hosts[flow], hosts[kFlows], static_cast<uint64_t>(bytes)));
+  }
+  ours.simulation.run();
+  engine.run();
+  for (uint32_t flow = 0; flow < kFlows; ++flow)
+    EXPECT_NEAR(ours.times.at(flow) / theirs[flow]->get_finish_time(), 1, 1e-5) << "flow " << flow;
+}
+
+TEST(Simulation, AnActivitySpeedsUpWhenItsRivalEnds) {
+  EventLog log;
+  const Uses link{{log.simulation.add_resource(10)}};
+  log.simulation.start(10, {link}, {&log, 0});
+  log.simulation.start(30, {link}, {&log, 1});
+  log.simulation.run();
+  EXPECT_DOUBLE_EQ(log.times[0], 10.0 / 5);
+  EXPECT_DOUBLE_EQ(log.times[1], (10.0 + 30) / 10);
+}
+
+TEST(Simulation, EventsOfOneInstantRunInTheOrderMade) {
+  EventLog log;
+  for (uint32_t tag = 0; tag < 6; ++tag) log.simulation.after(microseconds(tag % 2 == 0 ? 2 : 1), {&log, tag});
+  log.simulation.run();
+  EXPECT_THAT(log.order, testing::ElementsAre(1, 3, 5, 0, 2, 4));
+}
+
+TEST(Units, ATimeBeyondTheClockIsRefusedAndNotWrapped) {
+  EXPECT_THROW(gibibytes(1024) / Rate(1), InputError);
+  EXPECT_THROW(seconds(std::nan("")), InputError);
+}
+
+TEST(Symmetry, OneOddVertexSplitsACycleByDistance) {
+  constexpr uint32_t kVertices = 10;
+  for (const bool has_odd_one : {false, true}) {
+    ColouredGraph graph;
+    for (uint32_t vertex = 0; vertex < kVertices; ++vertex) {
+      graph.add_vertex(has_odd_one && vertex == 0 ? 1 : 0);
+      graph.add_edge(vertex, (vertex + 1) % kVertices, 0);
+      graph.add_edge((vertex + 1) % kVertices, vertex, 0);
+    }
+    EXPECT_EQ(graph.refine(100).first.size(), has_odd_one ? kVertices / 2 + 1 : 1);
+  }
+}
+
+}  // namespace
+}  // namespace gradwire

@@ -1,0 +1,111 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "sim/error.h"
+#include "tests/bed.h"
+#include "workloads/job_runner.h"
+
+namespace gradwire {
+namespace {
+
+using test::Bed;
+using testing::AllOf;
+using testing::HasSubstr;
+
+constexpr std::string_view kEightLoneGpus =
+    R"({"nodes": 8, "transport": "roce", "node": {"gpus": 1, "nic_rate": "100Gb/s"}})";
+
+Step collective_step(int slot, Op op, Bytes size, int stream = 0) { return {Collective{slot, {op, size}}, stream}; }
+
+// Rank r has GPU r and program `programs[r]`, and its slots stand for the groups that it is in, in their order.
+Job job_with(std::vector<Program> all, const std::vector<int>& programs, std::vector<std::vector<int>> groups) {
+  Job job{.programs = std::move(all), .groups = std::move(groups), .parts = {"all"}};
+  for (const int program : programs)
+    job.ranks.push_back({.gpu = static_cast<int>(job.ranks.size()), .program = program});
+  for (int group = 0; group < std::ssize(job.groups); ++group) {
+    for (const int rank : job.groups[group]) job.ranks[rank].groups.push_back(group);
+  }
+  return job;
+}
+
+TEST(Job, FourRanksAllReduceAndThenAllEightAllGather) {
+  Bed bed(kEightLoneGpus);
+  const Bytes size = mebibytes(64);
+  const Job job = job_with({{{collective_step(0, Op::kAllReduce, size), collective_step(1, Op::kAllGather, size)}},
+                            {{collective_step(0, Op::kAllGather, size)}}},
+                           {0, 0, 0, 0, 1, 1, 1, 1}, {{0, 1, 2, 3}, {0, 1, 2, 3, 4, 5, 6, 7}});
+  Group four = bed.network.group({0, 1, 2, 3});
+  Group eight = bed.everyone();
+  const Duration first = bed.network.cost(four, {Op::kAllReduce, size}).time;
+  const JobResult result = run_job(job, bed.network, {.record_timeline = true});
+  EXPECT_NEAR(result.time / (first + bed.network.cost(eight, {Op::kAllGather, size}).time), 1, 1e-6);
+  const auto late = std::ranges::find(result.timeline, 4, &StepSpan::rank);
+  ASSERT_NE(late, result.timeline.end());
+  EXPECT_NEAR(late->start / first, 1, 1e-6);
+}
+
+TEST(Job, ADeadlockSaysWhoWaitsForWhom) {
+  Bed bed(kEightLoneGpus);
+  const Step first = collective_step(0, Op::kAllReduce, mebibytes(1));
+  const Step second = collective_step(1, Op::kAllGather, mebibytes(1));
+  const Job job = job_with({{{first, second}}, {{second, first}}}, {0, 1}, {{0, 1}, {0, 1}});
+  EXPECT_THAT([&] { run_job(job, bed.network); },
+              testing::ThrowsMessage<SimulationError>(
+                  AllOf(HasSubstr("rank 0 waits in step 0 (all_reduce of 1 MiB) for rank 1"),
+                        HasSubstr("rank 1 waits in step 0 (all_gather of 1 MiB) for rank 0"))));
+}
+
+TEST(Job, ACollectiveSlowsTheComputeThatItOverlaps) {
+  Bed bed(kEightLoneGpus);
+  const Call call{Op::kAllReduce, mebibytes(256)};
+  const Job job = job_with({{{{Compute{seconds(1)}}, collective_step(0, call.op, call.size, 1)}}}, {0, 0}, {{0, 1}});
+  Group pair = bed.network.group({0, 1});
+  const Cost cost = bed.network.cost(pair, call);
+  const double lost_share = bed.constants.number("nccl.sm_interference") * cost.blocks / bed.cluster.gpu(0).sms;
+  EXPECT_NEAR(in_seconds(run_job(job, bed.network).time), 1 + lost_share * in_seconds(cost.time), 1e-9);
+}
+
+// Two collectives on the same GPUs' NICs, the second starting late.
+Job competing_pair(std::mt19937& random) {
+  const auto any_call = [&](int slot) {
+    constexpr std::array kOps{Op::kAllReduce, Op::kAllGather, Op::kReduceScatter, Op::kAllToAll};
+    return collective_step(slot, kOps.at(random() % kOps.size()), mebibytes(static_cast<int64_t>(128 + random() % 256)),
+                           slot);
+  };
+  const Step pause{Compute{microseconds(static_cast<double>(random() % 8000))}, 1};
+  return job_with({{{any_call(0), pause, any_call(1)}}}, std::vector<int>(8),
+                  {{0, 1, 2, 3}, {4, 5, 6, 7}, {0, 2, 4, 6}, {1, 3, 5, 7}});
+}
+
+TEST(Job, FlowIsWithinFivePercentOfChunkWhenCollectivesCompete) {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 12; ++trial) {
+    const Job job = competing_pair(random);
+    const std::vector<std::string> fabric{"fabric.kind=leaf-spine", "fabric.nodes_per_leaf=2",
+                                          trial % 2 == 0 ? "fabric.oversubscription=1" : "fabric.oversubscription=2"};
+    Bed flow(kEightLoneGpus, fabric);
+    Bed chunk(kEightLoneGpus, fabric, {.engine = Engine::kChunk});
+    EXPECT_NEAR(run_job(job, flow.network).time / run_job(job, chunk.network).time, 1, 0.05) << "trial " << trial;
+  }
+}
+
+TEST(Job, FoldingIsExactAndGivesWayToAFault) {
+  std::mt19937 random(8);
+  for (int trial = 0; trial < 8; ++trial) {
+    const Job job = competing_pair(random);
+    const bool is_healthy = trial % 2 == 0;
+    const std::vector<std::string> faults{is_healthy ? "faults=[]"
+                                                     : R"(faults=[{"kind": "slow-nic", "node": 5, "factor": 0.4}])"};
+    Bed folding(kEightLoneGpus, faults);
+    Bed plain(kEightLoneGpus, faults, {.shortcuts = {.fold = false}});
+    const JobResult few = run_job(job, folding.network);
+    const JobResult all = run_job(job, plain.network);
+    EXPECT_NEAR(few.time / all.time, 1, 1e-6);
+    EXPECT_EQ(all.simulated_ranks, 8);
+    EXPECT_EQ(few.simulated_ranks == 1, is_healthy);
+  }
+}
+
+}  // namespace
+}  // namespace gradwire
