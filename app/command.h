@@ -12,7 +12,7 @@ namespace gradwire {
 struct Option {
   enum class Kind { kValue, kFlag, kList };
 
-  std::string names;  // "-b,--minbytes"; without dashes it is positional and required.
+  std::string names;  // "-b,--minbytes"; without dashes it is positional, and required unless in [brackets].
   std::string help;
   Kind kind = Kind::kValue;
   std::string key;  // The scenario key that it sets, if any.
@@ -51,6 +51,7 @@ Command run_command();
 Command collective_command();
 Command train_command();
 Command sweep_command();
+Command validate_command();
 Command list_command();
 
 // The whole program. `arguments` leaves out its name.

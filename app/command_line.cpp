@@ -11,7 +11,7 @@ namespace {
 
 std::vector<Command> commands() {
   return {
-      run_command(), collective_command(), train_command(), sweep_command(), list_command(),
+      run_command(), collective_command(), train_command(), sweep_command(), validate_command(), list_command(),
   };
 }
 
@@ -24,7 +24,7 @@ void declare(CLI::App& parser, const Option& option) {
   }
   CLI::Option* added = parser.add_option(option.names)->description(option.help)->type_name("VALUE");
   const bool is_positional = !option.names.starts_with('-');
-  added->required(is_positional);
+  added->required(is_positional && !option.names.starts_with('['));
   if (option.kind != Option::Kind::kList) return;
   added->take_all();
   if (is_positional) added->expected(1, -1)->allow_extra_args();

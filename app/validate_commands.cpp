@@ -1,0 +1,101 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <ostream>
+
+#include "app/progress.h"
+#include "app/scenario_options.h"
+#include "report/validation.h"
+#include "scenario/embedded.h"
+#include "scenario/files.h"
+#include "sim/error.h"
+#include "validate/refit.h"
+#include "validate/score.h"
+
+namespace gradwire {
+namespace {
+
+Json with_progress(Json (*work)(const Json&, const Workers&), const Json& request, Console& console,
+                   const std::string& activity) {
+  Progress progress(console, activity);
+  return work(request, {.on_progress = [&](size_t done, size_t total) { progress.update(done, total); }});
+}
+
+void refuse_options(const Arguments& arguments, std::initializer_list<const char*> names, const std::string& reason) {
+  for (const char* name : names) {
+    if (arguments.has(name)) throw InputError(name + reason);
+  }
+}
+
+// The fit starts from the files that are built in, so writing over others would lose someone's edits.
+void require_built_from_here() {
+  for (const EmbeddedFile& file : embedded_files()) {
+    const std::string path(file.path);
+    if (!path.starts_with("models/data/") && !path.starts_with("validate/data/")) continue;
+    if (!std::filesystem::exists(path))
+      throw InputError("--refit rewrites " + path + ", so run it in the repository's root, or add --dry-run");
+    if (read_file(path) != file.text)
+      throw InputError(path + " has changed since this program was built; build it again");
+  }
+}
+
+int run_refit(Json request, const Arguments& arguments, Console& console) {
+  refuse_options(arguments, {"--max", "--worst"}, " does not go with --refit");
+  const bool writes = !arguments.has("--dry-run");
+  if (writes) require_built_from_here();
+  request["constants"] = arguments.list("--constants");
+  Json result = with_progress(refit, request, console, "fitting");
+  Json written = Json::array();
+  std::string text = refit_text(result);
+  for (const auto& [path, contents] : result["files"].items()) {
+    if (!writes) break;
+    write_file(path, contents.get<std::string>());
+    written.push_back(path);
+    text += "wrote " + path + "; the next build takes it in\n";
+  }
+  result["files"] = written;
+  print_result(
+      result, [&] { return text; }, arguments, console);
+  return 0;
+}
+
+int run_validate(const Arguments& arguments, Console& console) {
+  Json request{
+      {"file", arguments.value("[file]")}, {"kind", arguments.list("--kind")}, {"match", arguments.value("--match")}};
+  for (const std::string& assignment : arguments.assignments) apply_override(request, assignment);
+  if (arguments.has("--refit")) return run_refit(request, arguments, console);
+
+  refuse_options(arguments, {"--constants", "--sample", "--dry-run"}, " needs --refit");
+  for (const std::string& limit : arguments.list("--max")) {
+    const size_t equals = limit.find('=');
+    if (equals == std::string::npos) throw InputError("--max " + limit + ": write it as large=7");
+    Json percent;
+    apply_override(percent, "value" + limit.substr(equals));
+    request["max"][limit.substr(0, equals)] = percent["value"];
+  }
+  const Json result = with_progress(validate, request, console, "simulating cases");
+  print_result(
+      result, [&] { return validation_text(result); }, arguments, console);
+  return result["passed"] ? 0 : 1;
+}
+
+}  // namespace
+
+Command validate_command() {
+  using Kind = Option::Kind;
+  return {"validate",
+          "Score the simulator on published measurements, or on your own",
+          {{"[file]", "Cases, one a line (default: those that are built in)"},
+           {"--kind", "Only collectives, sockets or training; may be repeated", Kind::kList},
+           {"--grade", "core (default), rough or faulty", Kind::kValue, "grade"},
+           {"--match", "Only cases whose JSON holds this text"},
+           {"--worst", "How many of the worst cases to list (default 5)", Kind::kValue, "worst"},
+           {"--max", "Exit 1 above this error, as large=7 or sockets.large=7; may be repeated", Kind::kList},
+           {"--refit", "Fit the constants again, and rewrite their files in this checkout", Kind::kFlag},
+           {"--constants", "With --refit: only those whose names start so; may be repeated", Kind::kList},
+           {"--sample", "With --refit: the most cases to fit from one source (default 32)", Kind::kValue, "sample"},
+           {"--dry-run", "With --refit: write nothing", Kind::kFlag},
+           {"--json", "Print one JSON document", Kind::kFlag}},
+          run_validate};
+}
+
+}  // namespace gradwire

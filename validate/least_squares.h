@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "studies/parallel.h"
+
+namespace gradwire {
+
+struct Unknown {
+  double value;  // Where the fit starts, and what its prior pulls towards.
+  double low;
+  double high;
+};
+
+struct Observation {
+  double measured;  // Above zero.
+  double noise;     // The relative error beyond which it pulls no harder.
+  double weight;    // How many independent measurements it is worth.
+};
+
+struct Experiment {
+  std::vector<Observation> observations;
+  std::vector<size_t> unknowns;  // The only ones that can change its predictions.
+  // One prediction for each observation, from a value for every unknown. Threads call it at once.
+  std::function<std::vector<double>(const std::vector<double>&)> predict;
+};
+
+// Bounded, robust least squares, for models that are slow to evaluate. It works on logarithms, of the unknowns and of
+// the observations, and minimises
+//   sum of weight x 2 (sqrt(1 + z^2) - 1), where z = log(predicted / measured) / noise,
+//   plus the sum of (distance from the prior / a quarter of the unknown's range)^2.
+// Only the constructor, improve and linearise run the model.
+class RobustFit {
+ public:
+  using Values = std::vector<double>;
+
+  RobustFit(std::vector<Unknown> unknowns, std::vector<Experiment> experiments, Workers workers = {});
+
+  // Takes the Jacobian at the present values: a run of each experiment for each of its unknowns.
+  void linearise();
+  // Steps with the Jacobian in hand, at one run of each experiment a try. Returns whether the cost fell noticeably.
+  bool improve(int tries);
+  // Keeps an unknown at its prior from now on. Call it before improve.
+  void hold(size_t unknown) { is_held_[unknown] = true; }
+
+  Values values() const { return values_at(position_); }
+  // What the linearised model gives without some experiments. Its prior is the middle of each range, because the
+  // starting values may have come from those experiments.
+  Values values_without(const std::vector<bool>& is_left_out) const;
+
+  // For each unknown, its standard deviation after the fit over that of its prior: near 1, the data say nothing.
+  Values remaining_doubt() const;
+  // The values one standard deviation below (-1) or above (+1) the present ones.
+  Values values_shifted(double deviations) const;
+
+ private:
+  struct NormalEquations;
+
+  Values values_at(const Values& position) const;
+  Values residuals_of(const Experiment& experiment, const Values& position) const;
+  std::vector<Values> residuals_at(const Values& position) const;
+  double cost(const Values& position, const std::vector<Values>& residuals) const;
+  NormalEquations normal_equations(const Values& position, const Values& prior,
+                                   const std::vector<bool>& is_left_out) const;
+  Values solve_linearised(const Values& prior, const std::vector<bool>& is_left_out, double radius) const;
+
+  std::vector<Unknown> unknowns_;
+  std::vector<Experiment> experiments_;
+  Workers workers_;
+  std::vector<bool> is_held_;
+  // Positions run from 0 at an unknown's lower bound to 1 at its upper one.
+  Values prior_;
+  Values position_;
+  std::vector<Values> residuals_;            // By experiment and observation.
+  std::vector<std::vector<Values>> slopes_;  // By experiment, unknown of it, and observation.
+};
+
+}  // namespace gradwire

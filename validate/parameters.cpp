@@ -1,0 +1,84 @@
+#include "validate/parameters.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "scenario/catalog.h"
+
+namespace gradwire {
+namespace {
+
+constexpr double kStepNoise = 0.03;
+
+// Training steps are a band of their own.
+size_t band_at(const Case& measured, size_t index) {
+  return measured.is_training() ? kSizeBands.size() : band_of(measured.sizes[index]);
+}
+
+std::map<size_t, int> points_by_band(const Case& measured) {
+  std::map<size_t, int> counts;
+  for (size_t i = 0; i < measured.times.size(); ++i) ++counts[band_at(measured, i)];
+  return counts;
+}
+
+}  // namespace
+
+Parameter constant_parameter(const std::string& name) {
+  const Constant& constant = default_constants().table().at(name);
+  return {name, constant.unit, {constant.value, constant.low, constant.high}};
+}
+
+Json scenario_changes(const std::vector<Parameter>& parameters, const std::vector<double>& values) {
+  Json changes = Json::object();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    if (parameter.is_constant) {
+      changes["cluster"]["constants"][parameter.name] = values[i];
+    } else {
+      apply_override(changes, fmt::format("cluster.{}={}{}", parameter.name, values[i], parameter.unit));
+    }
+  }
+  return changes;
+}
+
+std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std::vector<double> values) {
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] =
+        std::clamp(std::stod(fmt::format("{:.3g}", values[i])), parameters[i].range.low, parameters[i].range.high);
+  return values;
+}
+
+RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
+                       const std::vector<Prediction>& predictions, double worth, const Workers& workers) {
+  std::map<std::pair<std::string, size_t>, int> cases_in_band;
+  for (const Case& measured : cases) {
+    for (const auto& entry : points_by_band(measured)) ++cases_in_band[{measured.source, entry.first}];
+  }
+
+  std::vector<Experiment> experiments(cases.size());
+  for (size_t c = 0; c < cases.size(); ++c) {
+    const Case& measured = cases[c];
+    const std::map<size_t, int> points = points_by_band(measured);
+    for (size_t i = 0; i < measured.times.size(); ++i) {
+      const size_t band = band_at(measured, i);
+      experiments[c].observations.push_back({measured.times[i],
+                                             measured.is_training() ? kStepNoise : kSizeBands.at(band).noise,
+                                             worth / cases_in_band[{measured.source, band}] / points.at(band)});
+    }
+    for (size_t p = 0; p < parameters.size(); ++p) {
+      if (!parameters[p].is_constant || std::ranges::count(predictions[c].constants, parameters[p].name) > 0)
+        experiments[c].unknowns.push_back(p);
+    }
+    experiments[c].predict = [measured, parameters](const std::vector<double>& values) {
+      return predict(measured, scenario_changes(parameters, values)).times;
+    };
+  }
+  std::vector<Unknown> unknowns(parameters.size());
+  std::ranges::transform(parameters, unknowns.begin(), &Parameter::range);
+  return {std::move(unknowns), std::move(experiments), workers};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "validate/cases.h"
+#include "validate/least_squares.h"
+
+namespace gradwire {
+
+// Something about a cluster that a fit may vary.
+struct Parameter {
+  std::string name;  // A constant's, or a key below `cluster` such as "socket.flow_rate".
+  std::string unit;
+  Unknown range;
+  bool is_constant = true;
+};
+
+// Throws std::out_of_range if there is no such constant.
+Parameter constant_parameter(const std::string& name);
+
+// The keys of a scenario that give the parameters these values.
+Json scenario_changes(const std::vector<Parameter>& parameters, const std::vector<double>& values);
+
+// Three significant digits, and still inside the parameter's range.
+std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std::vector<double> values);
+
+// A fit of parameters to timed cases, each with the prediction that says which constants it reads. In each size band,
+// a source's cases together are worth `worth` independent measurements.
+RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
+                       const std::vector<Prediction>& predictions, double worth, const Workers& workers);
+
+}  // namespace gradwire
