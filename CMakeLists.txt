@@ -15,17 +15,21 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(CLI11 REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # Each layer sees only those before it.
 gradwire_layer(sim HOT LIBRARIES fmt::fmt)
 gradwire_layer(topologies HOT)
 gradwire_layer(models HOT)
 gradwire_layer(workloads HOT)
-gradwire_layer(scenario LIBRARIES nlohmann_json::nlohmann_json)
+gradwire_layer(scenario LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
 gradwire_layer(studies LIBRARIES Threads::Threads)
 gradwire_layer(validate LIBRARIES Eigen3::Eigen)
 gradwire_layer(report)
 gradwire_layer(app LIBRARIES CLI11::CLI11)
+
+# Traces run to gigabytes.
+set_source_files_properties(scenario/formats/json_records.cpp PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
 gradwire_embed(gradwire_scenario topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
                validate/reference/*.jsonl)

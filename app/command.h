@@ -52,6 +52,7 @@ Command collective_command();
 Command train_command();
 Command sweep_command();
 Command validate_command();
+Command replay_command();
 Command list_command();
 
 // The whole program. `arguments` leaves out its name.

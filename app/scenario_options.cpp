@@ -16,16 +16,19 @@ namespace {
 
 using Kind = Option::Kind;
 
+constexpr std::array kFileKeys{"from", "model", "cluster", "files"};
+
 std::string pretty(const Json& document) { return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
 
-void look_beside(Json& value, const std::filesystem::path& folder, bool is_path) {
-  std::error_code ignored;
-  if (is_path && value.is_string() && std::filesystem::is_regular_file(folder / value.get<std::string>(), ignored)) {
-    value = (folder / value.get<std::string>()).string();
+void look_beside(Json& value, const std::filesystem::path& folder, const std::string& key) {
+  if (value.is_string() && std::ranges::count(kFileKeys, key) > 0) {
+    const std::filesystem::path beside = folder / value.get<std::string>();
+    std::error_code ignored;
+    if (std::filesystem::exists(beside, ignored) && (key == "files" || !std::filesystem::is_directory(beside, ignored)))
+      value = beside.string();
   }
   if (!value.is_structured()) return;
-  for (const auto& item : value.items())
-    look_beside(item.value(), folder, item.key() == "from" || item.key() == "model" || item.key() == "cluster");
+  for (const auto& item : value.items()) look_beside(item.value(), folder, value.is_array() ? key : item.key());
 }
 
 void require_workload(const Json& scenario, const Arguments& arguments, const std::string& option,
@@ -63,7 +66,7 @@ std::vector<Option> output_options() {
           {"--links", "Write each link's bytes and utilisation to this CSV file"},
           {"--explain", "Collectives: show what each algorithm and protocol would take", Kind::kFlag},
           {"--tuner-csv", "Collectives: write the fastest choices to this file, for NCCL's tuner plugin"},
-          {"--timeline", "Training: write a trace that Perfetto opens to this file"}};
+          {"--timeline", "Training and replay: write a trace that Perfetto opens to this file"}};
 }
 
 Json scenario_from(const Arguments& arguments, Json base) {
@@ -81,7 +84,7 @@ Json scenario_from(const Arguments& arguments, Json base) {
 Json read_scenario(const std::string& path, Console& console) {
   if (path == "-") return parse_json(std::string(std::istreambuf_iterator<char>(console.in), {}), "standard input");
   Json scenario = read_json_file(path);
-  look_beside(scenario, std::filesystem::path(path).parent_path(), false);
+  look_beside(scenario, std::filesystem::path(path).parent_path(), "");
   return scenario;
 }
 
@@ -103,7 +106,8 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
   }
   require_workload(scenario, arguments, "--explain", "collective");
   require_workload(scenario, arguments, "--tuner-csv", "collective");
-  require_workload(scenario, arguments, "--timeline", "training");
+  const char* const timed = scenario.contains("trace") ? "trace" : "training";
+  require_workload(scenario, arguments, "--timeline", timed);
   if (arguments.has("--links") && scenario.contains("jobs"))
     throw InputError("--links needs a scenario with one workload, not \"jobs\"");
   for (const char* option : {"--links", "--tuner-csv", "--timeline"}) {
@@ -119,8 +123,8 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
   if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result["collective"]));
   if (arguments.has("--links")) write_file(arguments.value("--links"), records_csv(result["links"]));
   if (arguments.has("--timeline")) {
-    write_file(arguments.value("--timeline"), result["training"]["timeline"].dump());
-    result["training"].erase("timeline");
+    write_file(arguments.value("--timeline"), result[timed]["timeline"].dump());
+    result[timed].erase("timeline");
   }
   print_result(
       result, [&] { return result_text(result); }, arguments, console);

@@ -6,6 +6,7 @@
 
 #include "report/collective.h"
 #include "report/table.h"
+#include "report/trace.h"
 #include "report/training.h"
 #include "sim/units.h"
 
@@ -44,6 +45,7 @@ std::string result_text(const Json& result) {
   const std::string header =
       fmt::format("# {} ({} switches, {} cables, {} optics)\n", cluster_text(result["scenario"]["cluster"]),
                   fabric["switches"].dump(), fabric["cables"].dump(), fabric["optics"].dump());
+  if (result.contains("trace")) return header + trace_text(result["trace"]);
   return header + (result.contains("jobs") ? jobs_text(result["jobs"]) : collective_text(result["collective"]));
 }
 

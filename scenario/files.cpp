@@ -47,11 +47,16 @@ void append_utf8(std::string& text, char32_t code) {
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
+std::ifstream open_file(const std::string& path) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) fail("read", path, EISDIR);
   std::ifstream file(path, std::ios::binary);
   if (!file) fail("read", path, errno);
+  return file;
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file = open_file(path);
   std::string text;
   std::array<char, 65536> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {

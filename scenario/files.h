@@ -1,11 +1,13 @@
 #pragma once
 
+#include <iosfwd>
 #include <string>
 #include <string_view>
 
 namespace gradwire {
 
-// Both throw InputError with the path and the system's reason.
+// These throw InputError with the path and the system's reason.
+std::ifstream open_file(const std::string& path);
 std::string read_file(const std::string& path);
 // The file appears whole or not at all.
 void write_file(const std::string& path, std::string_view text);

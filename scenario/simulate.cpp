@@ -8,6 +8,7 @@
 #include "scenario/links.h"
 #include "scenario/network_reader.h"
 #include "scenario/shared_fabric.h"
+#include "scenario/trace.h"
 #include "scenario/training.h"
 #include "sim/error.h"
 
@@ -52,14 +53,20 @@ Json constants_read(const Constants& constants) {
 
 Json simulate(const Json& scenario, const Outputs& outputs) {
   Fields fields(scenario, "");
-  const int workloads = int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("jobs")};
-  ClusterSection section =
-      read_cluster(fields, fields.is_object("training") ? training_gpus(fields.raw("training")) : 0);
+  const int workloads =
+      int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("trace")} + int{fields.has("jobs")};
+  int gpus_wanted = fields.is_object("training") ? training_gpus(fields.raw("training")) : 0;
+  std::optional<TraceSection> trace;
+  if (workloads == 1 && fields.has("trace")) {
+    trace = read_trace_section(fields.object("trace"));
+    gpus_wanted = gpus_to_hold(*trace, fields.raw("cluster"));
+  }
+  ClusterSection section = read_cluster(fields, gpus_wanted);
   NetworkOptions options = read_network_options(fields, section.nccl_version);
   if (workloads != 1) {
     fields.has("placement");
     if (workloads == 0) fields.finish();
-    throw InputError("a scenario needs exactly one of \"collective\", \"training\" and \"jobs\"");
+    throw InputError("a scenario needs exactly one of \"collective\", \"training\", \"trace\" and \"jobs\"");
   }
 
   const Cluster cluster(std::move(section.spec));
@@ -76,7 +83,12 @@ Json simulate(const Json& scenario, const Outputs& outputs) {
   } else {
     std::vector<int> free = context.nodes;
     context.nodes = read_placement(fields, free, cluster.node_count(), options.seed);
-    (fields.has("training") ? simulate_training : simulate_collective)(fields, context, result);
+    if (trace) {
+      result["scenario"] = fields.finish();
+      report_trace(*trace, context, result);
+    } else {
+      (fields.has("training") ? simulate_training : simulate_collective)(fields, context, result);
+    }
   }
 
   const FabricParts parts = cluster.fabric().parts();

@@ -29,8 +29,14 @@ struct HostCopy {
   bool to_host = true;
 };
 
+// A time from a trace. It already includes whatever ran beside it, so it shares nothing.
+struct Recorded {
+  Duration time;
+  bool is_compute = true;  // A slow GPU lengthens it.
+};
+
 struct Step {
-  std::variant<Compute, Collective, HostCopy> work;
+  std::variant<Compute, Collective, HostCopy, Recorded> work;
   int stream = 0;          // The steps of a stream run in program order.
   int part = 0;            // Index into Job::parts.
   std::vector<int> after;  // Earlier steps of this program that it also waits for.

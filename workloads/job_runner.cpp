@@ -150,6 +150,8 @@ void JobRunner::begin(std::span<const TaskId> tasks, Wakeup done) {
     simulation_.start(in_seconds(compute->time) * actor.pace, {{&processors_[first.actor].sms, 1}}, done);
   } else if (const auto* copy = std::get_if<HostCopy>(&step.work)) {
     simulation_.start(copy->size.real(), {copy->to_host ? actor.to_host : actor.from_host}, done);
+  } else if (const auto* recorded = std::get_if<Recorded>(&step.work)) {
+    simulation_.after(recorded->time * (recorded->is_compute ? actor.pace : 1), done);
   } else if (options_.free_network) {
     simulation_.after({}, done);
   } else {
@@ -201,7 +203,9 @@ void JobRunner::break_down(TaskId last, JobResult& result) const {
     Duration compute;
     for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
       own.at(step_of(id).part) += length_of(id);
-      if (std::holds_alternative<Compute>(step_of(id).work)) compute += length_of(id);
+      const auto* recorded = std::get_if<Recorded>(&step_of(id).work);
+      if (recorded != nullptr ? recorded->is_compute : std::holds_alternative<Compute>(step_of(id).work))
+        compute += length_of(id);
     }
     if (compute > most_compute) most_compute = compute, busiest = own;
   }

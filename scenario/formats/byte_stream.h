@@ -1,0 +1,43 @@
+#pragma once
+
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct z_stream_s;
+
+namespace gradwire {
+
+// A file's bytes a block at a time, decompressed if they are gzip, so that a large trace is never held whole.
+class ByteStream {
+ public:
+  ByteStream(std::istream& source, std::string origin);
+  ByteStream(const ByteStream&) = delete;
+  ~ByteStream();
+
+  const std::string& origin() const { return origin_; }
+  // What is buffered, which is at least `count` bytes unless the file ends first. Valid until the next peek.
+  std::string_view peek(size_t count);
+  void skip(size_t count) { position_ += count; }
+  // All that is left, as UTF-8.
+  std::string text();
+
+  // Throws InputError, naming the file.
+  [[noreturn]] void fail(const std::string& reason) const;
+
+ private:
+  std::string read_block();
+  std::string inflate_block();
+
+  std::istream& source_;
+  std::string origin_;
+  std::unique_ptr<z_stream_s> inflater_;
+  std::string compressed_;
+  bool is_between_members_ = false;
+  std::string buffer_;
+  size_t position_ = 0;
+  size_t total_ = 0;
+};
+
+}  // namespace gradwire
