@@ -116,24 +116,25 @@ std::string days_text(double days) {
   return days * 24 >= 1 ? fmt::format("{:.1f} hours", days * 24) : fmt::format("{:.1f} min", days * 24 * 60);
 }
 
-std::string layout_text(const Json& result) {
-  const Json& given = result["scenario"]["training"];
+std::string layout_text(const Json& layout) {
   std::vector<std::string> parts;
   for (const char* key : {"tp", "cp", "pp", "vpp", "ep"}) {
-    if (given[key] != 1) parts.push_back(fmt::format("{} {}", key, given[key].dump()));
+    if (layout[key] != 1) parts.push_back(fmt::format("{} {}", key, layout[key].dump()));
   }
-  parts.push_back("dp " + result["training"]["layout"]["dp"].dump());
-  parts.push_back("micro-batch " + given["micro_batch"].dump());
-  if (given["sharding"] != "none") parts.push_back(given["sharding"]);
-  if (given.contains("shard_group")) parts.back() += " over " + given["shard_group"].dump();
-  if (given["recompute"] != "none") parts.push_back(given["recompute"].get<std::string>() + " recompute");
-  if (given["schedule"] != "1f1b") parts.push_back(given["schedule"]);
+  parts.push_back("dp " + layout["dp"].dump());
+  parts.push_back("micro-batch " + layout["micro_batch"].dump());
+  if (layout["sharding"] != "none") parts.push_back(layout["sharding"]);
+  if (layout.contains("shard_group")) parts.back() += " over " + layout["shard_group"].dump();
+  if (layout["recompute"] != "none") parts.push_back(layout["recompute"].get<std::string>() + " recompute");
+  if (layout.value("schedule", "1f1b") != "1f1b") parts.push_back(layout["schedule"]);
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 std::string training_text(const Json& result) {
   const Json& training = result["training"];
   const Json& given = result["scenario"]["training"];
+  Json layout = given;
+  layout["dp"] = training["layout"]["dp"];
   const bool has_tokens = given.contains("seq_len");
   const std::string batch =
       given["global_batch"].dump() + (has_tokens ? " x " + given["seq_len"].dump() + " tokens" : " samples");
@@ -142,7 +143,7 @@ std::string training_text(const Json& result) {
                             count_text(training["parameters"]), batch, given["precision"].get<std::string>(),
                             given["framework"].get<std::string>())},
       {"Cluster", fmt::format("{} GPUs of {}", given["gpus"].dump(), cluster_text(result["scenario"]["cluster"]))},
-      {"Layout", layout_text(result) + (given["sequence_parallel"] == true ? ", sequence parallel" : "")},
+      {"Layout", layout_text(layout) + (given["sequence_parallel"] == true ? ", sequence parallel" : "")},
       {"Memory", memory_text(training)},
       {},
       {"Step", fmt::format("{} (80% interval: {} to {})", time_text(training["step_s"]),

@@ -9,8 +9,8 @@ namespace gradwire {
 // A result that has `training`, on one screen.
 std::string training_text(const Json& result);
 
-// Such as "tp 8, pp 8 x 3 chunks, dp 8, micro-batch 1, zero1", from a result that has `training`.
-std::string layout_text(const Json& result);
+// Such as "tp 8, pp 8, dp 8, micro-batch 1, zero1", from the layout keys of `training` and "dp".
+std::string layout_text(const Json& layout);
 
 // Three digits and K, M, B or T: "175B".
 std::string count_text(double count);

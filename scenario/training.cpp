@@ -100,6 +100,7 @@ class TrainingReport {
     for (size_t chunk = 0; chunk < placement_.layers_per_chunk.size(); ++chunk)
       layers[chunk % layout.pp] += placement_.layers_per_chunk[chunk];
     json["layout"] = {{"dp", run_.dp()}, {"micro_batches", run_.micro_batches()}, {"layers_per_stage", layers}};
+    if (layout.vpp > 1) json["layout"]["layers_per_chunk"] = placement_.layers_per_chunk;
     if (!placement_.is_balanced || layout.pp > 1) return;
     for (const Batch& batch : placement_.batches)
       json["layout"]["batch_per_replica"].push_back(batch.micro_batch * batch.micro_batches);

@@ -35,7 +35,7 @@ Software default_software(Framework framework, int year, Precision precision, co
   software.fused_loss = framework == Framework::kFsdp ? year >= 2023 : year >= 2025 && framework != Framework::kOther;
   software.fused_optimizer = megatron_kernels || deepspeed || year >= 2024;
   // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
-  software.selective_products = is_plain_pytorch(framework);
+  software.selective_products = !megatron_kernels && !deepspeed;
   software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
   software.dropout = year <= (megatron_kernels ? 2023 : 2022);
   // Sums in bf16 lose small terms, so Megatron keeps them in 32 bits; its tuned recipes stopped doing so in 2025.

@@ -37,7 +37,7 @@ Duration update_time(const TrainingRun& run, const Stage& stage, const KernelMod
   const double states = run.optimizer == Optimizer::kAdam ? 3 : 2;  // With the 32-bit weight.
   // Each state is read and written, once if fused and about three times if not. The gradient is read for its norm,
   // scaled, and read again; the new weight is cast.
-  const double state_bytes = 8 * states * (run.software.fused_optimizer ? 1 : 3);
+  const double state_bytes = 8 * states * (run.software.fused_optimizer || run.offload.updates_on_host() ? 1 : 3);
   const double bytes = stage.own_parameters(run) * (state_bytes + 4 * run.gradient_bytes() + 4 + run.element_bytes());
   if (run.offload.updates_on_host())
     return seconds(bytes / kernels.constants().rate("software.host_update_rate").count());

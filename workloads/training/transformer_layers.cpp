@@ -101,8 +101,8 @@ class TransformerWriter : public LayerWriter {
   bool overlaps_all() const { return run_.pipelines_tensor_exchanges(); }
 
   // An operator whose output feeds a matrix, which needs it again for its gradient.
-  void keep_or_redo(double output_bytes, double moves) {
-    if (recomputes_elementwise()) {
+  void keep_or_redo(double output_bytes, double moves, bool is_redone) {
+    if (is_redone) {
       elementwise(output_bytes, 0, moves);
     } else {
       keep(is_quantised() ? output_bytes / 2 : output_bytes);
@@ -118,7 +118,7 @@ class TransformerWriter : public LayerWriter {
       elementwise(stream_bytes(), 18, 32, 7);
       keep(recomputes_elementwise() ? stream_bytes() : 3 * stream_bytes());
     }
-    keep_or_redo(stream_bytes(), 2);
+    keep_or_redo(stream_bytes(), 2, recomputes_elementwise());
   }
 
   void residual() {
@@ -280,7 +280,8 @@ class TransformerWriter : public LayerWriter {
     }
     if (recomputes_products()) layer.backward.run(up.forward / 2);
     keep(bytes(all_rows, matrices[0].outputs) / (recomputes_products() ? 2 : 1));
-    keep_or_redo(inner, model_.gated_mlp ? 3 : 2);
+    // Megatron can make an activation again only in an expert.
+    keep_or_redo(inner, model_.gated_mlp ? 3 : 2, recomputes_products() || (recomputes_elementwise() && copies > 0));
     need_scratch(inner + bytes(all_rows, matrices[0].outputs) + 2 * bytes(all_rows, model_.hidden));
     return down;
   }

@@ -1,0 +1,59 @@
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "app/progress.h"
+#include "app/scenario_options.h"
+#include "app/training_options.h"
+#include "report/plan.h"
+#include "studies/plan.h"
+
+namespace gradwire {
+namespace {
+
+Json comma_separated(const std::vector<std::string>& values) {
+  Json items = Json::array();
+  for (const std::string& value : values) {
+    std::istringstream stream(value);
+    for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
+  }
+  return items;
+}
+
+int run_plan_command(const Arguments& arguments, Console& console) {
+  const Json base = arguments.has("--scenario") ? read_scenario(arguments.value("--scenario"), console)
+                                                : Json{{"training", Json::object()}};
+  Json request{{"scenario", scenario_from(arguments, base)}};
+  if (arguments.has("--cluster")) request["clusters"] = comma_separated(arguments.list("--cluster"));
+  if (arguments.has("--gpus")) request["gpus"] = comma_separated(arguments.list("--gpus"));
+  for (const std::string key : {"objective", "deadline", "budget", "top", "simulations"}) {
+    if (arguments.has("--" + key)) apply_override(request, key + "=" + arguments.value("--" + key));
+  }
+  const Json result = [&] {
+    Progress progress(console, "planning");
+    return plan(request, {.on_progress = std::bind_front(&Progress::update, &progress)});
+  }();
+  print_result(
+      result, [&] { return plan_text(result); }, arguments, console);
+  return 0;
+}
+
+}  // namespace
+
+Command plan_command() {
+  using Kind = Option::Kind;
+  const std::vector<Option> own{
+      {"--cluster", "Presets or cluster files to choose among, as aws-p4d,aws-p5", Kind::kList},
+      {"--gpus", "Sizes to choose among, as 256,512,1024 (default: the cluster's own, or 8 to 4096)", Kind::kList},
+      {"--deadline", "The longest the run may take, such as 30days"},
+      {"--budget", "The most it may cost in US dollars, such as 2M"},
+      {"--objective", "dollars or days (default: dollars, unless there is no price or only a budget)"},
+      {"--top", "Layouts to list for each cluster and size (default 5 for one, 1 for several)"},
+      {"--simulations", "The most to run for each cluster and size (default 96 for one, 24 for several)"},
+      {"--scenario", "A training scenario to start from; the layout keys that it gives are kept"}};
+  std::vector<Option> shared = cluster_options();
+  std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });
+  return {"plan", "Find the cheapest or fastest way to train a model", joined({own, training_options(), shared}),
+          run_plan_command};
+}
+
+}  // namespace gradwire
