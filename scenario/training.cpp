@@ -22,7 +22,8 @@ std::string bottleneck(const std::string& part, const std::string& link) {
   if (part == "compute" || part == "optimizer") return "GPU kernels";
   if (part == "host") return "the host's CPU, launching kernels";
   if (part == "pipeline_bubble") return "the pipeline's bubble";
-  if (part == "waiting") return "waiting for slower ranks";
+  if (part == "overlap_slowdown") return "SMs that overlapping collectives hold";
+  if (part == "waiting" || part == "stragglers") return "waiting for slower ranks";
   return fmt::format("{} transfers; the busiest link is {}", part, link);
 }
 
@@ -33,9 +34,10 @@ class TrainingReport {
         run_(std::move(section.run)),
         costs_(std::move(costs)),
         context_(context),
-        placement_(place(run_, context.cluster, std::move(section.gpus), context.constants)) {}
+        placement_(place(run_, context.cluster, std::move(section.gpus), context.constants)),
+        job_(job_of(run_, placement_)) {}
 
-  Job job() const { return job_of(run_, placement_); }
+  const Job& job() const { return job_; }
 
   Json report(const JobResult& result) const {
     const double step = in_seconds(result.time);
@@ -50,10 +52,10 @@ class TrainingReport {
     add_layout(json);
     add_breakdown(result, json);
     if (context_.outputs.network_cost) {
-      json["communication"] = saving(step, run_job(job(), context_.network, {.free_network = true}));
+      json["communication"] = saving(step, run_job(job_, context_.network, {.free_network = true}));
       if (placement_.is_balanced) add_even_split(step, json);
     }
-    if (context_.outputs.timeline) json["timeline"] = timeline_trace(job(), result);
+    if (context_.outputs.timeline) json["timeline"] = timeline_trace(job_, result);
     return json;
   }
 
@@ -107,7 +109,7 @@ class TrainingReport {
   }
 
   void add_breakdown(const JobResult& result, Json& json) const {
-    const std::vector<TimeShare> shares = breakdown(run_, placement_, result);
+    const std::vector<TimeShare> shares = breakdown(run_, placement_, job_, context_.cluster, result);
     for (const TimeShare& share : shares) json["breakdown_s"][share.name] = in_seconds(share.time);
     // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
     const bool is_mostly_kernels = shares.front().time > result.time * (2.0 / 3);
@@ -139,6 +141,7 @@ class TrainingReport {
   RunCosts costs_;
   const Context& context_;
   Placement placement_;
+  Job job_;
 };
 
 }  // namespace

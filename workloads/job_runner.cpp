@@ -97,6 +97,8 @@ class JobRunner : private TaskGraph {
   void hold_sms(std::span<const TaskId> tasks, int sign);
   std::string describe_actor(int actor) const override { return fmt::format("rank {}", folded_.actors[actor].rank); }
   std::string describe_task(TaskId id) const override;
+  std::vector<TaskId> main_kernels(int actor) const;
+  void add_time(TaskId id, const std::vector<TaskId>& kernels, std::vector<Duration>& parts) const;
   void break_down(TaskId last, JobResult& result) const;
 
   const Job& job_;
@@ -188,27 +190,46 @@ std::string JobRunner::describe_task(TaskId id) const {
   return fmt::format("step {} ({})", id.task, what);
 }
 
+std::vector<TaskId> JobRunner::main_kernels(int actor) const {
+  std::vector<TaskId> kernels;
+  for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
+    if (step_of(id).stream == 0 && std::holds_alternative<Compute>(step_of(id).work)) kernels.push_back(id);
+  }
+  return kernels;
+}
+
+// While a step of another stream runs beside its rank's kernels, the time is theirs.
+void JobRunner::add_time(TaskId id, const std::vector<TaskId>& kernels, std::vector<Duration>& parts) const {
+  const Duration start = end_of(released_by(id));
+  Duration exposed = length_of(id);
+  if (step_of(id).stream != 0) {
+    auto kernel = std::ranges::upper_bound(kernels, start, {}, [&](TaskId one) { return end_of(one); });
+    for (; kernel != kernels.end() && end_of(released_by(*kernel)) < end_of(id); ++kernel) {
+      const Duration shared = std::min(end_of(id), end_of(*kernel)) - std::max(start, end_of(released_by(*kernel)));
+      parts.at(step_of(*kernel).part) += shared;
+      exposed -= shared;
+    }
+  }
+  parts.at(step_of(id).part) += exposed;
+}
+
 void JobRunner::break_down(TaskId last, JobResult& result) const {
   result.parts.resize(job_.parts.size());
-  std::vector<bool> is_on_path(folded_.actors.size());
+  std::map<int, std::vector<TaskId>> kernels_on_path;  // By actor.
   for (TaskId id = last; id.actor >= 0; id = released_by(id)) {
-    result.parts.at(step_of(id).part) += length_of(id);
-    is_on_path[id.actor] = true;
+    const auto [kernels, is_new] = kernels_on_path.try_emplace(id.actor);
+    if (is_new) kernels->second = main_kernels(id.actor);
+    add_time(id, kernels->second, result.parts);
   }
+  if (kernels_on_path.empty()) return;
+  const auto compute_of = [&](const auto& entry) {
+    Duration sum;
+    for (const TaskId id : entry.second) sum += length_of(id);
+    return sum;
+  };
+  const auto& [actor, kernels] = *std::ranges::max_element(kernels_on_path, {}, compute_of);
   std::vector<Duration> busiest(job_.parts.size());
-  Duration most_compute(-1);
-  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
-    if (!is_on_path[actor]) continue;
-    std::vector<Duration> own(job_.parts.size());
-    Duration compute;
-    for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
-      own.at(step_of(id).part) += length_of(id);
-      const auto* recorded = std::get_if<Recorded>(&step_of(id).work);
-      if (recorded != nullptr ? recorded->is_compute : std::holds_alternative<Compute>(step_of(id).work))
-        compute += length_of(id);
-    }
-    if (compute > most_compute) most_compute = compute, busiest = own;
-  }
+  for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) busiest.at(step_of(id).part) += length_of(id);
   for (size_t part = 0; part < busiest.size(); ++part) {
     const Duration excess = std::max(Duration(), result.parts[part] - busiest[part]);
     result.parts[part] -= excess;

@@ -6,28 +6,25 @@
 
 namespace gradwire {
 
-std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const JobResult& result) {
-  std::vector<TimeShare> shares;
-  for (size_t part = 0; part < kPartNames.size(); ++part) shares.push_back({kPartNames[part], result.parts[part]});
-  shares.push_back({run.layout.pp > 1 ? "pipeline_bubble" : "waiting", result.waiting});
+std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const Job& job,
+                                 const Cluster& cluster, const JobResult& result) {
+  // The busiest GPU's kernels if nothing ran beside them: were it healthy, and as it is.
+  Duration healthy;
+  Duration actual;
+  for (const Rank& rank : job.ranks) {
+    const Stage& stage = placement.stages[rank.program];
+    const Duration kernels = stage.micro_batch_time() * stage.batch.micro_batches;
+    healthy = std::max(healthy, kernels * stage.pace);
+    actual = std::max(actual, kernels * (rank.pace / cluster.gpu_speed(rank.gpu)));
+  }
+  const Duration on_path = result.parts[static_cast<size_t>(Part::kCompute)];
+  actual = std::min(actual, on_path);
+  healthy = std::min(healthy, actual);
 
-  Duration kernels;
-  for (const Stage& stage : placement.stages) {
-    kernels = std::max(kernels, stage.micro_batch_time() * (stage.pace * stage.batch.micro_batches));
-  }
-  // Where a transfer outlasts the kernels beside it, the critical path holds the transfer alone.
-  Duration& compute = shares[static_cast<size_t>(Part::kCompute)].time;
-  const std::array transfers{Part::kTensor, Part::kContext, Part::kExpert, Part::kData, Part::kOffload};
-  Duration moving;
-  for (const Part part : transfers) moving += shares[static_cast<size_t>(part)].time;
-  if (kernels <= compute || moving == Duration()) return shares;
-  const double covered = std::min(1.0, (kernels - compute) / moving);
-  for (const Part part : transfers) {
-    Duration& time = shares[static_cast<size_t>(part)].time;
-    const Duration hidden = std::min(time, time * covered);
-    compute += hidden;
-    time -= hidden;
-  }
+  std::vector<TimeShare> shares{
+      {"compute", healthy}, {"stragglers", actual - healthy}, {"overlap_slowdown", on_path - actual}};
+  for (size_t part = 1; part < kPartNames.size(); ++part) shares.push_back({kPartNames.at(part), result.parts[part]});
+  shares.push_back({run.layout.pp > 1 ? "pipeline_bubble" : "waiting", result.waiting});
   return shares;
 }
 

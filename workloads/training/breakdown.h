@@ -10,8 +10,9 @@ struct TimeShare {
   Duration time;
 };
 
-// The critical path by Part, and then the waiting; together they make up the step. Communication counts only as far
-// as no kernel ran beside it.
-std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const JobResult& result);
+// The critical path by Part, and then the waiting; together they make up the step. What slow GPUs and overlapping
+// collectives add to the kernels is split off from "compute", which comes first.
+std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const Job& job,
+                                 const Cluster& cluster, const JobResult& result);
 
 }  // namespace gradwire
