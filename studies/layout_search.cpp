@@ -1,7 +1,9 @@
 #include "studies/layout_search.h"
 
 #include <algorithm>
+#include <mutex>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "scenario/simulate.h"
 #include "studies/layouts.h"
@@ -9,11 +11,7 @@
 namespace gradwire {
 namespace {
 
-// Fixed, so that the answer does not depend on the number of cores.
-constexpr size_t kLayoutsAtOnce = 8;
-constexpr size_t kQuickSearchSimulations = 24;
-
-double seconds_per_token(const Json& result) { return 1 / result["training"]["tokens_per_s"].get<double>(); }
+double step_seconds(const Json& result) { return result["training"]["step_s"]; }
 
 // Those with memory to spare; failing that, the one that needs least.
 std::vector<LayoutCandidate> worth_simulating(std::vector<LayoutCandidate> candidates) {
@@ -27,34 +25,46 @@ Json with_keys(Json scenario, const Json& keys) {
   return scenario;
 }
 
-Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& candidates, size_t wanted,
-                  size_t most_simulations, const Workers& workers) {
-  std::vector<Json> results;
-  size_t simulated = 0;
-  // Candidates are in the order of their bounds, so those that may still win come first.
-  const auto contenders = [&]() -> size_t {
-    if (results.size() < wanted) return candidates.size();
-    const double worst_kept = results.back()["training"]["step_s"];
-    return std::ranges::lower_bound(candidates, worst_kept, {}, &LayoutCandidate::least_step_seconds) -
-           candidates.begin();
+struct SearchEffort {
+  size_t wanted;
+  size_t most_simulations;
+  double least_gain;  // A layout that cannot beat those in hand by this share is not worth simulating.
+};
+
+constexpr SearchEffort kQuickSearch{1, 16, 0.01};
+
+Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& candidates, const SearchEffort& effort,
+                  const Workers& workers) {
+  std::vector<Json> results(std::min(candidates.size(), effort.most_simulations));
+  std::vector<double> steps(results.size(), kUnlimited);
+  // Only earlier candidates count, so that threads simulate all that one thread would, and perhaps a few more.
+  const auto may_win = [&](size_t index) {
+    if (index < effort.wanted) return true;
+    std::vector<double> best(effort.wanted);
+    std::ranges::partial_sort_copy(std::span(steps).first(index), best);
+    return candidates[index].least_step_seconds < best.back() * (1 - effort.least_gain);
   };
-  for (size_t end = 0; (end = std::min(contenders(), most_simulations)) > simulated;) {
-    std::vector<Json> round(std::min(kLayoutsAtOnce, end - simulated));
-    const auto simulate_one = [&](size_t i) {
-      const Json keys = layout_keys(candidates[simulated + i]);
-      round[i] = simulate(with_keys(scenario, keys), {.network_cost = false});
-      round[i]["layout_keys"] = keys;
-    };
-    const auto report = [&](size_t done, size_t /*total*/) {
-      if (workers.on_progress) workers.on_progress(simulated + done, end);
-    };
-    parallel_for(round.size(), simulate_one, {workers.threads, report});
-    simulated += round.size();
-    std::ranges::move(round, std::back_inserter(results));
-    std::ranges::stable_sort(results, {}, seconds_per_token);
-    results.resize(std::min(results.size(), wanted));
-  }
-  return {{"simulated", simulated}, {"is_exhaustive", contenders() <= simulated}, {"results", results}};
+  std::mutex mutex;
+  const auto try_one = [&](size_t index) {
+    std::unique_lock lock(mutex);
+    if (!may_win(index)) return;
+    lock.unlock();
+    const Json keys = layout_keys(candidates[index]);
+    results[index] = simulate(with_keys(scenario, keys), {.network_cost = false});
+    results[index]["layout_keys"] = keys;
+    lock.lock();
+    steps[index] = step_seconds(results[index]);
+  };
+  parallel_for(results.size(), try_one, workers);
+
+  // Candidates are in the order of their bounds, so after the first that cannot win, none can.
+  size_t needed = 0;
+  while (needed < results.size() && may_win(needed)) ++needed;
+  const bool is_exhaustive = needed == candidates.size() || !may_win(needed);
+  results.resize(needed);
+  std::ranges::stable_sort(results, {}, step_seconds);
+  results.resize(std::min(needed, effort.wanted));
+  return {{"simulated", needed}, {"is_exhaustive", is_exhaustive}, {"results", results}};
 }
 
 }  // namespace
@@ -62,15 +72,14 @@ Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& cand
 Json search_layouts(const Json& scenario, size_t wanted, size_t most_simulations, const Workers& workers) {
   const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
   Json search{{"candidates", all.size()}, {"fitting", std::ranges::count_if(all, &LayoutCandidate::fits)}};
-  search.update(search_among(scenario, worth_simulating(all), wanted, most_simulations, workers));
+  search.update(search_among(scenario, worth_simulating(all), {wanted, most_simulations, 0}, workers));
   return search;
 }
 
 Json with_best_layout(const Json& scenario, const Workers& workers) {
   const std::vector<LayoutCandidate> candidates = worth_simulating(candidate_layouts(scenario, workers));
   if (candidates.size() == 1) return with_keys(scenario, layout_keys(candidates.front()));
-  return with_keys(
-      scenario, search_among(scenario, candidates, 1, kQuickSearchSimulations, workers)["results"][0]["layout_keys"]);
+  return with_keys(scenario, search_among(scenario, candidates, kQuickSearch, workers)["results"][0]["layout_keys"]);
 }
 
 }  // namespace gradwire

@@ -29,17 +29,22 @@ class Bound {
       const double back = layout_.schedule == Schedule::kZeroBubble ? 0 : pass(first.backward, stage.pace);
       through[stage.index] = std::min(through[stage.index], pass(first.forward, stage.pace) + back);
     }
+    double pipeline = 0;
     double least = 0;
+    double ends = kUnlimited;
     for (const Stage& stage : placement_.stages) {
       double time = 0;
       for (const Chunk& chunk : stage.chunks)
         time += pass(chunk.whole.forward, stage.pace) + pass(chunk.whole.backward, stage.pace);
-      time = std::max(time * stage.batch.micro_batches, data_transfers(stage));
+      time *= stage.batch.micro_batches;
       double around = 0;
       for (int earlier = 0; earlier < stage.index; ++earlier) around += through[earlier];
-      least = std::max({least, time + in_seconds(stage.update), time + (run_.shards_gradients() ? 0 : around)});
+      pipeline = std::max(pipeline, time + around);
+      least =
+          std::max(least, std::max({time, data_transfers(stage), stage_transfers(stage)}) + in_seconds(stage.update));
+      if (stage.index == 0) ends = std::min(ends, exposed_at_ends(stage));
     }
-    return least;
+    return std::max(least, pipeline + ends);
   }
 
  private:
@@ -68,6 +73,26 @@ class Bound {
       time += std::max(0.0, overlapped[static_cast<size_t>(axis)] - in_seconds(pass.cover(axis)) * pace);
     }
     return std::max(time, in_seconds(run_.software.launch_time) * pass.launches);
+  }
+
+  // A step begins and ends in the first chunk, whose gather and reduction have one micro-batch's pass to hide behind.
+  double exposed_at_ends(const Stage& stage) const {
+    const Layer& first = stage.chunks.front().whole;
+    const Software& software = run_.software;
+    const double parameters = first.parameters.dense;
+    const double gradients = parameters * run_.gradient_bytes();
+    const double gather = transfer(Op::kAllGather, parameters * run_.element_bytes(), layout_.tp, run_.shards());
+    // With help from a switch, an all-reduce moves as little as an all-gather.
+    const double reduce = std::max(transfer(Op::kAllGather, gradients, layout_.tp, run_.shards()),
+                                   transfer(Op::kAllGather, gradients / run_.shards(), layout_.tp * run_.shards(),
+                                            run_.data_ranks() / run_.shards()));
+    return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage.pace) : 0)) +
+           std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage.pace) : 0));
+  }
+
+  double stage_transfers(const Stage& stage) const {
+    if (layout_.pp == 1 || run_.gpus / layout_.pp < island_) return 0;
+    return (2.0 * layout_.vpp - 1) * stage.batch.micro_batches * stage.boundary.real() / network_rate_;
   }
 
   double data_transfers(const Stage& stage) const {
