@@ -22,6 +22,7 @@ enum class Op {
 struct Call {
   Op op = Op::kAllReduce;
   Bytes size;
+  int value_bytes = 4;  // Only SwitchML minds.
 
   auto operator<=>(const Call&) const = default;
 };

@@ -10,6 +10,7 @@
 #include "models/nccl/chunking.h"
 #include "models/nccl/eligibility.h"
 #include "models/nccl/p2p.h"
+#include "models/nccl/reduction_tree.h"
 #include "models/nccl/tuner.h"
 #include "sim/error.h"
 
@@ -48,6 +49,7 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
 
 std::vector<std::string> Network::warnings() const {
   std::vector<std::string> warnings(warnings_.begin(), warnings_.end());
+  std::ranges::move(transports_.warnings(), std::back_inserter(warnings));
   for (const std::string& name : options_.nccl.unread()) {
     warnings.push_back(fmt::format("{} has no effect on the model in this scenario", name));
   }
@@ -76,6 +78,7 @@ std::vector<Candidate> Network::candidates(const Group& group, Call call) {
         "NCCL_ALGO allows nothing that serves {} here, so it runs as Ring; NCCL 2.24 and later stop with an error",
         name_of(call.op)));
   }
+  if (eligible.methods.front().algorithm == nccl::Algorithm::kSwitchMl) return {{eligible.methods.front()}};
   const nccl::Tuner tuner(cluster_, options_.nccl, comm);
   std::vector<Candidate> candidates;
   candidates.reserve(eligible.methods.size());
@@ -86,7 +89,31 @@ std::vector<Candidate> Network::candidates(const Group& group, Call call) {
 
 nccl::Choice Network::choose(const Group& group, Call call, std::optional<nccl::Method> forced) {
   const nccl::Method method = forced ? *forced : candidates(group, call).front().method;
-  return {method, group.comm_.ranks() < 2 ? 0 : nccl::channels_for(options_.nccl, group.comm_, call, method)};
+  return {
+      method, group.comm_.ranks() < 2 ? 0 : nccl::channels_for(options_.nccl, group.comm_, call, method),
+      method.algorithm == nccl::Algorithm::kSwitchMl ? std::max(1, SwitchMlSpec::kElementBytes / call.value_bytes) : 1};
+}
+
+void Network::warn_of_aggregation(const Group& group, Call call, nccl::Choice choice) {
+  const ClusterSpec& spec = cluster_.spec();
+  if (spec.aggregation == Aggregation::kNone || group.comm_.nodes() < 2 || call.op == Op::kSend) return;
+  const bool is_sharp = spec.aggregation == Aggregation::kSharp;
+  if (is_sharp && spec.transport != Transport::kInfiniband) {
+    warn(fmt::format("SHARP exists only on InfiniBand; on {} this is a switch that nobody sells",
+                     name_of(spec.transport)));
+  }
+  if (call.op != Op::kAllReduce) {
+    warn(fmt::format("{} all_reduce only: {} falls back to {}", is_sharp ? "SHARP is modelled for" : "SwitchML serves",
+                     name_of(call.op), name_of(spec.transport)));
+  } else if (choice.method.algorithm == nccl::Algorithm::kSwitchMl) {
+    for (std::string& warning : nccl::switchml_of(hardware(), group.comm_).warnings()) warn(std::move(warning));
+    if (choice.widening > 1) {
+      warn(fmt::format("SwitchML sends each {}-bit value as a 32-bit integer, which is {} times the bytes",
+                       8 * call.value_bytes, choice.widening));
+    }
+  } else if (!is_sharp) {
+    warn("NCCL_ALGO, NCCL_PROTO or NCCL_COLLNET_ENABLE rules out CollNet, so SwitchML is not used");
+  }
 }
 
 const Wiring& Network::wiring(Group& group, Op op, nccl::Choice choice) {
@@ -174,9 +201,14 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
     cost.work = footprint->busiest * chunks.bytes();
     timing = time_wired(group, call.op, cost, chunks);
   }
+  warn_of_aggregation(group, call, cost.choice);
   const Duration fullest = link_bound(cost).first;
   const Duration moving = std::max(fullest, timing.time - timing.latency);
   cost.time = start_up(group, call.op) + std::max(timing.time, fullest);
+  if (cost.choice.method.algorithm == nccl::Algorithm::kSwitchMl && options_.switchml.loss > 0) {
+    const double each = call.size.real() * cost.choice.widening / std::min(cost.choice.channels, group.comm_.heads);
+    cost.time += nccl::switchml_of(hardware(), group.comm_).loss_tail(each);
+  }
   cost.delay = cost.time - moving;
   cost.from_closed_form = timing.from_closed_form;
   const int lanes = call.op == Op::kAllToAll ? group.comm_.ranks() : 1;
@@ -203,7 +235,11 @@ std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
   if (longest < cost.time * 0.4) return "latency";
   if (fullest >= longest * 0.9) return cluster_.name(link);
   if (formula.window_bound == longest) return "window over round trip";
-  return formula.blocks_bound == longest ? "thread blocks" : "rate of one connection";
+  if (formula.blocks_bound == longest) return "thread blocks";
+  if (cost.choice.method.algorithm == nccl::Algorithm::kSwitchMl)
+    return nccl::switchml_of(hardware(), group.comm_).limit();
+  const bool is_tcp = group.comm_.nodes() > 1 && is_kernel_tcp(cluster_.spec().transport);
+  return is_tcp ? "TCP flows and their threads" : "rate of one connection";
 }
 
 }  // namespace gradwire

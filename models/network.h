@@ -20,6 +20,7 @@ struct NetworkOptions {
   Shortcuts shortcuts;
   nccl::Settings nccl;
   SocketSpec sockets;
+  SwitchMlSpec switchml;
   uint64_t seed = 0;
 };
 
@@ -101,7 +102,8 @@ class Network {
     bool from_closed_form;
   };
 
-  nccl::Hardware hardware() const { return {cluster_, constants_, options_.nccl, transports_}; }
+  nccl::Hardware hardware() const { return {cluster_, constants_, options_.nccl, transports_, options_.switchml}; }
+  void warn_of_aggregation(const Group& group, Call call, nccl::Choice choice);
   bool is_too_wide_to_wire(const Group& group, Op op) const;
   Timing time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking);
   Timing time_from_loads(const Group& group, Cost& cost, const Chunking& chunking);

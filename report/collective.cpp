@@ -77,6 +77,9 @@ std::string tuner_csv(const Json& collective) {
       throw InputError(
           "--tuner-csv: NCCL has no choice to make for alltoall, sendrecv or a single rank; use another operation");
     }
+    if (entry["algorithm"] == "SwitchML")
+      throw InputError(
+          "--tuner-csv: SwitchML takes every all-reduce, which leaves no choice; set cluster.aggregation=none");
     best[point["bytes"]] = {plugin_name(entry["algorithm"]), simplified(entry["protocol"].get<std::string>()),
                             entry["channels"].dump()};
   }

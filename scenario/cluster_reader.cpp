@@ -16,6 +16,7 @@ namespace {
 constexpr Range kIndex{0, kMostGpus};
 constexpr int kLeafPortsDown = 32;
 constexpr int kSpinePorts = 64;
+constexpr int kCoresPerGpu = 8;
 
 Names transport_names() {
   Names names;
@@ -113,15 +114,41 @@ Fault read_fault(Fields& fields) {
   return fault;
 }
 
-SocketSpec read_sockets(Fields& fields) {
+SocketSpec read_sockets(Fields& fields, const NodeSpec& node) {
   SocketSpec sockets{.nic = fields.choice<SocketNic>("nic", {"other", "gvnic", "ena"}, SocketNic::kOther)};
   if (fields.has("flow_rates")) {
     Fields& rates = fields.list("flow_rates");
     for (const std::string& index : rates.keys()) sockets.flow_rates.push_back(rates.rate(index));
+    if (sockets.flow_rates.empty()) fields.fail("flow_rates", "list a rate for each data socket, or leave the key out");
   }
   if (fields.has("flow_rate")) sockets.flow_rate = fields.rate("flow_rate");
   sockets.flow_spread = fields.number("flow_spread", {0, 2}, 0);
+  sockets.flow_drift = fields.number("flow_drift", {0, 2}, 0);
+  sockets.loss = fields.number("loss", {0, 0.1}, 0);
+  sockets.cores = fields.integer("cores", {1, 1e4}, kCoresPerGpu * node.gpus);
+  const int queues = sockets.nic == SocketNic::kOther ? 0 : (sockets.nic == SocketNic::kGvnic ? 16 : 32);
+  sockets.receive_cpus = fields.integer("receive_cpus", {0, 1e4}, std::min(sockets.cores, queues * node.nics));
   return sockets;
+}
+
+SwitchMlSpec read_switchml(Fields& fields, const NodeSpec& node) {
+  SwitchMlSpec spec;
+  const double hundreds = node.nic_rate / spec.port_rate();
+  spec.chip = fields.choice<SwitchChip>("switch", {"tofino", "tofino2", "tofino3"},
+                                        hundreds > 1 ? SwitchChip::kTofino2 : SwitchChip::kTofino);
+  spec.elements_per_packet = fields.integer("elements_per_packet", {32, 256}, spec.elements_per_packet);
+  if (spec.elements_per_packet != 32 && spec.elements_per_packet != 64 && spec.elements_per_packet != 256)
+    fields.fail("elements_per_packet", "use 32, 64 or 256");
+  spec.host = fields.choice<SwitchMlHost>("host", {"rdma", "dpdk"},
+                                          spec.elements_per_packet == 32 ? SwitchMlHost::kDpdk : SwitchMlHost::kRdma);
+  if (spec.host == SwitchMlHost::kRdma && spec.elements_per_packet == 32)
+    fields.fail("host", "RDMA's smallest packet holds 64 elements; use \"dpdk\"");
+  // 512 KiB for each 100 Gb/s covers the round trip.
+  const double enough = std::ceil(std::min(hundreds, 4.0)) * (kibibytes(512) / spec.payload());
+  spec.slots = fields.integer("slots", {1, SwitchMlSpec::kMostSlots}, std::min<int>(enough, SwitchMlSpec::kMostSlots));
+  spec.loss = fields.number("loss", {0, 0.2}, 0);
+  spec.timeout = seconds(fields.seconds("timeout", {1e-6, 10}, in_seconds(spec.timeout)));
+  return spec;
 }
 
 Constants read_constants(Fields& fields) {
@@ -178,13 +205,18 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
   spec.nvlink_domain = cluster.integer("nvlink_domain", {0, 576}, 0);
   check_size(cluster, spec);
   spec.aggregation = cluster.choice<Aggregation>("aggregation", {"none", "switchml", "sharp"}, Aggregation::kNone);
-  if (spec.aggregation == Aggregation::kSwitchml) cluster.fail("aggregation", "SwitchML is not modelled yet");
   spec.fabric = read_fabric(cluster.object("fabric"), spec.groups);
   Fields& faults = cluster.list("faults");
   for (const std::string& index : faults.keys()) spec.faults.push_back(read_fault(faults.object(index)));
-  section.sockets = read_sockets(cluster.object("socket"));
   section.nccl_version = read_nccl_version(cluster, "nccl_version", "2.30.7").text;
+  section.sockets = read_sockets(cluster.object("socket"), spec.groups.front().node);
+  if (spec.aggregation == Aggregation::kSwitchml || cluster.has("switchml"))
+    section.switchml = read_switchml(cluster.object("switchml"), spec.groups.front().node);
   section.constants = read_constants(cluster.object("constants"));
+  for (NodeGroup& group : spec.groups) {
+    if (is_kernel_tcp(spec.transport))
+      group.node.proxy_rate = socket_thread_rate(group.node, section.sockets, section.constants);
+  }
   return section;
 }
 

@@ -9,6 +9,7 @@ namespace gradwire {
 struct ClusterSection {
   ClusterSpec spec;
   SocketSpec sockets;
+  SwitchMlSpec switchml;
   Constants constants;
   std::string nccl_version;  // What its image ships.
 };

@@ -68,7 +68,7 @@ CollectiveSection read_collective(Fields& fields, const Context& context) {
   constexpr std::array kElementBytes{1, 1, 2, 2, 4, 4, 4, 8, 8, 8, 1, 1};
   const auto datatype = fields.choice<size_t>("datatype", datatypes, 6);
   section.datatype = datatypes[datatype];
-  section.element_bytes = kElementBytes.at(datatype);
+  section.element_bytes = sweep.value_bytes = kElementBytes.at(datatype);
 
   const int nodes = fields.integer("nodes", {1, static_cast<double>(context.nodes.size())}, context.nodes.size());
   int most_gpus = 0;

@@ -71,6 +71,7 @@ Json simulate(const Json& scenario, const Outputs& outputs) {
 
   const Cluster cluster(std::move(section.spec));
   options.sockets = section.sockets;
+  options.switchml = section.switchml;
   Network network(cluster, section.constants, options);
   std::vector<std::string> warnings;
   Context context{cluster,      section.constants, network, std::vector<int>(cluster.node_count()),

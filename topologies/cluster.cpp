@@ -111,6 +111,10 @@ ResourceId Cluster::nvswitch_port(GpuId gpu) const {
   return hosts_[node_of(gpu)].first_link + node(node_of(gpu)).nvswitch_port(index_in_node(gpu));
 }
 
+ResourceId Cluster::proxy_thread(GpuId gpu) const {
+  return hosts_[node_of(gpu)].first_link + node(node_of(gpu)).proxy_thread(index_in_node(gpu));
+}
+
 Route Cluster::nvlink_route(GpuId from, GpuId to) const {
   const int host = node_of(from);
   if (host == node_of(to)) return placed_on(host, node(host).nvlink_route(index_in_node(from), index_in_node(to)));

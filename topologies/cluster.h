@@ -50,6 +50,8 @@ class Cluster {
   // A port's outgoing link; the incoming one is the next.
   ResourceId nvswitch_port(GpuId gpu) const;
   ResourceId nic_port(Port port) const { return hosts_[port.node].first_link + node(port.node).nic_port(port.nic); }
+  // Only where NodeSpec::proxy_rate is set.
+  ResourceId proxy_thread(GpuId gpu) const;
 
  private:
   struct Host {

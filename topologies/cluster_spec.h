@@ -26,6 +26,7 @@ struct NodeSpec {
   int pcie_switches = 4;  // With none, every device sits straight on a CPU.
   int sockets = 2;
   CpuVendor cpu = CpuVendor::kIntel;
+  Rate proxy_rate;  // With kernel TCP, what each GPU's proxy thread can copy, sending and receiving together.
 };
 
 struct NodeGroup {

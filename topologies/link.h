@@ -15,8 +15,9 @@ enum class LinkKind : uint8_t {
   kCpuLink,   // Between sockets.
   kNic,       // A port, one way.
   kFabric,    // Between switches, one way.
+  kThread,    // A host thread that copies.
 };
-inline constexpr size_t kLinkKinds = 6;
+inline constexpr size_t kLinkKinds = 7;
 
 // How far apart two devices of a node are, best first, under NCCL's names.
 enum class Distance : uint8_t {

@@ -39,6 +39,9 @@ Node::Node(NodeSpec spec) : spec_(std::move(spec)) {
   build_nvlink();
   first_nic_port_ = links_.size();
   for (int nic = 0; nic < spec_.nics; ++nic) add_duplex(LinkKind::kNic, spec_.nic_rate, fmt::format("NIC {}", nic));
+  for (int gpu = 0; gpu < spec_.gpus && spec_.proxy_rate > Rate(); ++gpu) {
+    add_link(LinkKind::kThread, spec_.proxy_rate, fmt::format("GPU {} proxy thread", gpu));
+  }
 }
 
 ResourceId Node::add_link(LinkKind kind, Rate rate, std::string name) {

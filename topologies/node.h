@@ -43,6 +43,7 @@ class Node {
   // A port's outgoing link; the incoming one is the next.
   ResourceId nvswitch_port(int gpu) const { return first_nvswitch_port_ + 2 * gpu; }
   ResourceId nic_port(int nic) const { return first_nic_port_ + 2 * nic; }
+  ResourceId proxy_thread(int gpu) const { return nic_port(spec_.nics) + gpu; }
   ResourceId pcie_slot(int gpu) const { return vertices_[vertex_of(Device::gpu(gpu))].up; }
 
  private:

@@ -19,7 +19,7 @@ Duration time_on_gpus(const CollectiveSweep& sweep, Bytes size, const Cost& cost
 
 SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network, Group& group,
                      std::optional<nccl::Method> forced) {
-  const Cost cost = network.cost(group, {sweep.op, size}, forced);
+  const Cost cost = network.cost(group, {sweep.op, size, sweep.value_bytes}, forced);
   Duration launch = network.constants().duration("nccl.launch");
   if (cost.choice.method.algorithm == nccl::Algorithm::kP2p) {
     const double peers = sweep.op == Op::kAllToAll ? static_cast<double>(sweep.gpus.size()) : 1;
@@ -33,7 +33,9 @@ SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network,
 }
 
 Job job_of(const CollectiveSweep& sweep) {
-  Job job{.programs = {{{{Collective{0, {sweep.op, sweep.sizes.back()}}}}}}, .groups = {{}}, .parts = {"collective"}};
+  Job job{.programs = {{{{Collective{0, {sweep.op, sweep.sizes.back(), sweep.value_bytes}}}}}},
+          .groups = {{}},
+          .parts = {"collective"}};
   for (const GpuId gpu : sweep.gpus) {
     job.groups.front().push_back(static_cast<int>(job.ranks.size()));
     job.ranks.push_back({.gpu = gpu, .groups = {0}});

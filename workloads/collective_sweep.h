@@ -13,6 +13,7 @@ struct CollectiveSweep {
   std::vector<Bytes> sizes;
   std::vector<GpuId> gpus;
   int gpus_per_process = 1;
+  int value_bytes = 4;
 };
 
 struct SweepPoint {

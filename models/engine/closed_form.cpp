@@ -1,6 +1,7 @@
 #include "models/engine/closed_form.h"
 
 #include <algorithm>
+#include <map>
 
 namespace gradwire {
 namespace {
@@ -12,12 +13,41 @@ struct Hop {
   double load;
   double latency;  // Of a slice of no bytes, the sender's overhead included.
   double delay;    // From the sender's start on a slice until the receiver can start on it.
+  double sockets;  // What its TCP flows and their threads allow.
+};
+
+// Seconds that a connection's sockets take for a slice: in a steady stream, and alone.
+class SocketTimes {
+ public:
+  SocketTimes(const Wiring& wiring, const Chunking& chunking) : chunking_(chunking) {
+    // A ring holds one chunk for each worker, and they queue at its wires.
+    const auto wires = std::ranges::count_if(wiring.connections, [](const auto& each) { return each.timing.has_wire; });
+    if (wiring.is_ring && wires > 0) most_in_flight_ = chunking.slices * std::ssize(wiring.workers) / wires;
+  }
+
+  std::pair<double, double> of(const Wiring::Connection& connection) {
+    const SocketFlows& flows = connection.timing.sockets;
+    if (flows.setup == nullptr) return {};
+    const auto [entry, is_new] = known_.try_emplace({flows.signature, connection.scale});
+    if (is_new) {
+      SocketStream stream(flows, chunking_.slice.real() * connection.scale);
+      entry->second.first = stream.period(static_cast<int>(std::min<int64_t>(connection.window, most_in_flight_)));
+      entry->second.second = in_seconds(stream.post({}));
+    }
+    return entry->second;
+  }
+
+ private:
+  const Chunking& chunking_;
+  int64_t most_in_flight_ = std::numeric_limits<int>::max();
+  std::map<std::pair<uint64_t, double>, std::pair<double, double>> known_;
 };
 
 std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
   const std::vector<double> loads = wiring.loads();
   std::vector<Hop> hops;
   hops.reserve(wiring.connections.size());
+  SocketTimes socket_times(wiring, chunking);
   for (const Wiring::Connection& connection : wiring.connections) {
     const auto time_of = [&](const Wiring::Part& part, Rate block_rate) {
       double per_byte = connection.scale / std::min(part.cap, block_rate).count();
@@ -29,11 +59,14 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
     const Wiring::Worker& sender = wiring.workers[connection.sender];
     const PathTiming& timing = connection.timing;
     const double gap = in_seconds(timing.gap.at(chunking.slice.real() * connection.scale));
+    const auto [steady, alone] = socket_times.of(connection);
     Hop hop{.store = time_of(connection.store, sender.rate),
-            .wire = std::max(time_of(connection.wire, Rate(kUnlimited)), gap),
+            .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
             .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
-            .latency = in_seconds(sender.overhead + timing.message_time + timing.latency)};
-    hop.delay = hop.latency + (timing.streams ? (timing.has_wire ? hop.store : 0) : hop.store + hop.wire);
+            .latency = in_seconds(sender.overhead + timing.message_time + timing.latency),
+            .sockets = steady};
+    hop.delay =
+        hop.latency + (timing.streams ? (timing.has_wire ? hop.store : 0) : hop.store + std::max(hop.wire, alone));
     hops.push_back(hop);
   }
   return hops;
@@ -106,7 +139,7 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
     pace = std::max(pace, connection.chunks * (message + hop.wire));
     const double bytes = chunking.slice.real() * connection.scale;
     const double unhindered =
-        std::max(bytes / connection.wire.cap.count(), in_seconds(connection.timing.gap.at(bytes)));
+        std::max({bytes / connection.wire.cap.count(), in_seconds(connection.timing.gap.at(bytes)), hop.sockets});
     connections = std::max(connections, connection.chunks * (message + unhindered));
     windows = std::max(windows, connection.chunks * round_trip / connection.window);
   }

@@ -47,8 +47,12 @@ double slices_in(const Wiring& wiring, const Chunking& chunking) {
 std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking, const Shortcuts& shortcuts) {
   if (wiring.workers.empty()) return Duration();
   const int window = std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
+  // Flows that drift or lose packets have a steady pace only on average.
+  const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
+    return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();
+  });
   const auto loop = [&](int64_t turns, int64_t settled) {
-    return Loop{turns, shortcuts.skip_periods ? settled : turns};
+    return Loop{turns, shortcuts.skip_periods ? settled * (is_unsteady ? 8 : 1) : turns};
   };
   // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
   const Loop outer = wiring.is_ring ? loop(wiring.chunks_in(wiring.stages[1], chunking.rounds), kSettledRingSteps)

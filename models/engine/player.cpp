@@ -44,6 +44,12 @@ void Player::play(const Chunking& chunking, Wakeup done) {
   done_ = done;
   workers_left_ = workers_.size();
   if (workers_.empty()) simulation_.after({}, done);
+  for (ConnectionId id = 0; id < connections_.size(); ++id) {
+    const Wiring::Connection& connection = wiring_.connections[id];
+    if (connection.timing.sockets.setup == nullptr) continue;
+    connections_[id].sockets = std::make_unique<SocketState>(
+        SocketState{SocketStream(connection.timing.sockets, chunking.slice.real() * connection.scale)});
+  }
   for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
     const uint32_t first = wiring_.workers[worker].stages.first;
     workers_[worker] = {Phase::kWaiting, first, wiring_.is_ring ? 1 : chunking.rounds,
@@ -120,6 +126,8 @@ void Player::try_to_finish(uint32_t worker) {
     const PathTiming& timing = wiring_.connections[id].timing;
     if (timing.has_wire) {
       ++connections_[id].queued;
+      if (const auto& sockets = connections_[id].sockets)
+        sockets->deliveries.push(sockets->stream.post(simulation_.now()));
       try_to_post(id);
     } else {
       simulation_.after(timing.latency, signal(Signal::kTail, id));
@@ -161,7 +169,11 @@ void Player::transmit(ConnectionId id) {
   if (connection.timing.streams) simulation_.after(connection.timing.latency, signal(Signal::kHead, id));
   const Transfer& transfer = wire_transfers_[id];
   const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
-  const Duration gap = connection.timing.gap.at(bytes);
+  Duration gap = connection.timing.gap.at(bytes);
+  if (const auto& sockets = connections_[id].sockets) {
+    gap = std::max(gap, sockets->deliveries.front() - simulation_.now());
+    sockets->deliveries.pop();
+  }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
   simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
 }

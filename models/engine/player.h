@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <queue>
 #include <vector>
 
 #include "models/engine/wiring.h"
@@ -32,6 +34,10 @@ class Player : private Process {
     int64_t rounds_left = 0;
     int64_t slices_left = 0;  // In this stage.
   };
+  struct SocketState {
+    SocketStream stream;
+    std::queue<Duration> deliveries;  // Of the queued slices, were no link in the way.
+  };
   struct ConnectionState {
     int heads = 0;  // Slices that have begun to arrive and that the receiver has not started on.
     int tails = 0;  // Slices that have wholly arrived and that it has not finished.
@@ -39,6 +45,7 @@ class Player : private Process {
     int receiver_slots = 0;  // Only with a wire: without one there is a single buffer.
     int queued = 0;
     bool wire_busy = false;
+    std::unique_ptr<SocketState> sockets;
   };
 
   Wakeup signal(Signal signal, uint32_t id) { return {this, id * 8 + static_cast<uint32_t>(signal)}; }

@@ -6,16 +6,20 @@
 
 namespace gradwire::nccl {
 
-// In the order of NCCL's ids, which settles ties. Send and receive bypass the tuner.
-enum class Algorithm { kTree, kRing, kCollNetDirect, kCollNetChain, kNvls, kNvlsTree, kPat, kP2p };
+// In the order of NCCL's ids, which settles ties. Send and receive bypass the tuner, as does SwitchML.
+enum class Algorithm { kTree, kRing, kCollNetDirect, kCollNetChain, kNvls, kNvlsTree, kPat, kP2p, kSwitchMl };
 enum class Protocol { kLl, kLl128, kSimple };
 
-inline constexpr std::array<std::string_view, 8> kAlgorithmNames{"Tree", "Ring",     "CollNetDirect", "CollNetChain",
-                                                                 "NVLS", "NVLSTree", "PAT",           "P2P"};
+inline constexpr std::array<std::string_view, 9> kAlgorithmNames{
+    "Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT", "P2P", "SwitchML"};
 inline constexpr std::array<std::string_view, 3> kProtocolNames{"LL", "LL128", "Simple"};
 
 inline std::string_view name_of(Algorithm algorithm) { return kAlgorithmNames.at(static_cast<size_t>(algorithm)); }
 inline std::string_view name_of(Protocol protocol) { return kProtocolNames.at(static_cast<size_t>(protocol)); }
+
+inline bool is_chain_to_switch(Algorithm algorithm) {
+  return algorithm == Algorithm::kCollNetChain || algorithm == Algorithm::kSwitchMl;
+}
 
 struct Method {
   Algorithm algorithm = Algorithm::kRing;
@@ -28,6 +32,7 @@ struct Method {
 struct Choice {
   Method method;
   int channels = 0;  // For send and receive: of each pair.
+  int widening = 1;  // For SwitchML, which sends every value as a 32-bit integer.
 
   auto operator<=>(const Choice&) const = default;
 };

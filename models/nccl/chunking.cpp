@@ -94,7 +94,7 @@ int64_t largest_chunk(const Settings& settings, const Communicator& comm, Call c
   const bool is_nvls = method.algorithm == Algorithm::kNvls || method.algorithm == Algorithm::kNvlsTree;
   if (is_nvls)
     chunk = std::min(chunk, method.algorithm == Algorithm::kNvlsTree && comm.nodes() >= 4 ? 64 * kKib : 128 * kKib);
-  if (method.algorithm == Algorithm::kCollNetChain) chunk = std::min(chunk, 256 * kKib);
+  if (is_chain_to_switch(method.algorithm)) chunk = std::min(chunk, 256 * kKib);
   halve_until(is_nvls ? 32 : 64, is_nvls ? 64 * kKib : 128 * kKib);
   halve_until(8, 32 * kKib);
   if (method.algorithm == Algorithm::kNvls) halve_until(2, 16 * kKib);
@@ -105,7 +105,7 @@ int64_t largest_chunk(const Settings& settings, const Communicator& comm, Call c
 int chunks_per_round(const Communicator& comm, Op op, Algorithm algorithm) {
   if (algorithm == Algorithm::kRing) return op == Op::kBroadcast || op == Op::kReduce ? 1 : comm.ranks();
   if (algorithm == Algorithm::kPat) return comm.ranks();
-  return algorithm == Algorithm::kTree || algorithm == Algorithm::kCollNetChain ? 1 : comm.heads;
+  return algorithm == Algorithm::kTree || is_chain_to_switch(algorithm) ? 1 : comm.heads;
 }
 
 }  // namespace

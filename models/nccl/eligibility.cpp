@@ -110,6 +110,14 @@ Eligible eligible_methods(const Cluster& cluster, const Settings& settings, cons
       if (speaks_it && protocols[static_cast<size_t>(protocol)]) eligible.methods.push_back({algorithm, protocol});
     }
   };
+  // SwitchML is a CollNet plugin. Whoever installs it is taken to use it for every call that it serves.
+  if (cluster.spec().aggregation == Aggregation::kSwitchml && op == Op::kAllReduce && comm.nodes() > 1 &&
+      (algorithms[static_cast<size_t>(Algorithm::kCollNetChain)] ||
+       algorithms[static_cast<size_t>(Algorithm::kCollNetDirect)]) &&
+      settings.flag("NCCL_COLLNET_ENABLE", true)) {
+    add(Algorithm::kSwitchMl);
+    if (!eligible.methods.empty()) return eligible;
+  }
   for (size_t index = 0; index < tuned.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
     if (algorithms[index] && serves(cluster, settings, comm, op, algorithm)) add(algorithm);

@@ -37,8 +37,10 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
 Traffic Layout::traffic(int channel) const {
   constexpr std::array kInflation{2.0, 128.0 / 120, 1.0};
   const Protocol protocol = choice.method.protocol;
+  const bool is_p2p = choice.method.algorithm == Algorithm::kP2p;
+  const Crowd crowd{comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1)};
   return {kInflation.at(static_cast<size_t>(protocol)) / efficiency_, protocol != Protocol::kSimple, channel,
-          choice.method.algorithm == Algorithm::kP2p ? choice.channels : 1};
+          is_p2p ? choice.channels : 1, crowd};
 }
 
 ConnectionId Layout::connect(const Path& path) {
@@ -109,6 +111,7 @@ Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choi
     case Algorithm::kRing: lay_rings(layout); break;
     case Algorithm::kPat: lay_pat(layout); break;
     case Algorithm::kTree:
+    case Algorithm::kSwitchMl:
     case Algorithm::kCollNetChain: lay_trees(layout); break;
     case Algorithm::kP2p: lay_p2p(layout); break;
     default: lay_heads(layout);

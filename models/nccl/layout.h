@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "models/aggregation/switchml.h"
 #include "models/collective.h"
 #include "models/constants.h"
 #include "models/engine/wiring.h"
@@ -17,6 +18,7 @@ struct Hardware {
   const Constants& constants;
   const Settings& settings;
   const Transports& transports;
+  const SwitchMlSpec& switchml;
 };
 
 // A wiring under construction for one communicator, operation and choice.
@@ -24,6 +26,7 @@ class Layout {
  public:
   Layout(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen);
 
+  const Hardware& hardware() const { return hardware_; }
   const Cluster& cluster() const { return hardware_.cluster; }
   const Constants& constants() const { return hardware_.constants; }
   const Settings& settings() const { return hardware_.settings; }
@@ -82,7 +85,7 @@ class Layout {
 // Each lays out every channel of its algorithms.
 void lay_rings(Layout& layout);
 void lay_pat(Layout& layout);
-void lay_trees(Layout& layout);  // Tree and CollNetChain.
+void lay_trees(Layout& layout);  // Tree, CollNetChain and SwitchML.
 void lay_heads(Layout& layout);  // NVLS, NVLSTree and CollNetDirect.
 void lay_p2p(Layout& layout);
 

@@ -51,6 +51,48 @@ void join_by_switch(Layout& layout, const std::function<Junction(int, int)>& jun
   layout.wiring().add_stage(root.from_children, root.to_children);
 }
 
+SwitchMl switchml_of(const Hardware& hardware, const Communicator& comm) {
+  const Cluster& cluster = hardware.cluster;
+  const auto port_of = [&](const Island& island) {
+    const NetDevice nic = endpoint_of(cluster, island, island.graph->segments.front().entry).nic;
+    return Port{nic.node, nic.first_port};
+  };
+  const Port first = port_of(comm.islands.front());
+  int switches_apart = 1;
+  Rate slowest(kUnlimited);
+  for (const Island& island : comm.islands) {
+    const Port port = port_of(island);
+    switches_apart = std::max(switches_apart, cluster.fabric().switches_between(first, port));
+    slowest = std::min(slowest, cluster.node(port.node).spec().nic_rate);
+  }
+  return {hardware.switchml, hardware.constants, slowest, comm.nodes(), switches_apart / 2 + 1};
+}
+
+void join_by_switchml(Layout& layout, int channel, const std::function<Junction(int, int)>& junction) {
+  const SwitchMl switchml = switchml_of(layout.hardware(), layout.comm);
+  const double widening = layout.choice.widening;
+  TreeVertex root;
+  Path path;
+  for (int node = 0; node < layout.comm.nodes(); ++node) {
+    const Junction child = junction(node, 0);
+    const auto nic_of = [&](int any) { return layout.segment(layout.comm.islands[node], any).entry.first_port; };
+    int sharers = 0;
+    for (int other = 0; other < layout.choice.channels; ++other) sharers += nic_of(other) == nic_of(channel) ? 1 : 0;
+    const auto connect = [&](bool outward) {
+      layout.transports().staged_path(child.endpoint, outward, widening, switchml.overhead(), path);
+      path.wire.cap = switchml.rate() * child.endpoint.nic.ports / sharers / widening;
+      // Before any value leaves, the workers spend a round trip agreeing on exponents.
+      path.timing.latency = switchml.round_trip() * (outward ? 1.5 : 0.5);
+      path.timing.streams = outward;
+      return layout.connect(path);
+    };
+    const ConnectionId up = connect(true);
+    adopt(root, *child.vertex, up, connect(false));
+  }
+  layout.add_switch();
+  layout.wiring().add_stage(root.from_children, root.to_children);
+}
+
 void add_workers(Layout& layout, const TreeVertex& vertex, double share) {
   Wiring& wiring = layout.wiring();
   if (vertex.to_parent.empty()) {

@@ -29,6 +29,9 @@ struct Junction {
 void join_by_tree(Layout& layout, int channel, int tree, const std::function<Junction(int, int)>& junction);
 // Joins them through switches that reduce (CollNet).
 void join_by_switch(Layout& layout, const std::function<Junction(int, int)>& junction);
+// Joins them through SwitchML: each NIC is a worker, in one pool with the like NICs of the other islands.
+void join_by_switchml(Layout& layout, int channel, const std::function<Junction(int, int)>& junction);
+SwitchMl switchml_of(const Hardware& hardware, const Communicator& comm);
 
 // The way up and the way down run at once, each on `share` of a thread block.
 void add_workers(Layout& layout, const TreeVertex& vertex, double share);

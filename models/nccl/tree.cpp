@@ -8,7 +8,7 @@ namespace gradwire::nccl {
 // A chain through each island, from the GPU at the NIC; then a binary tree, or reducing switches, over the islands.
 void lay_trees(Layout& layout) {
   const Communicator& comm = layout.comm;
-  const bool in_switches = layout.choice.method.algorithm == Algorithm::kCollNetChain;
+  const bool in_switches = is_chain_to_switch(layout.choice.method.algorithm);
   // The ring's last GPU is beside the NIC too. It can come second in the chain only if any order will do.
   const bool is_balanced = comm.nodes() > 1 && comm.is_switched && !in_switches && has_balanced_tree(comm);
   const double share = layout.constants().number("nccl.tree.block_share");
@@ -33,7 +33,9 @@ void lay_trees(Layout& layout) {
       return Junction{endpoint_of(layout.cluster(), island, is_second ? segment.exit : segment.entry),
                       &chains[node][is_second ? 1 : 0]};
     };
-    if (in_switches) {
+    if (layout.choice.method.algorithm == Algorithm::kSwitchMl) {
+      join_by_switchml(layout, channel, junction);
+    } else if (in_switches) {
       join_by_switch(layout, junction);
     } else {
       join_by_tree(layout, channel, channel / comm.segments % 2, junction);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/transport/socket_stream.h"
 #include "sim/hash.h"
 #include "sim/resource.h"
 #include "sim/units.h"
@@ -28,11 +29,13 @@ struct PathTiming {
   bool has_wire = false;    // Without one, the sender's stores land in the receiver's buffer.
   bool streams = false;     // The receiver can start on a slice whose end has not arrived.
   MessageGap gap;
+  SocketFlows sockets;
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(),
                    message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0), gap.eager.count(),
-                   gap.rendezvous.count());
+                   gap.rendezvous.count()) ^
+           sockets.signature;
   }
 };
 

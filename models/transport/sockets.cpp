@@ -1,27 +1,202 @@
 #include "models/transport/sockets.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "sim/hash.h"
 
 namespace gradwire {
+namespace {
 
-Sockets::Sockets(SocketSpec spec, const nccl::Settings& settings, const Constants& constants)
-    : spec_(std::move(spec)), thread_rate_(constants.rate("socket.thread_rate")) {
-  const bool is_ena = spec_.nic == SocketNic::kEna;
-  // With no helper thread, the proxy thread sends everything on the control socket.
-  threads_ = settings.integer("NCCL_SOCKET_NTHREADS", is_ena ? 2 : (spec_.nic == SocketNic::kGvnic ? 4 : 1), 1, 16);
-  sockets_ = std::min<int>(64, threads_ * settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, 64));
+constexpr int64_t kLargestSocketOption = (int64_t{1} << 31) - 1;
+// The kernel checks its limit on unsent bytes only between segments, which offload makes this large.
+constexpr Bytes kOffloadSegment = kibibytes(64);
+// Beyond this many flows the unluckiest connection hardly gets worse.
+constexpr int kMostPlacedFlows = 1 << 18;
+
+// A user who says what a flow carries says that its thread and its receive CPU keep up.
+Rate at_least_one_flow(Rate rate, const SocketSpec& spec) {
+  for (const Rate flow : spec.flow_rates) rate = std::max(rate, flow);
+  return std::max(rate, spec.flow_rate.value_or(Rate()));
 }
 
-Rate Sockets::connection_rate(uint64_t connection_hash) const {
-  Rate slowest(kUnlimited);
-  for (int socket = 0; socket < sockets_; ++socket) {
-    const Rate drawn = spec_.flow_rate.value_or(thread_rate_) *
-                       std::exp(spec_.flow_spread * normal_draw(hash_of(connection_hash, socket)));
-    slowest = std::min(slowest, spec_.flow_rates.empty() ? drawn : spec_.flow_rates[socket % spec_.flow_rates.size()]);
+}  // namespace
+
+Rate socket_thread_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants) {
+  // The PCIe generation is all that a scenario says of the CPU's age.
+  const std::string name = fmt::format("socket.pcie{}.thread_rate", std::min(node.pcie_gen, 5));
+  return at_least_one_flow(constants.rate(name), spec);
+}
+
+Sockets::Sockets(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings, SocketSpec spec,
+                 uint64_t seed)
+    : cluster_(cluster), constants_(constants), spec_(std::move(spec)), seed_(seed) {
+  common_.send_buffer = constants.bytes("socket.send_buffer");
+  if (cluster.spec().transport == Transport::kFastSocket && settings.flag("NCCL_FAST_SOCKET_ENABLE", true)) {
+    read_fast(settings);
+  } else {
+    read_stock(settings);
   }
-  return std::min(slowest * sockets_, thread_rate_ * threads_);
+  if (common_.threads > 0 && !common_.spins) common_.wake_up = constants.duration("socket.wake_up");
+  if (!spec_.flow_rates.empty() && std::ssize(spec_.flow_rates) != sockets_) {
+    warnings_.insert(
+        fmt::format("cluster.socket.flow_rates lists {} rates but a connection has {} data socket(s), which take them "
+                    "in turn; see NCCL_SOCKET_NTHREADS and NCCL_NUM_FLOW_ENGINE",
+                    spec_.flow_rates.size(), sockets_));
+  }
+  if (!spec_.flow_rates.empty() && (spec_.flow_rate || spec_.flow_spread > 0)) {
+    warnings_.insert("cluster.socket.flow_rates is given, so flow_rate and flow_spread have no effect");
+    spec_.flow_rate.reset();
+  }
+  if (spec_.loss > 0) {
+    warnings_.insert(
+        "lost TCP packets cost a smaller window and a round trip here, but never a timeout; \"engine\": \"packet\" "
+        "runs real TCP");
+  }
+}
+
+void Sockets::set_sockets(int64_t threads, int64_t each, int most) {
+  common_.threads = static_cast<int>(threads);
+  sockets_ = threads == 0 ? 1 : static_cast<int>(threads * std::min(each, most / threads));
+}
+
+void Sockets::read_stock(const nccl::Settings& settings) {
+  const bool is_ena = spec_.nic == SocketNic::kEna;
+  const int usual_threads = is_ena ? 2 : (spec_.nic == SocketNic::kGvnic ? 4 : 0);
+  set_sockets(settings.integer("NCCL_SOCKET_NTHREADS", usual_threads, 0, 16),
+              settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, 64), 64);
+  common_.piece = Bytes(settings.integer("NCCL_SOCKET_MIN_TASKSIZE", 65536, 1, kLargestSocketOption));
+  if (settings.since(27)) common_.inline_limit = Bytes(settings.integer("NCCL_SOCKET_INLINE", 128, 0, 65536));
+  const int64_t buffer = settings.integer("NCCL_SOCKET_SNDBUF", -1, -1, kLargestSocketOption);
+  if (buffer > 0) common_.send_buffer = Bytes(buffer);
+}
+
+void Sockets::read_fast(const nccl::Settings& settings) {
+  const auto option = [&](const char* name) { return settings.integer(name, 0, 0, kLargestSocketOption); };
+  common_.deals_dynamically = true;
+  if (settings.flag("NCCL_FLOW_PLACEMENT_ENABLE", true)) {
+    engines_ = static_cast<int>(settings.integer("NCCL_NUM_FLOW_ENGINE", 4, 1, 16));
+    set_sockets(engines_, 1, 32);
+  } else {
+    const bool is_ena = spec_.nic == SocketNic::kEna;
+    const int usual_threads = is_ena ? 2 : (spec_.nic == SocketNic::kGvnic ? 6 : 1);
+    set_sockets(settings.integer("NCCL_SOCKET_NTHREADS", usual_threads, 1, 16),
+                settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, 64), 32);
+  }
+  common_.piece = Bytes(settings.integer("NCCL_DYNAMIC_CHUNK_SIZE", 131072, 4096, kLargestSocketOption));
+  common_.inline_limit = Bytes(std::min<int64_t>(option("NCCL_INLINE_THRESHOLD"), 2048));
+  common_.spins = settings.flag("NCCL_THREAD_SPIN_ENABLE", false);
+  if (const int64_t least = option("NCCL_MIN_ZCOPY_SIZE"); least > 0) common_.zero_copy_from = Bytes(least);
+  if (const int64_t buffer = option("NCCL_SOCK_SEND_BUF"); buffer > 0) common_.send_buffer = Bytes(buffer);
+  if (const int64_t limit = option("NCCL_SOCK_NOTSENT_LOWAT"); limit > 0) unsent_limit_ = Bytes(limit);
+  if (option("NCCL_SOCK_BUSY_POLL") > 0) polling_gain_ = constants_.duration("socket.interrupt");
+  warnings_.insert(
+      "no public Fast Socket measurement states its set-up, and ours is on loopback; calibrate cluster.socket before "
+      "trusting its gain (docs/sockets.md)");
+}
+
+// With E engines, Fast Socket reconnects until socket j arrives on a CPU that is E + j modulo 2E.
+int Sockets::receive_cpu(int socket, uint64_t flow_hash) const {
+  const int choices = engines_ > 0 ? spec_.receive_cpus / (2 * engines_) : 0;
+  if (choices == 0) return static_cast<int>(flow_hash % spec_.receive_cpus);
+  return static_cast<int>(flow_hash % choices) * 2 * engines_ + engines_ + socket;
+}
+
+// By socket, the flows on its receive CPU. A collective moves at the pace of its slowest connection, so all are given
+// the unluckiest one's lot, which keeps the ranks alike and the simulation small.
+std::vector<int> Sockets::worst_sharing(const Crowd& crowd) const {
+  std::vector<int> worst(sockets_, 1);
+  if (spec_.receive_cpus == 0) return worst;
+  const auto badness = [](const std::vector<int>& sharing) {
+    return std::pair(std::ranges::max(sharing), std::accumulate(sharing.begin(), sharing.end(), 0));
+  };
+  const int flows = crowd.abreast * sockets_;
+  std::vector<int> cpus(flows);
+  std::vector<int> sharing(sockets_);
+  for (int node = 0; node < std::clamp(kMostPlacedFlows / flows, 1, crowd.nodes); ++node) {
+    std::vector<int> flows_on(spec_.receive_cpus);
+    for (int flow = 0; flow < flows; ++flow) {
+      cpus[flow] = receive_cpu(flow % sockets_, hash_of(seed_, node, flow));
+      ++flows_on[cpus[flow]];
+    }
+    for (int first = 0; first < flows; first += sockets_) {
+      for (int socket = 0; socket < sockets_; ++socket) sharing[socket] = flows_on[cpus[first + socket]];
+      if (badness(sharing) > badness(worst)) worst = sharing;
+    }
+  }
+  return worst;
+}
+
+SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip,
+                               double bytes_per_payload) const {
+  SocketSetup setup = common_;
+  setup.bytes_per_payload = bytes_per_payload;
+  setup.round_trip = round_trip;
+  setup.thread_rate = socket_thread_rate(node, spec_, constants_);
+  if (setup.zero_copy_from) setup.zero_copy_rate = setup.thread_rate / constants_.number("socket.zero_copy_cost");
+  if (spec_.flow_rates.empty()) setup.spread = spec_.flow_spread;
+  setup.drift = spec_.flow_drift;
+  if (setup.drift > 0) setup.drift_time = std::max(constants_.duration("socket.drift_time"), microseconds(1));
+
+  Rate window_rate = setup.send_buffer / round_trip;
+  if (spec_.loss > 0) {
+    const Bytes packet = cluster_.fabric().spec().mtu;
+    setup.loss_per_byte = spec_.loss / packet.real();
+    // The mean window of a flow that halves it at each loss and adds a packet each round trip (Mathis's formula).
+    window_rate = std::min(window_rate, packet / round_trip * std::sqrt(1.5 / spec_.loss));
+  }
+  const Rate usual = spec_.flow_rate.value_or(spec_.nic == SocketNic::kEna
+                                                  ? std::min(setup.thread_rate, constants_.rate("socket.ena.flow_rate"))
+                                                  : setup.thread_rate);
+  const std::vector<int> sharing = worst_sharing(crowd);
+  for (int socket = 0; socket < sockets_; ++socket) {
+    setup.flow_rates.push_back(spec_.flow_rates.empty() ? usual : spec_.flow_rates[socket % spec_.flow_rates.size()]);
+    const Rate cpu_share = sharing[socket] == 1
+                               ? Rate(kUnlimited)
+                               : at_least_one_flow(constants_.rate("socket.receive_cpu_rate"), spec_) / sharing[socket];
+    setup.ceilings.push_back(std::min(window_rate, cpu_share));
+  }
+  if (unsent_limit_) setup.send_buffer = std::min(setup.send_buffer, *unsent_limit_ + kOffloadSegment);
+
+  setup.cores = spec_.cores;
+  setup.callers = 2 * crowd.ranks;
+  setup.abreast = crowd.abreast;
+  if (setup.may_lack_cores()) {
+    setup.core_wait = constants_.duration("socket.core_wait");
+    warnings_.insert(fmt::format(
+        "NCCL's polling threads can outnumber a node's {} cores, which stalls TCP flows; check cluster.socket.cores",
+        setup.cores));
+  }
+  return setup;
+}
+
+void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const Crowd& crowd,
+                    uint64_t connection_hash) const {
+  const NodeSpec& sender = cluster_.node(cluster_.node_of(from)).spec();
+  const NodeSpec& receiver = cluster_.node(cluster_.node_of(to)).spec();
+  const NodeSpec& older = sender.pcie_gen < receiver.pcie_gen ? sender : receiver;
+  PathTiming& timing = path.timing;
+  const Duration round_trip = std::max(2 * timing.credit_latency, microseconds(1));
+  const uint64_t kind =
+      hash_of(older.pcie_gen, round_trip.count(), inflation, channels, crowd.nodes, crowd.ranks, crowd.abreast);
+  auto found = setups_.find(kind);
+  if (found == setups_.end()) {
+    found = setups_.emplace(kind, setup_for(older, crowd, round_trip, inflation / channels)).first;
+  }
+  const SocketSetup& setup = found->second;
+  const uint64_t draw = setup.spread > 0 || setup.varies_in_time() ? connection_hash : 0;
+  timing.sockets = {&setup, draw, hash_of(kind, draw)};
+  timing.latency -= std::min(polling_gain_, timing.latency);
+
+  Rate peak;
+  for (int socket = 0; socket < sockets_; ++socket) peak += setup.rate_of(socket, draw);
+  // A drifting flow is at times faster than its mean.
+  if (setup.drift > 0) peak = Rate(kUnlimited);
+  path.wire.cap = std::min(peak, setup.thread_rate * std::max(1, setup.threads)) / setup.bytes_per_payload;
+  if (setup.threads > 0) return;
+  for (const GpuId gpu : {from, to}) path.wire.uses.push_back({cluster_.proxy_thread(gpu), inflation});
 }
 
 }  // namespace gradwire

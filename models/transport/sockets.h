@@ -1,10 +1,15 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "models/constants.h"
 #include "models/nccl/settings.h"
+#include "models/transport/path.h"
+#include "topologies/cluster.h"
 
 namespace gradwire {
 
@@ -13,24 +18,57 @@ enum class SocketNic { kOther, kGvnic, kEna };
 
 struct SocketSpec {
   SocketNic nic = SocketNic::kOther;
-  std::optional<Rate> flow_rate;
-  double flow_spread = 0;
-  std::vector<Rate> flow_rates;
+  std::optional<Rate> flow_rate;  // Without it, a flow carries what its thread can copy.
+  double flow_spread = 0;         // Relative standard deviations: between flows,
+  double flow_drift = 0;          // and of one flow over time.
+  std::vector<Rate> flow_rates;   // By socket, instead of flow_rate and flow_spread.
+  double loss = 0;                // Of a packet, from end to end.
+  int cores = 8;                  // Of a node.
+  int receive_cpus = 0;           // Of a node, over which its NICs hash flows. With 0, no two flows share one.
 };
 
-// NCCL's own socket transport. A message is striped evenly over a connection's sockets and ends with its last piece,
-// so the slowest socket sets the pace; the sockets of one helper thread share that thread.
+// How busy a collective keeps each of its nodes.
+struct Crowd {
+  int nodes = 1;
+  int ranks = 1;    // On a node.
+  int abreast = 1;  // Connections that enter a node.
+};
+
+// What one thread of such a node copies through the kernel's TCP stack.
+Rate socket_thread_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants);
+
+// Kernel TCP, under NCCL's own transport or under the Fast Socket plugin.
 class Sockets {
  public:
-  Sockets(SocketSpec spec, const nccl::Settings& settings, const Constants& constants);
+  Sockets(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings, SocketSpec spec,
+          uint64_t seed);
 
-  Rate connection_rate(uint64_t connection_hash) const;
+  // Puts sockets and threads on a network path, which stands for `channels` connections. The path is valid for as
+  // long as this object.
+  void carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const Crowd& crowd,
+             uint64_t connection_hash) const;
+
+  const std::set<std::string>& warnings() const { return warnings_; }
 
  private:
+  void read_stock(const nccl::Settings& settings);
+  void read_fast(const nccl::Settings& settings);
+  void set_sockets(int64_t threads, int64_t each, int most);
+  int receive_cpu(int socket, uint64_t flow_hash) const;
+  std::vector<int> worst_sharing(const Crowd& crowd) const;
+  SocketSetup setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip, double bytes_per_payload) const;
+
+  const Cluster& cluster_;
+  const Constants& constants_;
   SocketSpec spec_;
-  int threads_;
-  int sockets_;
-  Rate thread_rate_;
+  uint64_t seed_;
+  SocketSetup common_;  // What the variables settle.
+  int sockets_ = 1;
+  int engines_ = 0;  // Fast Socket's flow engines, if it places flows.
+  std::optional<Bytes> unsent_limit_;
+  Duration polling_gain_;
+  mutable std::map<uint64_t, SocketSetup> setups_;
+  mutable std::set<std::string> warnings_;
 };
 
 }  // namespace gradwire

@@ -10,9 +10,6 @@
 namespace gradwire {
 namespace {
 
-bool is_kernel_tcp(Transport transport) {
-  return transport == Transport::kSocket || transport == Transport::kFastSocket;
-}
 bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
 
 // Fast Socket runs on the same kernel stack as NCCL's own sockets.
@@ -26,6 +23,10 @@ std::string_view name_of(Transport transport) {
   constexpr std::array kNames{"roce", "infiniband", "efa",    "slingshot",  "omnipath",
                               "tcpx", "tcpxo",      "socket", "fast-socket"};
   return kNames.at(static_cast<size_t>(transport));
+}
+
+bool is_kernel_tcp(Transport transport) {
+  return transport == Transport::kSocket || transport == Transport::kFastSocket;
 }
 
 Transports::Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings,
@@ -71,11 +72,11 @@ const Transports::Net& Transports::net() const {
     net.gap.rendezvous = constants_.duration(constant_of(transport, "rendezvous"));
     net.gap.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
   }
+  // A NIC or a kernel that takes messages from a queue sends one while the next is posted.
+  net.gap.eager = std::exchange(net.message_time, {});
   if (is_kernel_tcp(transport)) {
-    net.sockets.emplace(socket_spec_, settings_, constants_);
+    net.sockets.emplace(cluster_, constants_, settings_, socket_spec_, seed_);
   } else {
-    // A NIC that takes messages from a queue sends one while the next is posted.
-    net.gap.eager = std::exchange(net.message_time, {});
     // HPE's nodes have no PCIe switches, and its software for Slingshot sets the level to match.
     net.gpu_direct_level = settings_.level("NCCL_NET_GDR_LEVEL")
                                .value_or(transport == Transport::kSlingshot ? Distance::kPhb : Distance::kPix);
@@ -230,12 +231,39 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
-    path.wire.cap = net().sockets->connection_rate(connection_hash) * traffic.channels / traffic.inflation;
+    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd, connection_hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
     path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;
   } else if (!is_staged && !traffic.flagged && cluster_.gpu(to.gpu).sm_version < 90) {
     path.timing.latency += constants_.duration("nccl.flush");
   }
+}
+
+void Transports::staged_path(const Endpoint& end, bool outward, double widening, double overhead, Path& path) const {
+  path.clear();
+  const int node = end.nic.node;
+  const Device gpu = Device::gpu(cluster_.index_in_node(end.gpu));
+  const Device memory = Device::cpu(cluster_.node(node).socket_of(gpu));
+  // DMA engines, unlike thread blocks, fill both directions of a root port.
+  const auto add_copy = [&](Leg& leg, Device device, bool to_host, double share) {
+    for (const ResourceId link : cluster_.pcie_route(node, to_host ? device : memory, to_host ? memory : device))
+      leg.uses.push_back({link, share * pcie().overhead});
+  };
+  Leg& copy = outward ? path.store : path.load;
+  add_copy(copy, gpu, outward, 1);
+  // A lone GPU has a root port to itself. The switch that its node is given by default only puts it beside its NIC.
+  if (cluster_.node(node).spec().gpus == 1) copy.uses = {outward ? copy.uses.front() : copy.uses.back()};
+  add_copy(path.wire, Device::nic(end.nic.first_port), !outward, widening);
+  for (int port = 0; port < end.nic.ports; ++port) {
+    path.wire.uses.push_back({cluster_.nic_port({node, end.nic.first_port + port}) + (outward ? 0 : 1),
+                              widening * overhead / end.nic.ports});
+  }
+  path.timing.has_wire = true;
+}
+
+std::vector<std::string> Transports::warnings() const {
+  if (!net_ || !net_->sockets) return {};
+  return {net_->sockets->warnings().begin(), net_->sockets->warnings().end()};
 }
 
 void Transports::path_to_switch(const Endpoint& from, int switches, Path& path) const {

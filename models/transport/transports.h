@@ -31,9 +31,11 @@ struct Traffic {
   bool flagged = false;  // Readiness travels inside the data, so a receiver need not wait for a whole slice.
   int channel = 0;
   int channels = 1;  // That the connection stands for; each has queue pairs of its own.
+  Crowd crowd;
 };
 
 std::string_view name_of(Transport transport);
+bool is_kernel_tcp(Transport transport);
 
 // Finds the path of a connection as NCCL's transports do: P2P, else shared memory, else the network, with or without
 // GPUDirect. Paths are written into a Path of the caller's, to spare allocations.
@@ -56,8 +58,14 @@ class Transports {
   void path_to_switch(const Endpoint& from, int switches, Path& path) const;
   void path_from_switch(const Endpoint& to, int switches, Path& path) const;
 
+  // Between a GPU and its NIC's port, for a library that works on host memory. Each byte of payload takes `widening`
+  // from there on, and each of those `overhead` on the port.
+  void staged_path(const Endpoint& end, bool outward, double widening, double overhead, Path& path) const;
+
   // A copy engine's way between a GPU and the memory of its CPU.
   Uses host_copy(GpuId gpu, bool to_host) const;
+
+  std::vector<std::string> warnings() const;
 
   // Link bytes for a byte of payload on this GPU's NVLink.
   double nvlink_overhead(GpuId gpu) const { return local_of(gpu).nvlink_overhead; }

@@ -219,7 +219,8 @@ class ProgramWriter {
                               : std::max<int64_t>(1, checked_round(bytes * count / bucket));
     }
     calls = std::min<int64_t>(calls, 1 << 30);
-    return collective(slot, {op, whole_bytes(bytes * count / calls)}, static_cast<int>(calls));
+    const int value_bytes = static_cast<int>(op == Op::kAllGather ? run_.element_bytes() : run_.gradient_bytes());
+    return collective(slot, {op, whole_bytes(bytes * count / calls), value_bytes}, static_cast<int>(calls));
   }
 
   int copy(double bytes, bool to_host, Steps after) {

@@ -1,0 +1,169 @@
+#include "models/transport/socket_stream.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "sim/hash.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kSettlingMessages = 8;
+
+// Log-normal, with mean 1 and this standard deviation.
+double rate_factor(double deviation, uint64_t hash) {
+  if (deviation == 0) return 1;
+  const double variance = std::log1p(deviation * deviation);
+  return std::exp(std::sqrt(variance) * normal_draw(hash) - variance / 2);
+}
+
+}  // namespace
+
+Rate SocketSetup::rate_of(int socket, uint64_t draw) const {
+  return std::min(flow_rates[socket] * rate_factor(spread, hash_of(draw, socket)), ceilings[socket]);
+}
+
+// Returns when it starts on the piece. A thread never blocks, so a slow socket does not hold up its others.
+double SocketStream::Helper::take(double now, double wake_up, double copy_time) {
+  const double start = std::max(copied, idle > now ? now : now + wake_up);
+  copied = start + copy_time;
+  return start;
+}
+
+void SocketStream::Helper::poll(double from, double until) {
+  polled += std::max(0.0, until - std::max(from, idle));
+  idle = std::max(idle, until);
+}
+
+SocketStream::SocketStream(const SocketFlows& flows, double payload)
+    : setup_(flows.setup),
+      draw_(flows.draw),
+      bytes_(payload * setup_->bytes_per_payload),
+      flows_(setup_->sockets()),
+      senders_(setup_->threads),
+      receivers_(setup_->threads) {
+  const SocketSetup& setup = *setup_;
+  for (int socket = 0; socket < setup.sockets(); ++socket) flows_[socket].rate = setup.rate_of(socket, draw_).count();
+  if (setup.may_lack_cores()) {
+    stall_ = in_seconds(setup.core_wait) * std::max(0.0, 1 - setup.cores / polling_threads());
+  }
+}
+
+// A helper polls for as long as it has an unfinished piece, however slowly the bytes come.
+double SocketStream::polling_threads() const {
+  double each = 2.0 * setup_->threads;
+  if (!setup_->spins) {
+    SocketStream trial = *this;
+    const double time = trial.run_loop(2, in_seconds(setup_->round_trip), kSettlingMessages);
+    double polled = 0;
+    for (int thread = 0; thread < setup_->threads; ++thread) {
+      polled += trial.senders_[thread].polled + trial.receivers_[thread].polled;
+    }
+    each = polled > 0 ? polled / time : 0;
+  }
+  return setup_->callers + setup_->abreast * each;
+}
+
+double SocketStream::run_loop(int in_flight, double turnaround, int messages) {
+  std::vector<double> ready(in_flight);
+  for (int message = 0; message < messages; ++message) {
+    double& slot = ready[message % in_flight];
+    slot = deliver(slot) + turnaround;
+  }
+  return delivered_;
+}
+
+double SocketStream::period(int in_flight) const {
+  const int messages = in_flight * kSettlingMessages * (setup_->varies_in_time() ? 8 : 1);
+  const auto time_of = [&](int count) { return SocketStream(*this).run_loop(in_flight, 0, count); };
+  return (time_of(2 * messages) - time_of(messages)) / messages;
+}
+
+Duration SocketStream::post(Duration now) {
+  if (pieces_ == 0) origin_ = now;
+  return origin_ + seconds(deliver(in_seconds(now - origin_)));
+}
+
+double SocketStream::deliver(double now) {
+  const SocketSetup& setup = *setup_;
+  dealt_ = std::max(dealt_, now);
+  if (bytes_ <= setup.inline_limit.real()) return delivered_ = std::max(delivered_, dealt_);
+  double piece = setup.piece.real();
+  if (!setup.deals_dynamically) {
+    // NCCL polls only its oldest request, so at each end a message starts when the last has ended.
+    dealt_ = std::max(dealt_, accepted_);
+    announced_ = delivered_;
+    piece = std::max(piece, std::ceil(bytes_ / setup.sockets()));
+  }
+  const auto pieces = static_cast<int64_t>(std::ceil(bytes_ / piece));
+  for (int64_t index = 0; index < pieces; ++index) {
+    delivered_ = std::max(delivered_, deliver_piece(std::min(piece, bytes_ - static_cast<double>(index) * piece)));
+  }
+  return delivered_;
+}
+
+// The next in turn. Fast Socket passes over those whose queue is full, and knows nothing else of their speed.
+int SocketStream::next_socket() {
+  const int sockets = setup_->sockets();
+  const auto free_at = [&](int socket) { return std::max(dealt_, flows_[socket].sent[flows_[socket].oldest]); };
+  int chosen = (last_socket_ + 1) % sockets;
+  if (setup_->deals_dynamically) {
+    for (int step = 2; step <= sockets && free_at(chosen) > dealt_; ++step) {
+      const int other = (last_socket_ + step) % sockets;
+      if (free_at(other) < free_at(chosen)) chosen = other;
+    }
+    dealt_ = free_at(chosen);
+  }
+  return last_socket_ = chosen;
+}
+
+double SocketStream::time_on_flow(int socket, double bytes, double begin) const {
+  const SocketSetup& setup = *setup_;
+  double rate = flows_[socket].rate;
+  if (setup.drift > 0) {
+    const auto epoch = static_cast<int64_t>(begin / in_seconds(setup.drift_time));
+    rate = std::min(rate * rate_factor(setup.drift, hash_of(draw_, socket, epoch)), setup.ceilings[socket].count());
+  }
+  // What follows a lost packet cannot be read until it has been sent again.
+  const bool loses_packet =
+      setup.loss_per_byte > 0 && uniform_draw(hash_of(draw_, -1, pieces_)) < -std::expm1(-setup.loss_per_byte * bytes);
+  return bytes / rate + stall_ + (loses_packet ? in_seconds(setup.round_trip) : 0);
+}
+
+double SocketStream::deliver_piece(double bytes) {
+  const SocketSetup& setup = *setup_;
+  const int socket = next_socket();
+  Flow& flow = flows_[socket];
+  ++pieces_;
+  if (setup.threads == 0) {
+    const double begin = std::max(dealt_, flow.drained);
+    return flow.drained = begin + time_on_flow(socket, bytes, begin);
+  }
+  const double wake_up = in_seconds(setup.wake_up);
+
+  Helper& sender = senders_[socket % setup.threads];
+  const bool is_in_place = setup.zero_copy_from && bytes >= setup.zero_copy_from->real();
+  const double start =
+      sender.take(dealt_, wake_up, bytes / (is_in_place ? setup.zero_copy_rate : setup.thread_rate).count());
+  const double begin = std::max(start, flow.drained);
+  flow.drained = std::max(sender.copied, begin + time_on_flow(socket, bytes, begin));
+  // The sender hears nothing of a slow flow until the kernel's buffer is full.
+  const double sent = is_in_place ? flow.drained + in_seconds(setup.round_trip)
+                                  : std::max(sender.copied, flow.drained - setup.send_buffer.real() / flow.rate);
+  sender.poll(start, sent);
+  accepted_ = std::max(accepted_, sent);
+
+  // The receiver follows the sender's deal in order, so a full queue holds back the other sockets too.
+  announced_ = std::max({announced_, dealt_, flow.read[flow.oldest]});
+  Helper& receiver = receivers_[socket % setup.threads];
+  const double reading = receiver.take(announced_, wake_up, bytes / setup.thread_rate.count());
+  const double read = std::max(receiver.copied, flow.drained);
+  receiver.poll(reading, read);
+
+  flow.sent[flow.oldest] = sent;
+  flow.read[flow.oldest] = read;
+  flow.oldest = (flow.oldest + 1) % kQueue;
+  return read;
+}
+
+}  // namespace gradwire

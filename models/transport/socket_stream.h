@@ -1,0 +1,113 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "sim/units.h"
+
+namespace gradwire {
+
+// What the TCP connections of one collective have in common.
+struct SocketSetup {
+  bool deals_dynamically = false;  // As Fast Socket does. Otherwise a message is striped evenly.
+  int threads = 0;                 // Helpers at each end, which take the sockets in turn. With none, the proxy copies.
+  Bytes piece;                     // Fast Socket's chunk, or the least that NCCL gives to one socket.
+  Bytes inline_limit;              // A message up to this size goes on the control socket.
+  Bytes send_buffer;               // What the kernel takes ahead of the wire, for each socket.
+  std::optional<Bytes> zero_copy_from;  // Such a piece is sent in place, and ends when it is acknowledged.
+  bool spins = false;                   // Idle helpers poll instead of sleeping.
+  double bytes_per_payload = 1;
+
+  std::vector<Rate> flow_rates;  // By socket, before the draws.
+  std::vector<Rate> ceilings;    // By socket: what its receive CPU and TCP's window allow.
+  double spread = 0;
+  double drift = 0;
+  Duration drift_time;
+  double loss_per_byte = 0;
+  Duration round_trip;
+
+  Rate thread_rate;
+  Rate zero_copy_rate;
+  Duration wake_up;
+  Duration core_wait;  // What a piece waits when its helper has no core.
+  int cores = 1;       // Of a node.
+  int callers = 0;     // Its threads that always poll: a proxy and a host thread for each rank.
+  int abreast = 1;     // Its connections in each direction.
+
+  int sockets() const { return static_cast<int>(flow_rates.size()); }
+  bool varies_in_time() const { return drift > 0 || loss_per_byte > 0; }
+  bool may_lack_cores() const { return threads > 0 && callers + 2 * abreast * threads > cores; }
+  // What a socket carries on average, on the connection with this draw.
+  Rate rate_of(int socket, uint64_t draw) const;
+};
+
+// One connection's sockets.
+struct SocketFlows {
+  const SocketSetup* setup = nullptr;  // Null on any other transport.
+  uint64_t draw = 0;                   // The same for all connections, unless something is random.
+  uint64_t signature = 0;
+};
+
+// The messages of one connection, from NCCL's proxy to its peer's: dealt to sockets, copied by helper threads, queued
+// in the kernel, carried by flows and completed in order. A message never delays an earlier one, so its delivery is
+// known as soon as it is posted. Links that other connections share, and the time of flight, are the engine's part.
+class SocketStream {
+ public:
+  // Every message has `payload` bytes. The setup must outlive this.
+  SocketStream(const SocketFlows& flows, double payload);
+
+  // When a message posted now will have been read.
+  Duration post(Duration now);
+
+  // Seconds from one delivery to the next, with so many messages always in flight. For a stream that has posted
+  // nothing.
+  double period(int in_flight) const;
+  // How long each piece holds up its flow because polling threads outnumber the cores.
+  Duration stall() const { return seconds(stall_); }
+
+ private:
+  // The chunks that Fast Socket queues for a socket, at each end.
+  static constexpr int kQueue = 6;
+
+  // Times are in seconds.
+  struct Flow {
+    double rate = 0;
+    double drained = 0;  // When all that it has been given will have arrived.
+    int oldest = 0;      // In the two queues, which hold the times at which their slots come free.
+    std::array<double, kQueue> sent{};
+    std::array<double, kQueue> read{};
+  };
+  struct Helper {
+    double copied = 0;  // When it will have done all its copying.
+    double idle = 0;    // When it will have stopped polling too.
+    double polled = 0;  // In all.
+
+    double take(double now, double wake_up, double copy_time);
+    void poll(double from, double until);
+  };
+
+  double deliver(double now);
+  double deliver_piece(double bytes);
+  int next_socket();
+  double time_on_flow(int socket, double bytes, double begin) const;
+  double run_loop(int in_flight, double turnaround, int messages);
+  double polling_threads() const;
+
+  const SocketSetup* setup_;
+  uint64_t draw_;
+  double bytes_;
+  double stall_ = 0;
+  std::vector<Flow> flows_;
+  std::vector<Helper> senders_;
+  std::vector<Helper> receivers_;
+  int last_socket_ = -1;
+  int64_t pieces_ = 0;
+  Duration origin_;       // The first post, from which all times count.
+  double dealt_ = 0;      // When the sender's proxy handed out the last piece,
+  double announced_ = 0;  // and the receiver's.
+  double accepted_ = 0;   // When the kernel will have taken every piece.
+  double delivered_ = 0;
+};
+
+}  // namespace gradwire
