@@ -48,6 +48,8 @@ class SwitchMl {
   // The least of that and of what its threads and the switch's port allow; and which it is.
   Rate rate() const;
   std::string limit() const;
+  // What its threads allow.
+  Rate host_rate() const { return host_rate_; }
   // How long the unluckiest slot runs on after the rest, when a worker sends so many bytes.
   Duration loss_tail(double bytes) const;
 

@@ -95,6 +95,7 @@ Wiring::Part WiringBuilder::add(const Leg& leg) {
 
 ConnectionId WiringBuilder::connect(const Path& path, int window) {
   wiring.connections.push_back({add(path.store), add(path.wire), add(path.load), path.timing, window});
+  if (path.timing.has_wire) wiring.crossings.push_back(path.crossing);
   return wiring.connections.size() - 1;
 }
 

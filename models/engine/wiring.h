@@ -93,11 +93,12 @@ struct Wiring {
   std::vector<Connection> connections;
   std::vector<Stage> stages;
   std::vector<ConnectionId> ends;
-  std::vector<Use> uses;           // Their resources index the next two.
-  std::vector<double> capacities;  // Bytes per second.
-  std::vector<ResourceId> links;   // Of the cluster. Empty once folded.
-  int depth = 1;                   // The most connections that data crosses one after another.
-  bool is_ring = false;            // Otherwise no data comes back to a worker that has handled it.
+  std::vector<Use> uses;            // Their resources index the next two.
+  std::vector<double> capacities;   // Bytes per second.
+  std::vector<ResourceId> links;    // Of the cluster. Empty once folded.
+  std::vector<Crossing> crossings;  // Of the connections that have wires, in order. Empty once folded.
+  int depth = 1;                    // The most connections that data crosses one after another.
+  bool is_ring = false;             // Otherwise no data comes back to a worker that has handled it.
 };
 
 class Cluster;

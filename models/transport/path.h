@@ -39,12 +39,29 @@ struct PathTiming {
   }
 };
 
+// A NIC as NCCL sees it: one port, or the ports of a card fused into one device.
+struct NetDevice {
+  int node = 0;
+  int first_port = 0;
+  int ports = 1;
+};
+
+// The ends of a wire, from which the packet engine lays its own flows. An end with no ports is a reducing switch.
+struct Crossing {
+  NetDevice from;
+  NetDevice to;
+  double inflation = 1;  // As in Traffic.
+  int channels = 1;
+  uint64_t hash = 0;
+};
+
 // How data gets from one thread block to another.
 struct Path {
   Leg store;  // While the sending block writes.
   Leg wire;   // Then, while a NIC moves it, one message at a time and without either block.
   Leg load;   // While the receiving block reads.
   PathTiming timing;
+  Crossing crossing;  // If it has a wire.
 
   // Keeps the memory, for the next path.
   void clear() {

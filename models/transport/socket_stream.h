@@ -15,6 +15,7 @@ struct SocketSetup {
   Bytes piece;                     // Fast Socket's chunk, or the least that NCCL gives to one socket.
   Bytes inline_limit;              // A message up to this size goes on the control socket.
   Bytes send_buffer;               // What the kernel takes ahead of the wire, for each socket.
+  Bytes kernel_buffer;             // The same, without a limit on unsent bytes.
   std::optional<Bytes> zero_copy_from;  // Such a piece is sent in place, and ends when it is acknowledged.
   bool spins = false;                   // Idle helpers poll instead of sleeping.
   double bytes_per_payload = 1;

@@ -158,6 +158,7 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duratio
                                : at_least_one_flow(constants_.rate("socket.receive_cpu_rate"), spec_) / sharing[socket];
     setup.ceilings.push_back(std::min(window_rate, cpu_share));
   }
+  setup.kernel_buffer = setup.send_buffer;
   if (unsent_limit_) setup.send_buffer = std::min(setup.send_buffer, *unsent_limit_ + kOffloadSegment);
 
   setup.cores = spec_.cores;

@@ -229,6 +229,7 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.gap = net().gap;
   path.timing.gap.eager_limit /= traffic.inflation;
   path.timing.has_wire = true;
+  path.crossing = {from.nic, to.nic, traffic.inflation, traffic.channels, connection_hash};
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
     net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd, connection_hash);
@@ -259,6 +260,8 @@ void Transports::staged_path(const Endpoint& end, bool outward, double widening,
                               widening * overhead / end.nic.ports});
   }
   path.timing.has_wire = true;
+  const NetDevice switch_end{.ports = 0};
+  path.crossing = {outward ? end.nic : switch_end, outward ? switch_end : end.nic, widening};
 }
 
 std::vector<std::string> Transports::warnings() const {
@@ -269,6 +272,7 @@ std::vector<std::string> Transports::warnings() const {
 void Transports::path_to_switch(const Endpoint& from, int switches, Path& path) const {
   path.clear();
   add_sending_side(from, 1, path);
+  path.crossing = {.from = from.nic, .to = {.ports = 0}};
   for (int port = 0; port < from.nic.ports; ++port) {
     path.wire.uses.push_back(
         {cluster_.nic_port({from.nic.node, from.nic.first_port + port}), net().overhead / from.nic.ports});
@@ -288,6 +292,7 @@ void Transports::path_from_switch(const Endpoint& to, int switches, Path& path) 
         {cluster_.nic_port({to.nic.node, to.nic.first_port + port}) + 1, net().overhead / to.nic.ports});
   }
   add_receiving_side(to, 1, path);
+  path.crossing = {.from = {.ports = 0}, .to = to.nic};
   const Duration flight = net().latency / 2 + net().switch_latency * (switches - 1);
   path.timing = {.latency = flight, .credit_latency = flight, .has_wire = true};
 }

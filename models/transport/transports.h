@@ -12,13 +12,6 @@
 
 namespace gradwire {
 
-// A NIC as NCCL sees it: one port, or the ports of a card fused into one device.
-struct NetDevice {
-  int node = 0;
-  int first_port = 0;
-  int ports = 1;
-};
-
 struct Endpoint {
   GpuId gpu = 0;
   NetDevice nic;
