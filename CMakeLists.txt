@@ -45,6 +45,7 @@ if(SKBUILD)
 endif()
 install(TARGETS gradwire)
 add_subdirectory(library)
+add_subdirectory(models/packet)
 
 if(GRADWIRE_TESTS)
   enable_testing()

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <iosfwd>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "models/packet/clock.h"
+
+namespace gradwire::packet {
+
+// Links of the fabric, in order.
+using Route = std::vector<size_t>;
+
+// The program's input: a topology and a chunk schedule. docs/packet.md gives the format. Rates are bytes a second.
+struct Schedule {
+  struct Link {
+    double rate;
+    Picoseconds delay;
+    int64_t owner;  // The switch that sends on it, or -1 for a NIC.
+  };
+  struct BusUse {
+    size_t bus;
+    double coefficient;
+  };
+  // A way over the buses inside nodes.
+  struct Leg {
+    double cap;
+    std::vector<BusUse> uses;
+  };
+  // The slots of one SwitchML switch. Below the root, it passes its sums up.
+  struct Pool {
+    int64_t parent;  // Or -1.
+    Route up;
+    Route down;
+  };
+  // A queue pair, a socket, or a SwitchML worker.
+  struct Flow {
+    double cap;  // Of payload.
+    Route out;
+    Route back;
+    size_t pool = 0;
+  };
+  struct Wire {
+    std::string protocol;  // Empty if the connection stays inside a node.
+    int64_t message_bytes;
+    Picoseconds message_time;
+    Leg sending;
+    Leg receiving;
+    std::vector<Flow> flows;
+  };
+  struct Connection {
+    int window;
+    Picoseconds latency;
+    Picoseconds credit_latency;
+    bool streams;
+    Leg store;
+    Leg load;
+    Wire wire;
+  };
+  struct Stage {
+    int64_t slices;
+    double slice_bytes;
+    std::vector<size_t> inputs;
+    std::vector<size_t> outputs;
+  };
+  struct Worker {
+    int64_t rounds;
+    double rate;
+    Picoseconds overhead;
+    std::vector<Stage> stages;
+  };
+
+  // Each throws if the schedule does not set it.
+  double number(const std::string& name) const;
+  int64_t integer(const std::string& name, int64_t least = 0) const;  // Of 2^53 at most.
+  Picoseconds duration(const std::string& name) const { return from_seconds(number(name)); }
+
+  std::map<std::string, double> settings;
+  std::vector<double> bus_rates;
+  std::vector<double> switch_buffers;
+  std::vector<Link> links;
+  std::vector<Pool> pools;
+  std::vector<Connection> connections;
+  std::vector<Worker> workers;
+};
+
+// Throws std::invalid_argument, naming the line.
+Schedule read_schedule(std::istream& in);
+
+}  // namespace gradwire::packet
