@@ -115,10 +115,11 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
   }
 
   Json result = [&] {
-    const Progress progress(console, "simulating");
+    Progress progress(console, "simulating");
     return simulate(scenario, {.timeline = arguments.has("--timeline"),
                                .links = arguments.has("--links"),
-                               .explanation = arguments.has("--explain") || arguments.has("--tuner-csv")});
+                               .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
+                               .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
   }();
   if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result["collective"]));
   if (arguments.has("--links")) write_file(arguments.value("--links"), records_csv(result["links"]));

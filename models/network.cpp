@@ -6,6 +6,7 @@
 
 #include "models/engine/closed_form.h"
 #include "models/engine/folding.h"
+#include "models/engine/packet.h"
 #include "models/engine/player.h"
 #include "models/nccl/chunking.h"
 #include "models/nccl/eligibility.h"
@@ -44,7 +45,7 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
       options_(std::move(options)),
       transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
       communicators_(cluster, transports_, options_.nccl) {
-  if (options_.engine != Engine::kFlow) options_.shortcuts = {false, false, false, false};
+  if (options_.engine == Engine::kChunk) options_.shortcuts = {false, false, false, false};
 }
 
 std::vector<std::string> Network::warnings() const {
@@ -142,7 +143,8 @@ Duration Network::start_up(const Group& group, Op op) const {
 }
 
 bool Network::is_too_wide_to_wire(const Group& group, Op op) const {
-  return op == Op::kAllToAll && options_.shortcuts.closed_form && group.comm_.ranks() > kWidestWiredAllToAll;
+  return op == Op::kAllToAll && options_.shortcuts.closed_form && options_.packets == nullptr &&
+         group.comm_.ranks() > kWidestWiredAllToAll;
 }
 
 Network::Timing Network::time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking) {
@@ -163,6 +165,17 @@ Network::Timing Network::time_wired(Group& group, Op op, const Cost& cost, const
   const ClosedForm formula = closed_form(played, chunking);
   const std::optional<Duration> rehearsed = rehearse(played, chunking, shortcuts);
   return timings_[key] = {rehearsed.value_or(formula.time), formula.latency, !rehearsed};
+}
+
+std::optional<Network::Timing> Network::time_in_packets(Group& group, Call call, nccl::Choice choice, int repeats) {
+  if (options_.packets == nullptr || group.comm_.nodes() == 1) return std::nullopt;
+  const Wiring& played = wiring(group, call.op, choice);
+  Chunking chunks = chunking(group, call, choice);
+  chunks.rounds *= repeats;
+  const ClosedForm formula = closed_form(played, chunks);
+  const Duration time = options_.packets->time(hardware(), played, chunks, {call, group.comm_.ranks(), choice, repeats})
+                            .value_or(formula.time);
+  return Timing{time, std::min(formula.latency, time), false};
 }
 
 Network::Timing Network::time_from_loads(const Group& group, Cost& cost, const Chunking& chunking) {
@@ -192,6 +205,7 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
   }
   const Chunking chunks = chunking(group, call, cost.choice);
   Timing timing{};
+  const std::optional<Timing> in_packets = time_in_packets(group, call, cost.choice, 1);
   if (is_too_wide_to_wire(group, call.op)) {
     timing = time_from_loads(group, cost, chunks);
   } else {
@@ -199,10 +213,14 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
     if (!footprint) footprint = std::make_shared<const Footprint>(footprint_of(wiring(group, call.op, cost.choice)));
     cost.footprint = footprint;
     cost.work = footprint->busiest * chunks.bytes();
-    timing = time_wired(group, call.op, cost, chunks);
+    timing = in_packets ? *in_packets : time_wired(group, call.op, cost, chunks);
   }
   warn_of_aggregation(group, call, cost.choice);
-  const Duration fullest = link_bound(cost).first;
+  // Packets are a check on the fluid model, so its bound must not correct them.
+  const auto [fullest, link] = in_packets ? std::pair<Duration, ResourceId>() : link_bound(cost);
+  if (auto warning =
+          warning_of_queues(cluster_, call.op, cost.choice.method.algorithm, group.comm_.nodes(), link, fullest))
+    warn(std::move(*warning));
   const Duration moving = std::max(fullest, timing.time - timing.latency);
   cost.time = start_up(group, call.op) + std::max(timing.time, fullest);
   if (cost.choice.method.algorithm == nccl::Algorithm::kSwitchMl && options_.switchml.loss > 0) {
@@ -218,6 +236,8 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
 }
 
 Duration Network::mean_of_queued(Group& group, Call call, const Cost& cost, int calls) {
+  if (const std::optional<Timing> timing = time_in_packets(group, call, cost.choice, calls))
+    return start_up(group, call.op) + timing->time / calls;
   Chunking chunks = chunking(group, call, cost.choice);
   chunks.rounds *= calls;
   return start_up(group, call.op) +
@@ -231,6 +251,11 @@ std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
   if (is_too_wide_to_wire(group, call.op)) return fullest > cost.time / 2 ? cluster_.name(link) : "thread blocks";
   const ClosedForm formula = closed_form(wiring(group, call.op, cost.choice), chunking(group, call, cost.choice));
   const Duration longest = std::max({fullest, formula.blocks_bound, formula.connection_bound, formula.window_bound});
+  if (options_.packets != nullptr && formula.time < cost.time * 0.9) {
+    std::string hindrance =
+        options_.packets->hindrance(wiring(group, call.op, cost.choice), chunking(group, call, cost.choice));
+    if (!hindrance.empty()) return hindrance;
+  }
   // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
   if (longest < cost.time * 0.4) return "latency";
   if (fullest >= longest * 0.9) return cluster_.name(link);

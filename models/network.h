@@ -13,6 +13,8 @@
 
 namespace gradwire {
 
+class PacketEngine;
+
 enum class Engine { kFlow, kChunk, kPacket };
 
 struct NetworkOptions {
@@ -22,6 +24,7 @@ struct NetworkOptions {
   SocketSpec sockets;
   SwitchMlSpec switchml;
   uint64_t seed = 0;
+  PacketEngine* packets = nullptr;  // Times what crosses the network. Without it, `packet` times as `flow` does.
 };
 
 // Where a collective puts its bytes.
@@ -106,6 +109,8 @@ class Network {
   void warn_of_aggregation(const Group& group, Call call, nccl::Choice choice);
   bool is_too_wide_to_wire(const Group& group, Op op) const;
   Timing time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking);
+  // Empty if the call is not for the packet engine.
+  std::optional<Timing> time_in_packets(Group& group, Call call, nccl::Choice choice, int repeats);
   Timing time_from_loads(const Group& group, Cost& cost, const Chunking& chunking);
   // The fullest link's time, and that link.
   std::pair<Duration, ResourceId> link_bound(const Cost& cost) const;

@@ -28,6 +28,23 @@ std::string jobs_text(const Json& jobs) {
   return aligned(rows, "lrrrr");
 }
 
+std::string packet_text(const Json& calls) {
+  std::vector<Row> rows{{"#", "collective", "size (B)", "ranks", "packets", "resent", "timeouts", "drops", "lost",
+                         "pauses", "marks", "longest queue", "at"}};
+  for (const Json& call : calls) {
+    Row& row = rows.emplace_back(Row{
+        "#",
+        fmt::format("{} {} {}{}", call["op"].get<std::string>(), call["algorithm"].get<std::string>(),
+                    call["protocol"].get<std::string>(), call["repeats"] == 1 ? "" : " x" + call["repeats"].dump())});
+    for (const char* key :
+         {"bytes", "ranks", "packets", "retransmissions", "timeouts", "drops", "losses", "pauses", "marks"})
+      row.push_back(call[key].dump());
+    row.push_back(to_string(Bytes(call["max_queue_bytes"].get<int64_t>())));
+    row.push_back(call["deepest_queue"]);
+  }
+  return calls.empty() ? "" : "#\n" + aligned(rows, "llrrrrrrrrrrl");
+}
+
 }  // namespace
 
 std::string cluster_text(const Json& cluster) {
@@ -40,13 +57,15 @@ std::string cluster_text(const Json& cluster) {
 }
 
 std::string result_text(const Json& result) {
-  if (result.contains("training")) return training_text(result);
+  const std::string packets = result.contains("packet") ? packet_text(result["packet"]["calls"]) : "";
+  if (result.contains("training")) return training_text(result) + packets;
   const Json& fabric = result["fabric"];
   const std::string header =
       fmt::format("# {} ({} switches, {} cables, {} optics)\n", cluster_text(result["scenario"]["cluster"]),
                   fabric["switches"].dump(), fabric["cables"].dump(), fabric["optics"].dump());
-  if (result.contains("trace")) return header + trace_text(result["trace"]);
-  return header + (result.contains("jobs") ? jobs_text(result["jobs"]) : collective_text(result["collective"]));
+  if (result.contains("trace")) return header + trace_text(result["trace"]) + packets;
+  return header + (result.contains("jobs") ? jobs_text(result["jobs"]) : collective_text(result["collective"])) +
+         packets;
 }
 
 std::string records_csv(const Json& records) {

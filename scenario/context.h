@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Outputs {
   bool links = false;        // "links": bytes and utilisation of each link that carried anything.
   bool explanation = false;  // What each other algorithm and protocol would have taken.
   bool network_cost = true;  // A training step's second run, on an infinitely fast network.
+  // Is told how many packets the packet engine has played, and of how many.
+  std::function<void(size_t, size_t)> progress;
 };
 
 // What a workload's section of the scenario is simulated on.

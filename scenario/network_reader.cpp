@@ -50,8 +50,6 @@ NetworkOptions read_network_options(Fields& scenario, const std::string& nccl_ve
   NetworkOptions options;
   options.seed = scenario.integer("seed", {0, 0x1p53}, 0);
   options.engine = scenario.choice<Engine>("engine", {"flow", "chunk", "packet"}, Engine::kFlow);
-  if (options.engine == Engine::kPacket)
-    scenario.fail("engine", "the packet engine is not built yet; use \"flow\" or \"chunk\"");
   Fields& shortcuts = scenario.object("shortcuts");
   options.shortcuts = {shortcuts.boolean("fold", true), shortcuts.boolean("memoise", true),
                        shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true)};

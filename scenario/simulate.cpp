@@ -7,6 +7,7 @@
 #include "scenario/collective.h"
 #include "scenario/links.h"
 #include "scenario/network_reader.h"
+#include "scenario/packet.h"
 #include "scenario/shared_fabric.h"
 #include "scenario/trace.h"
 #include "scenario/training.h"
@@ -49,9 +50,8 @@ Json constants_read(const Constants& constants) {
   return read;
 }
 
-}  // namespace
-
-Json simulate(const Json& scenario, const Outputs& outputs) {
+// Makes the packet engine, if the scenario needs one and there is none.
+Json simulate_once(const Json& scenario, const Outputs& outputs, std::optional<PacketEngine>& packets) {
   Fields fields(scenario, "");
   const int workloads =
       int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("trace")} + int{fields.has("jobs")};
@@ -72,8 +72,9 @@ Json simulate(const Json& scenario, const Outputs& outputs) {
   const Cluster cluster(std::move(section.spec));
   options.sockets = section.sockets;
   options.switchml = section.switchml;
-  Network network(cluster, section.constants, options);
   std::vector<std::string> warnings;
+  options.packets = read_packet_engine(fields, options, outputs, packets, warnings);
+  Network network(cluster, section.constants, options);
   Context context{cluster,      section.constants, network, std::vector<int>(cluster.node_count()),
                   options.seed, outputs,           warnings};
   std::iota(context.nodes.begin(), context.nodes.end(), 0);
@@ -98,6 +99,18 @@ Json simulate(const Json& scenario, const Outputs& outputs) {
   warn_of_unchecked_fabric(cluster, warnings);
   for (std::string& warning : network.warnings()) warnings.push_back(std::move(warning));
   result["warnings"] = warnings;
+  return result;
+}
+
+}  // namespace
+
+Json simulate(const Json& scenario, const Outputs& outputs) {
+  std::optional<PacketEngine> packets;
+  Json result = simulate_once(scenario, outputs, packets);
+  if (!packets) return result;
+  packets->begin();
+  result = simulate_once(scenario, outputs, packets);
+  report_packets(*packets, result);
   return result;
 }
 

@@ -121,7 +121,7 @@ void Folder::count_user(const Uses& uses, int user) {
   for (const Use& use : uses) {
     const int previous = std::exchange(last_user_[use.resource], user);
     const bool is_shared = (previous >= 0 && previous != user) || user < static_cast<int>(first_group_) ||
-                           network_.options().engine != Engine::kFlow;
+                           network_.options().engine == Engine::kChunk;
     if (!is_shared || link_vertex_[use.resource] >= 0) continue;
     link_vertex_[use.resource] = static_cast<int>(first_link_ + shared_links_.size());
     shared_links_.push_back(use.resource);
