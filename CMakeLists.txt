@@ -32,7 +32,7 @@ gradwire_layer(app LIBRARIES CLI11::CLI11)
 set_source_files_properties(scenario/formats/json_records.cpp PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
 gradwire_embed(gradwire_scenario topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
-               validate/reference/*.jsonl)
+               validate/reference/*.jsonl report/assets/*)
 target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 
 add_executable(gradwire app/main.cpp)

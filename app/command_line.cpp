@@ -3,6 +3,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "app/command.h"
+#include "app/report_option.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
 
@@ -53,7 +54,7 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
   CLI::App parser("Simulates GPU training clusters: collectives, training steps, days and dollars.", "gradwire");
   parser.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
   parser.require_subcommand(0, 1);
-  const std::vector<Command> all = commands();
+  const std::vector<Command> all = with_report_option(commands());
   std::vector<std::string> names;
   for (const Command& command : all) {
     names.push_back(command.name);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/progress.h"
+#include "app/report_option.h"
 #include "report/collective.h"
 #include "report/result.h"
 #include "scenario/files.h"
@@ -35,6 +36,17 @@ void require_workload(const Json& scenario, const Arguments& arguments, const st
                       const std::string& key) {
   if (arguments.has(option) && !scenario.contains(key))
     throw InputError(option + " needs a scenario with \"" + key + "\"");
+}
+
+void print_json_or_text(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
+                        Console& console) {
+  if (arguments.has("--json")) {
+    console.out << pretty(result);
+    return;
+  }
+  console.out << text() << std::flush;
+  for (const Json& warning : result.value("warnings", Json::array()))
+    console.err << "warning: " << warning.get<std::string>() << '\n';
 }
 
 }  // namespace
@@ -90,13 +102,8 @@ Json read_scenario(const std::string& path, Console& console) {
 
 void print_result(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
                   Console& console) {
-  if (arguments.has("--json")) {
-    console.out << pretty(result);
-    return;
-  }
-  console.out << text() << std::flush;
-  for (const Json& warning : result.value("warnings", Json::array()))
-    console.err << "warning: " << warning.get<std::string>() << '\n';
+  write_report(result, text, arguments);
+  print_json_or_text(result, text, arguments, console);
 }
 
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console) {
@@ -116,19 +123,18 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
 
   Json result = [&] {
     Progress progress(console, "simulating");
-    return simulate(scenario, {.timeline = arguments.has("--timeline"),
-                               .links = arguments.has("--links"),
+    return simulate(scenario, {.timeline = arguments.has("--timeline") || arguments.has("--report"),
+                               .links = arguments.has("--links") || arguments.has("--report"),
                                .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
+                               .brief_timeline = !arguments.has("--timeline"),
                                .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
   }();
   if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result["collective"]));
   if (arguments.has("--links")) write_file(arguments.value("--links"), records_csv(result["links"]));
-  if (arguments.has("--timeline")) {
-    write_file(arguments.value("--timeline"), result[timed]["timeline"].dump());
-    result[timed].erase("timeline");
-  }
-  print_result(
-      result, [&] { return result_text(result); }, arguments, console);
+  if (arguments.has("--timeline")) write_file(arguments.value("--timeline"), result[timed]["timeline"].dump());
+  const auto text = [&] { return result_text(result); };
+  write_report(result, text, arguments);
+  print_json_or_text(without_extras(result, {.links = arguments.has("--links")}), text, arguments, console);
   return 0;
 }
 

@@ -20,7 +20,7 @@ Json scenario_from(const Arguments& arguments, Json base);
 // A scenario file, or standard input for "-". The files that it names are looked for beside it first.
 Json read_scenario(const std::string& path, Console& console);
 
-// With --json the result, and otherwise `text`, with the result's warnings on standard error.
+// With --json the result, and otherwise `text`, with the result's warnings on standard error. Also --report.
 void print_result(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
                   Console& console);
 

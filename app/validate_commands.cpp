@@ -72,6 +72,7 @@ int run_validate(const Arguments& arguments, Console& console) {
     apply_override(percent, "value" + limit.substr(equals));
     request["max"][limit.substr(0, equals)] = percent["value"];
   }
+  request["points"] = arguments.has("--report");
   const Json result = with_progress(validate, request, console, "simulating cases");
   print_result(
       result, [&] { return validation_text(result); }, arguments, console);

@@ -9,8 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "app/scenario_options.h"
+#include "report/html.h"
 #include "report/result.h"
 #include "report/sweep_log.h"
+#include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
@@ -102,10 +104,16 @@ void add_sweeps(nb::module_& module) {
   });
 }
 
-std::string run_scenario(const std::string& scenario, bool links, bool timeline, bool explain) {
+std::string run_scenario(const std::string& scenario, bool links, bool timeline, bool explain,
+                         const std::string& report) {
+  const bool draws = !report.empty();
   return interruptibly([&](const Workers& workers) {
-    return simulate(with_missing_layout(from_python(scenario), workers),
-                    {.timeline = timeline, .links = links, .explanation = explain});
+    if (draws) require_writable(report);
+    const Json result = simulate(
+        with_missing_layout(from_python(scenario), workers),
+        {.timeline = timeline || draws, .links = links || draws, .explanation = explain, .brief_timeline = !timeline});
+    if (draws) write_file(report, html_report("run", result, result_text(result)));
+    return without_extras(result, {.timeline = timeline, .links = links});
   });
 }
 

@@ -68,6 +68,15 @@ std::string result_text(const Json& result) {
          packets;
 }
 
+Json without_extras(const Json& result, const Outputs& kept) {
+  Json rest = Json::object();
+  for (const auto& [key, value] : result.items()) {
+    if ((key == "links" && !kept.links) || (key == "timeline" && !kept.timeline)) continue;
+    rest[key] = key == "training" || key == "trace" ? without_extras(value, kept) : value;
+  }
+  return rest;
+}
+
 std::string records_csv(const Json& records) {
   std::vector<Row> rows(1);
   for (const Json& record : records) {

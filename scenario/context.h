@@ -18,6 +18,8 @@ struct Outputs {
   bool links = false;        // "links": bytes and utilisation of each link that carried anything.
   bool explanation = false;  // What each other algorithm and protocol would have taken.
   bool network_cost = true;  // A training step's second run, on an infinitely fast network.
+  // Cuts the timeline down to one rank of each pipeline stage.
+  bool brief_timeline = false;
   // Is told how many packets the packet engine has played, and of how many.
   std::function<void(size_t, size_t)> progress;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -26,11 +27,13 @@ Json naming(const char* what, int rank, int stream, const std::string& name) {
 
 }  // namespace
 
-Json timeline_trace(const Job& job, const JobResult& result) {
+Json timeline_trace(const Job& job, const JobResult& result, int block) {
   Json events = Json::array();
   std::set<int> ranks;
   std::set<std::pair<int, int>> streams;
+  std::map<int, int> shown;
   for (const StepSpan& span : result.timeline) {
+    if (shown.try_emplace(span.rank / block, span.rank).first->second != span.rank) continue;
     const Step& step = job.programs[job.ranks[span.rank].program].steps[span.step];
     // Perfetto keeps the number 0 for the idle thread.
     const int process = span.rank + 1;

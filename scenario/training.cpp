@@ -55,7 +55,8 @@ class TrainingReport {
       json["communication"] = saving(step, run_job(job_, context_.network, {.free_network = true}));
       if (placement_.is_balanced) add_even_split(step, json);
     }
-    if (context_.outputs.timeline) json["timeline"] = timeline_trace(job_, result);
+    const int block = context_.outputs.brief_timeline ? run_.gpus / run_.layout.pp : 1;
+    if (context_.outputs.timeline) json["timeline"] = timeline_trace(job_, result, block);
     return json;
   }
 

@@ -19,6 +19,7 @@ namespace gradwire {
 namespace {
 
 constexpr size_t kMostSweepPoints = 1'000'000;
+constexpr uintmax_t kLargestHashedFile = 1 << 26;  // A trace can take gigabytes; then its size stands for it.
 
 struct SweepFigure {
   const char* column;
@@ -55,6 +56,7 @@ const std::vector<SweptWorkload>& swept_workloads() {
         {"global_batch", "scenario.training.global_batch"},
         {"sharding", "scenario.training.sharding"},
         {"recompute", "scenario.training.recompute"}}},
+      {"trace", nullptr, {{"step_s", "trace.step_s"}, {"bottleneck", "trace.bottleneck"}}},
       {"jobs", "jobs", {{"job", "name"}, {"alone_s", "alone_s"}, {"shared_s", "shared_s"}, {"slowdown", "slowdown"}}},
       {"collective",
        "collective.points",
@@ -80,7 +82,8 @@ std::string workload_of(const Json& scenario, const Json& grid) {
       if (axis.key().substr(0, axis.key().find('.')) == workload.name) return workload.name;
     }
   }
-  throw InputError("the scenario has no workload to sweep; give it \"collective\", \"training\" or \"jobs\"");
+  throw InputError(
+      "the scenario has no workload to sweep; give it \"collective\", \"training\", \"trace\" or \"jobs\"");
 }
 
 // Null if there is nothing at the dotted key.
@@ -106,7 +109,8 @@ std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json:
 uint64_t hash_of_input(const Json& value) {
   std::error_code ignored;
   if (value.is_string() && std::filesystem::is_regular_file(value.get<std::string>(), ignored)) {
-    return hash_of_text(read_file(value));
+    const uintmax_t size = std::filesystem::file_size(value.get<std::string>(), ignored);
+    return size > kLargestHashedFile ? hash_of(size) : hash_of_text(read_file(value));
   }
   if (!value.is_structured()) return hash_of_text(compact(value));
   uint64_t sum = 0;

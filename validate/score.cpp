@@ -119,6 +119,18 @@ Json broken_limits(const std::vector<ErrorLimit>& limits, const Json& kinds) {
   return broken;
 }
 
+Json timed_points(const std::vector<Case>& cases, const std::vector<Prediction>& predictions) {
+  Json points = Json::array();
+  for (size_t i = 0; i < cases.size(); ++i) {
+    for (size_t at = 0; predictions[i].failure.empty() && at < cases[i].times.size(); ++at) {
+      points.push_back(
+          {{"id", cases[i].id}, {"measured_s", cases[i].times[at]}, {"predicted_s", predictions[i].times[at]}});
+      if (!cases[i].is_training()) points.back()["bytes"] = cases[i].sizes[at];
+    }
+  }
+  return points;
+}
+
 void add_left_out(const std::string& kind, Json& scores, Json& warnings) {
   const Json stored = parse_json(built_in_text(kLeftOutPath), std::string(kLeftOutPath));
   if (!stored.contains(kind)) return;
@@ -190,13 +202,16 @@ Json validate(const Json& request, const Workers& workers) {
   const CaseFilter filter = read_case_filter(fields);
   const size_t worst = fields.integer("worst", {0, 1e9}, 5);
   const std::vector<ErrorLimit> limits = read_limits(fields.object("max"));
+  const bool lists_points = fields.boolean("points", false);
   fields.finish();
 
   Json kinds = Json::object();
   Json warnings = Json::array();
   bool all_ran = true;
   for (const std::vector<Case>& cases : by_kind(load_cases(filter))) {
-    Json& scores = kinds[cases.front().kind] = score_cases(cases, predict_all(cases, {}, workers), worst);
+    const std::vector<Prediction> predictions = predict_all(cases, {}, workers);
+    Json& scores = kinds[cases.front().kind] = score_cases(cases, predictions, worst);
+    if (lists_points) scores["points"] = timed_points(cases, predictions);
     all_ran = all_ran && scores["failures"].empty();
     if (filter.file.empty() && filter.match.empty() && filter.grade == "core")
       add_left_out(cases.front().kind, scores, warnings);

@@ -5,7 +5,8 @@
 namespace gradwire {
 
 // What `gradwire validate` prints. The request's keys, all optional: `file`, `kind`, `grade` and `match` choose the
-// cases; `worst` says how many of the worst to list; `max` maps "large" or "sockets.large" to a limit in percent.
+// cases; `worst` says how many of the worst to list; `max` maps "large" or "sockets.large" to a limit in percent;
+// `points` lists each measured time beside its prediction.
 Json validate(const Json& request, const Workers& workers = {});
 
 // Errors in percent, by metric: "overall", and for each of "sources". Also "failures", and the "worst" cases.

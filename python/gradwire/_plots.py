@@ -23,7 +23,7 @@ def _literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _size_text(size: float, _position: int | None = None) -> str:
+def _size_text(size: float, _position: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:
             return f"{size:g} {unit}"

@@ -43,7 +43,7 @@ class Result(_Document):
             return _frame(self["collective"]["points"])
         if "jobs" in self:
             return _frame(self["jobs"])[["name", "alone_s", "shared_s", "slowdown"]]
-        training = self["training"]
+        training = self.get("training") or self["trace"]
         parts = _frame([{"part": part, "step_s": time} for part, time in training["breakdown_s"].items()])
         parts["share"] = parts["step_s"] / training["step_s"]
         for total in ("days", "cost_usd"):

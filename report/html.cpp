@@ -1,0 +1,103 @@
+#include "report/html.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "report/answers.h"
+#include "report/pictures.h"
+#include "report/result.h"
+#include "scenario/embedded.h"
+
+namespace gradwire {
+namespace {
+
+// The policy forbids every fetch, so the page cannot come to depend on a network.
+constexpr std::string_view kReportPage = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>{answer}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<h1>{answer}</h1>
+<p>{setting}</p>
+{warnings}<main></main>
+<noscript><p>The charts need JavaScript. The figures are below, as text.</p></noscript>
+<details><summary>As text</summary><pre>{text}</pre></details>
+<footer>Made by gradwire {command}.</footer>
+<script id="data" type="application/json">{data}</script>
+<script>
+{charts}{runs}{studies}
+drawReport();
+</script>
+</body>
+</html>
+)";
+
+std::string_view report_asset(const std::string& name) {
+  return std::ranges::find(embedded_files(), "report/assets/" + name, &EmbeddedFile::path)->text;
+}
+
+std::string html_escaped(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    switch (c) {
+      case '<': escaped += "&lt;"; break;
+      case '>': escaped += "&gt;"; break;
+      case '&': escaped += "&amp;"; break;
+      default: escaped += c;
+    }
+  }
+  return escaped;
+}
+
+// Without a "<", no string can close the script element that holds it.
+std::string script_data(const Json& data) {
+  std::string escaped;
+  for (const char c : data.dump(-1, ' ', false, Json::error_handler_t::replace)) {
+    escaped += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+  }
+  return escaped;
+}
+
+// The links and the timeline can be hundreds of megabytes, so the page gets only their pictures.
+Json run_page_data(const Json& result) {
+  Json data{{"page", "run"}, {"result", without_extras(result, {})}};
+  if (result.contains("links")) data["fabric"] = fabric_picture(result);
+  if (result.contains("collective")) data["published"] = published_runs(result);
+  if (result.contains("training") && result["training"].contains("timeline")) {
+    data["timeline"] = timeline_picture(result["training"]["timeline"], result["scenario"]["training"]["gpus"],
+                                        result["scenario"]["training"]["pp"]);
+  }
+  if (result.contains("trace") && result["trace"].contains("timeline")) {
+    data["timeline"] = timeline_picture(result["trace"]["timeline"], result["trace"]["gpus"], 1);
+  }
+  return data;
+}
+
+}  // namespace
+
+std::string html_report(const std::string& command, const Json& result, const std::string& text) {
+  const bool is_one_run = command != "validate";
+  const Answer answer = is_one_run ? run_answer(result) : validation_answer(result);
+  const Json data = is_one_run ? run_page_data(result) : Json{{"page", command}, {"result", result}};
+  std::string warnings;
+  for (const std::string warning : result.value("warnings", Json::array())) {
+    warnings += "<p class=\"warning\">Warning: " + html_escaped(warning) + "</p>\n";
+  }
+  return fmt::format(kReportPage, fmt::arg("answer", html_escaped(answer.sentence)),
+                     fmt::arg("setting", html_escaped(answer.setting)), fmt::arg("warnings", warnings),
+                     fmt::arg("text", html_escaped(text)), fmt::arg("command", command),
+                     fmt::arg("data", script_data(data)), fmt::arg("style", report_asset("style.css")),
+                     fmt::arg("charts", report_asset("charts.js")), fmt::arg("runs", report_asset("runs.js")),
+                     fmt::arg("studies", report_asset("studies.js")));
+}
+
+}  // namespace gradwire
