@@ -9,7 +9,7 @@
 namespace gradwire {
 
 std::vector<Command> with_report_option(std::vector<Command> commands) {
-  const std::set<std::string> with_pages{"run", "collective", "train", "validate"};
+  const std::set<std::string> with_pages{"run", "collective", "train", "plan", "validate"};
   for (Command& command : commands) {
     if (!with_pages.contains(command.name)) continue;
     command.options.push_back({"--report", "Also write the answer, with charts, to this HTML file"});

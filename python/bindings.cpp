@@ -10,12 +10,14 @@
 
 #include "app/scenario_options.h"
 #include "report/html.h"
+#include "report/plan.h"
 #include "report/result.h"
 #include "report/sweep_log.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
+#include "studies/plan.h"
 #include "studies/run.h"
 
 namespace nb = nanobind;
@@ -117,6 +119,27 @@ std::string run_scenario(const std::string& scenario, bool links, bool timeline,
   });
 }
 
+struct Study {
+  Json (*work)(const Json& request, const Workers& workers);
+  std::string (*text)(const Json& result);
+};
+
+Study study_named(const std::string& name) {
+  return std::map<std::string, Study>{{"plan", {plan, plan_text}}}.at(name);
+}
+
+std::string run_study(const std::string& name, const std::string& request, const std::string& report,
+                      nb::handle on_progress) {
+  const Study study = study_named(name);
+  const auto work = [&](const Workers& workers) {
+    if (!report.empty()) require_writable(report);
+    Json result = study.work(from_python(request), workers);
+    if (!report.empty()) write_file(report, html_report(name, result, study.text(result)));
+    return result;
+  };
+  return interruptibly(work, 0, on_progress);
+}
+
 Console standard_console() { return {std::cin, std::cout, std::cerr, isatty(STDERR_FILENO) != 0}; }
 
 int run_main(const std::vector<nb::bytes>& raw_arguments) {
@@ -141,6 +164,10 @@ void add_all(nb::module_& module) {
   });
   module.def("run", run_scenario);
   module.def("result_text", [](const std::string& result) { return result_text(Json::parse(result)); });
+  module.def("run_study", run_study);
+  module.def("study_text", [](const std::string& name, const std::string& result) {
+    return study_named(name).text(Json::parse(result));
+  });
   add_sweeps(module);
 }
 

@@ -79,6 +79,23 @@ Answer run_answer(const Json& result) {
   return {result.contains("jobs") ? jobs_sentence(result["jobs"]) : collective_sentence(result["collective"]), cluster};
 }
 
+Answer plan_answer(const Json& plan) {
+  if (plan["options"].empty()) return {"No layout fits in memory on any of these clusters.", "Try more GPUs"};
+  const Json& first = plan["options"][0];
+  const std::string site = fmt::format("{} GPUs of {}", first["gpus"].dump(), text_at(first, "cluster"));
+  const char* quality = plan["objective"] == "dollars" ? "cheapest" : "fastest";
+  const Json& model = first["scenario"]["training"]["model"];
+  const std::string setting = (model.is_string() ? model.get<std::string>() + "; " : "") + layout_text(first["layout"]);
+  if (plan["best"].is_null()) {
+    return {fmt::format("No option meets the limits; the {}, on {}, {}.", quality, site, time_and_cost(first)),
+            setting};
+  }
+  const bool has_misses = plan["options"].back()["within_limits"] == false;
+  return {fmt::format("The {} option found{} is {}: it {}.", quality, has_misses ? " within the limits" : "", site,
+                      time_and_cost(first)),
+          setting};
+}
+
 Answer validation_answer(const Json& result) {
   constexpr std::array<std::pair<const char*, const char*>, 5> kHeadlines{{{"step", "step time"},
                                                                            {"large", "large messages"},

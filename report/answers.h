@@ -13,6 +13,7 @@ struct Answer {
 };
 
 Answer run_answer(const Json& result);
+Answer plan_answer(const Json& plan);
 Answer validation_answer(const Json& result);
 
 }  // namespace gradwire

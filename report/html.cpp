@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "report/answers.h"
@@ -85,8 +86,9 @@ Json run_page_data(const Json& result) {
 }  // namespace
 
 std::string html_report(const std::string& command, const Json& result, const std::string& text) {
-  const bool is_one_run = command != "validate";
-  const Answer answer = is_one_run ? run_answer(result) : validation_answer(result);
+  const std::map<std::string, Answer (*)(const Json&)> studies{{"plan", plan_answer}, {"validate", validation_answer}};
+  const bool is_one_run = !studies.contains(command);
+  const Answer answer = is_one_run ? run_answer(result) : studies.at(command)(result);
   const Json data = is_one_run ? run_page_data(result) : Json{{"page", command}, {"result", result}};
   std::string warnings;
   for (const std::string warning : result.value("warnings", Json::array())) {

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gradwire import _core
@@ -40,14 +39,8 @@ def path_text(path: Path | None) -> str:
     return os.fspath(path)
 
 
-@contextmanager
-def scenario_json(scenario: Scenario) -> Iterator[str]:
-    """Gives the scenario's text. If it came from a file, errors name that file, as the command line's do."""
-    if not isinstance(scenario, str | os.PathLike):
-        yield to_json(scenario)
-        return
-    text = _core.read_scenario(path_text(scenario))
-    try:
-        yield text
-    except _core.InputError as error:
-        raise _core.InputError(f"{os.fspath(scenario)}: {error}") from None
+def scenario_value(scenario: Scenario) -> object:
+    """The scenario itself, or what its file holds."""
+    if isinstance(scenario, str | os.PathLike):
+        return json.loads(_core.read_scenario(path_text(scenario)))
+    return scenario

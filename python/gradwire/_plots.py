@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,4 +51,20 @@ def bars(ax: Axes | None, names: Iterable[str], values: Iterable[float], quantit
     ax.yaxis.set_inverted(True)
     ax.margins(x=0.1)
     ax.set_xlabel(quantity)
+    return ax
+
+
+def frontier(ax: Axes | None, options: list[dict[str, Any]]) -> Axes:
+    ax = _axes(ax)
+    for cluster in dict.fromkeys(option["cluster"] for option in options):
+        own = [option for option in options if option["cluster"] == cluster]
+        ax.scatter([one["days"] for one in own], [one["cost_usd"] for one in own], label=_literal(cluster), zorder=3)
+    best = sorted((one["days"], one["cost_usd"], one["gpus"]) for one in options if one["on_frontier"])
+    ax.plot([point[0] for point in best], [point[1] for point in best], "k--", linewidth=1, label="frontier")
+    for days, cost, gpus in best:
+        ax.annotate(f"{gpus} GPUs", (days, cost), xytext=(5, 5), textcoords="offset points", fontsize=8)
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.set(xlabel="Time (days)", ylabel="Cost (USD)")
+    ax.grid(alpha=0.3)
+    ax.legend()
     return ax

@@ -60,3 +60,26 @@ class Result(_Document):
             return _plots.bars(ax, table["name"], table["slowdown"], "Time with the other jobs, over time alone")
         parts = table[table["step_s"] > 0]
         return _plots.bars(ax, parts["part"].str.replace("_", " "), parts["step_s"], "Time in a step (s)")
+
+
+class Plan(_Document):
+    """What `plan` returns."""
+
+    def _text(self) -> str:
+        return _core.study_text("plan", json.dumps(self))
+
+    def table(self) -> DataFrame:
+        """A row for each option, best first, with its layout's keys as columns."""
+        nested = {"layout", "launch", "scenario", "warnings"}
+        return _frame(
+            [{key: option[key] for key in option if key not in nested} | option["layout"] for option in self["options"]]
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Cost against time, with the frontier. Without tokens or prices, the throughput of each option."""
+        options = self["options"]
+        priced = [option for option in options if "cost_usd" in option]
+        if priced:
+            return _plots.frontier(ax, priced)
+        names = [f"{rank}. {option['cluster']}, {option['gpus']} GPUs" for rank, option in enumerate(options, 1)]
+        return _plots.bars(ax, names, [option["tokens_per_s"] for option in options], "Throughput (tokens/s)")

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gradwire import _core
-from gradwire._inputs import Path, Scenario, path_text, scenario_json, to_json
+from gradwire._inputs import Path, Scenario, path_text, scenario_value, to_json
 from gradwire._progress import OnProgress, progress_bar
 
 if TYPE_CHECKING:
@@ -93,8 +93,7 @@ def sweep(
 
     if threads is not None and (executor is not None or not 1 <= threads <= 4096):
         raise _core.InputError(f"threads={threads}: give 1 to 4096, or leave it out when there is an executor")
-    with scenario_json(scenario) as text:
-        base = text
+    base = to_json(scenario_value(scenario))
     log = _core.Sweep(base, to_json(grid), [columns] if isinstance(columns, str) else columns, path_text(out))
     with closing(log), progress_bar("sweeping", progress) as on_progress:
         if executor is None:

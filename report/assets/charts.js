@@ -49,7 +49,7 @@ const percent = (share) => (100 * share).toFixed(1) + "%";
 const times = (ratio) => ratio.toFixed(2) + "×";
 const spaced = (name) => name.replaceAll("_", " ");
 
-// Scales. An axis is {title, format, log}, where `log` is the base if it is logarithmic.
+// Scales. An axis is {title, format, log, tight}: `log` is its base, and a tight one need not start at zero.
 
 function linearTicks(low, high) {
   const rough = (high - low || Math.abs(high) || 1) / 7;
@@ -70,7 +70,7 @@ function logTicks(low, high, base) {
 
 function scale(axis, values, from, to) {
   const [low, high] = values.length > 0 ? [least(values), most(values)] : [1, 1];
-  const ticks = axis.log ? logTicks(low, high, axis.log) : linearTicks(Math.min(0, low), high);
+  const ticks = axis.log ? logTicks(low, high, axis.log) : linearTicks(axis.tight ? low * 0.97 : Math.min(0, low), high);
   const warp = axis.log ? Math.log : (value) => value;
   const at = (value) => from + ((to - from) * (warp(value) - warp(ticks[0]))) / (warp(ticks.at(-1)) - warp(ticks[0]));
   return { format: number, ...axis, ticks, at, from, to };

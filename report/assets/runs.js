@@ -14,12 +14,17 @@ const PART_COLOURS = {
 };
 const partColour = (part) => PART_COLOURS[part] ?? COLOURS[7];
 
+function timeAndCostFigures(run) {
+  const range = (value, format) => "80%: " + run.step_range_s.map((end) => format((value * end) / run.step_s)).join(" to ");
+  return [
+    run.days && ["Time", days(run.days), range(run.days, days)],
+    run.cost_usd && ["Cost", dollars(run.cost_usd), range(run.cost_usd, count)],
+    ["Step", seconds(run.step_s), range(run.step_s, seconds)],
+  ];
+}
+
 function trainingFigures(training) {
-  const range = (value, format) => "80%: " + training.step_range_s.map((end) => format((value * end) / training.step_s)).join(" to ");
-  return keyFigures(
-    training.days && ["Time", days(training.days), range(training.days, days)],
-    training.cost_usd && ["Cost", dollars(training.cost_usd), range(training.cost_usd, count)],
-    ["Step", seconds(training.step_s), range(training.step_s, seconds)],
+  return keyFigures(...timeAndCostFigures(training),
     ["Model FLOPs utilisation", percent(training.mfu), `${number(training.tflops_per_gpu)} TFLOP/s a GPU`],
     ["Memory of a GPU", bytes(training.peak_memory_bytes), `${training.fits ? "of" : "does not fit in"} ${bytes(training.gpu_memory_bytes)}`]);
 }
@@ -146,7 +151,7 @@ function assumptionsSection({ scenario, constants = {} }, ...more) {
   const isFailureFree = scenario?.training?.tokens && !scenario.training.failures;
   return section("Assumptions", "This is a simulation, not a measurement." + (isFailureFree ? " Days and dollars assume that nothing fails." : ""),
     more,
-    scenario && [html("h3", {}, "The scenario, with its defaults"), settingsList(flattened(scenario))],
+    scenario && [html("h3", {}, "The scenario"), settingsList(flattened(scenario))],
     read.length > 0 && [html("h3", {}, "The constants that it used"), settingsList(read)]);
 }
 

@@ -1,6 +1,50 @@
 // The sections that show many simulations, and the page itself.
 "use strict";
 
+const layoutText = (layout) => present([
+  ["tp", "cp", "pp", "vpp", "ep"].filter((key) => layout[key] > 1).map((key) => `${key} ${layout[key]}`),
+  optional(layout.dp, (dp) => `dp ${dp}`), optional(layout.micro_batch, (size) => `micro-batch ${size}`),
+  layout.sharding !== "none" && layout.sharding, layout.recompute !== "none" && optional(layout.recompute, (how) => `${how} recompute`),
+]).join(", ");
+
+function frontierSection(options) {
+  const site = (option) => `${option.gpus} GPUs of ${option.cluster}`;
+  const priced = options.filter((option) => option.cost_usd > 0);
+  if (priced.length === 0) {
+    const bars = options.map((option) => ({ name: site(option), value: option.tokens_per_s, text: layoutText(option.layout) }));
+    return section("Speed of each option", "With tokens and a price, this would be cost against time.",
+      barChart({ title: "Throughput (tokens or samples/s)", format: count }, bars.slice(0, 30)));
+  }
+  const clusters = [...new Set(priced.map((option) => option.cluster))];
+  const dot = (option) => ({ x: option.days, y: option.cost_usd, text: option === options[0] ? "first choice" : undefined,
+    tip: `${site(option)}\n${days(option.days)}, ${dollars(option.cost_usd)}\n${layoutText(option.layout)}` });
+  const series = (cluster, index) => [true, false].map((isWithin) => ({ name: isWithin && cluster, colour: colourAt(index), radius: 5,
+    hollow: !isWithin, points: priced.filter((option) => option.cluster === cluster && option.within_limits === isWithin).map(dot) }));
+  const frontier = { name: "frontier", colour: "#1c2430", line: true, dashed: true, radius: 0, points: priced.filter((option) => option.on_frontier).map(dot) };
+  const spread = most(priced.map((option) => option.days)) / least(priced.map((option) => option.days));
+  return section("Cost against time",
+    "Nothing is both faster and cheaper than an option on the frontier." +
+      (priced.every((option) => option.within_limits) ? "" : " Hollow dots miss the deadline or the budget."),
+    xyChart({ title: "Time (days)", log: spread > 16 ? 2 : undefined }, { title: "Cost (USD)", format: count, tight: true }, [frontier, ...clusters.flatMap(series)]));
+}
+
+function planPage({ result: { options, best, dropped, search } }) {
+  return [
+    best && keyFigures(...timeAndCostFigures(best), ["Model FLOPs utilisation", percent(best.mfu)]),
+    options.length > 0 && [frontierSection(options), section("The options, best first", null, table([
+      ["Cluster", (option) => option.cluster], ["GPUs", (option) => option.gpus, true],
+      ["Time", (option) => optional(option.days, days), true], ["Cost", (option) => optional(option.cost_usd, dollars), true],
+      ["Step", (option) => seconds(option.step_s), true], ["MFU", (option) => percent(option.mfu), true],
+      ["Layout", (option) => layoutText(option.layout)], ["Limits", (option) => (option.within_limits ? undefined : "missed")]], options))],
+    dropped.length > 0 && section("Dropped", null,
+      table([["Cluster", (site) => site.cluster], ["GPUs", (site) => site.gpus, true], ["Why", (site) => site.reason]], dropped)),
+    best?.launch && section(`Settings for ${best.launch.program}`, null, html("pre", {}, best.launch.flags.join(" "))),
+    assumptionsSection({ scenario: options[0]?.scenario }, html("p", {},
+      `Of ${number(search.candidates)} layouts, ${number(search.fitting)} fit and ${number(search.simulated)} were simulated. ` +
+        (search.is_exhaustive ? "Bounds rule out the rest." : "The rest looked less promising, but one of them may be better."))),
+  ];
+}
+
 const METRIC_NAMES = {
   small: "Below 1 MiB", medium: "1 to 64 MiB", large: "From 64 MiB", at_scale: "Large, on 8 nodes or more", step: "Step time",
   memory: "Memory", false_oom: "Wrongly out of memory", missed_oom: "Missed out of memory", outside_range: "Outside the 80% interval",
@@ -58,7 +102,7 @@ const validatePage = ({ result }) => [
 
 function drawReport() {
   const data = JSON.parse(document.getElementById("data").textContent);
-  const page = { run: runPage, validate: validatePage }[data.page];
+  const page = { run: runPage, plan: planPage, validate: validatePage }[data.page];
   filled(document.querySelector("main"), {}, page(data));
   showTips();
 }
