@@ -53,6 +53,8 @@ Command train_command();
 Command plan_command();
 Command sweep_command();
 Command validate_command();
+Command calibrate_command();
+Command diagnose_command();
 Command replay_command();
 Command list_command();
 

@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <ostream>
+#include <sstream>
 
 #include "app/progress.h"
 #include "app/scenario_options.h"
@@ -8,6 +9,8 @@
 #include "scenario/embedded.h"
 #include "scenario/files.h"
 #include "sim/error.h"
+#include "validate/calibrate.h"
+#include "validate/diagnose.h"
 #include "validate/refit.h"
 #include "validate/score.h"
 
@@ -79,7 +82,92 @@ int run_validate(const Arguments& arguments, Console& console) {
   return result["passed"] ? 0 : 1;
 }
 
+std::vector<Option> log_options() {
+  using Kind = Option::Kind;
+  return joined(
+      {cluster_options(),
+       {{"--op", "The collective, where a log does not tell", Kind::kValue, "op"},
+        {"--gpus-per-node", "GPUs used on each node, where a log does not tell", Kind::kValue, "gpus_per_node"}}});
+}
+
+Json log_request(const Arguments& arguments, const std::string& logs) {
+  Json request = scenario_from(arguments, {{"logs", arguments.list(logs)}});
+  if (arguments.has("--nodes")) request["nodes"] = Json(request["cluster"]["nodes"]);
+  if (!request.contains("cluster") || (request["cluster"].size() == 1 && arguments.has("--nodes")))
+    request.erase("cluster");
+  return request;
+}
+
+int run_calibrate(const Arguments& arguments, Console& console) {
+  const std::string output = arguments.value("--output");
+  if (!output.empty()) require_writable(output);
+  for (const std::string& log : arguments.list("logs")) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(log, output, ignored))
+      throw InputError("-o " + output + " is one of the logs; choose another name");
+  }
+  const Json result = with_progress(calibrate, log_request(arguments, "logs"), console, "fitting");
+  if (!output.empty()) write_file(output, result["cluster"].dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  const std::string ending =
+      output.empty() ? "\nAdd -o FILE to keep this cluster.\n" : "\nWrote " + output + "; give it to --cluster.\n";
+  print_result(
+      result, [&] { return calibration_text(result) + ending; }, arguments, console);
+  return 0;
+}
+
+// A list with commas, or a file with a host first on each line, as mpirun reads.
+Names hosts_from(const std::string& given) {
+  std::error_code ignored;
+  const bool is_file = given.find('/') != std::string::npos || std::filesystem::exists(given, ignored);
+  std::istringstream text(is_file ? to_utf8(read_file(given)) : given);
+  Names hosts;
+  for (std::string line; std::getline(text, line, is_file ? '\n' : ',');) {
+    std::string host;
+    if (std::istringstream(line) >> host && !host.starts_with('#')) hosts.push_back(host);
+  }
+  return hosts;
+}
+
+int run_diagnose(const Arguments& arguments, Console& console) {
+  Json request = log_request(arguments, "[logs]");
+  if (arguments.has("--plan")) {
+    refuse_options(arguments, {"[logs]", "--op", "--gpus-per-node", "--tolerance"},
+                   ": not with --plan, which reads no results");
+    const Json plan = plan_pairs({{"cluster", request["cluster"]},
+                                  {"hosts", hosts_from(arguments.value("--plan"))},
+                                  {"each_gpu", arguments.has("--each-gpu")}});
+    print_result(
+        plan, [&] { return pair_plan_script(plan); }, arguments, console);
+    return 0;
+  }
+  refuse_options(arguments, {"--each-gpu"}, " needs --plan");
+  const Json result = with_progress(diagnose, request, console, "trying faults");
+  print_result(
+      result, [&] { return diagnosis_text(result); }, arguments, console);
+  return result["healthy"] ? 0 : 1;
+}
+
 }  // namespace
+
+Command calibrate_command() {
+  return {"calibrate", "Fit a cluster file to measurements",
+          joined({{{"logs", "Output of nccl-tests or gradwire-probe, or files of cases", Option::Kind::kList},
+                   {"-o,--output", "The cluster file to write"}},
+                  log_options()}),
+          run_calibrate};
+}
+
+Command diagnose_command() {
+  using Kind = Option::Kind;
+  return {"diagnose", "Say whether a cluster is healthy, and if not, why; exits 1 if it is not",
+          joined({{{"[logs]", "Output of nccl-tests or gradwire-probe", Kind::kList},
+                   {"--tolerance", "Percent by which large sizes may be slower than expected (default 20)",
+                    Kind::kValue, "tolerance"},
+                   {"--plan", "Print a script of pairwise probe runs on these hosts: a list with commas, or a file"},
+                   {"--each-gpu", "With --plan: run each GPU alone, to find a NIC or cable", Kind::kFlag}},
+                  log_options()}),
+          run_diagnose};
+}
 
 Command validate_command() {
   using Kind = Option::Kind;

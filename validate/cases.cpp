@@ -141,7 +141,7 @@ std::vector<size_t> spread_indexes(size_t count, size_t most) {
 }
 
 Case thinned(const Case& whole, size_t per_band) {
-  if (whole.is_training()) return whole;
+  if (!whole.is_collective()) return whole;
   std::array<std::vector<size_t>, kSizeBands.size()> bands;
   for (size_t i = 0; i < whole.sizes.size(); ++i) bands.at(band_of(whole.sizes[i])).push_back(i);
   std::vector<size_t> kept;
@@ -155,6 +155,7 @@ Prediction predict(const Case& measured, const Json& changes) {
   Json scenario = *measured.scenario;
   if (scenario["cluster"].is_string()) scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
   if (!changes.is_null()) merge_into(scenario, changes);
+  if (measured.model) return measured.model(measured, scenario);
   if (!measured.is_training())
     scenario["collective"]["sizes"] = std::vector<int64_t>(measured.sizes.begin(), measured.sizes.end());
   const Json result = simulate(scenario, {.network_cost = false});

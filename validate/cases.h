@@ -12,17 +12,22 @@
 
 namespace gradwire {
 
+struct Prediction;
+
 // A scenario, and what was measured when it really ran.
 struct Case {
   std::string id;
-  std::string kind;    // One of case_kinds().
+  std::string kind;    // One of case_kinds(), or "kernels".
   std::string source;  // Cases of one source share their mistakes, so together they count once.
   std::shared_ptr<const Json> scenario;
   std::vector<double> sizes;  // A collective's, in bytes. They replace the scenario's.
   std::vector<double> times;  // Seconds for each size, or for a training step if that was timed.
   std::optional<bool> fits;
   std::optional<double> peak_memory_bytes;
+  // For kernels, which no scenario describes: it takes the place of `simulate`, and `sizes` numbers them.
+  std::function<Prediction(const Case&, const Json& scenario)> model;
 
+  bool is_collective() const { return !sizes.empty() && !model; }
   bool is_training() const { return sizes.empty(); }
 };
 

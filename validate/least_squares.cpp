@@ -121,9 +121,7 @@ void RobustFit::linearise() {
   slopes_.clear();
   for (size_t e = 0; e < experiments_.size(); ++e) {
     slopes_.emplace_back(experiments_[e].unknowns.size(), Values(residuals_[e].size()));
-    for (size_t u = 0; u < experiments_[e].unknowns.size(); ++u) {
-      if (!is_held_[experiments_[e].unknowns[u]]) runs.emplace_back(e, u);
-    }
+    for (size_t u = 0; u < experiments_[e].unknowns.size(); ++u) runs.emplace_back(e, u);
   }
   parallel_for(
       runs.size(),
@@ -165,7 +163,7 @@ RobustFit::NormalEquations RobustFit::normal_equations(const Values& position, c
     if (!is_left_out.empty() && is_left_out[e]) continue;
     const std::vector<size_t>& used = experiments_[e].unknowns;
     for (size_t i = 0; i < residuals_[e].size(); ++i) {
-      const auto slope = [&](size_t u) { return is_held_[used[u]] ? 0 : slopes_[e][u][i]; };
+      const auto slope = [&](size_t u) { return slopes_[e][u][i]; };
       double at_zero = residuals_[e][i];
       for (size_t u = 0; u < used.size(); ++u) at_zero -= slope(u) * position_[used[u]];
       double residual = at_zero;
@@ -191,6 +189,9 @@ RobustFit::Values RobustFit::solve_linearised(const Values& prior, const std::ve
     high.push_back(std::min(1.0, at + radius));
   }
   Values position = position_;
+  for (size_t i = 0; i < position.size(); ++i) {
+    if (is_held_[i]) position[i] = low[i] = high[i] = prior[i];
+  }
   for (int round = 0; round < kMostReweightings; ++round) {
     const Values before = position;
     const NormalEquations equations = normal_equations(position, prior, is_left_out);
@@ -198,6 +199,19 @@ RobustFit::Values RobustFit::solve_linearised(const Values& prior, const std::ve
     if (largest_difference(before, position) < 2e-4) break;
   }
   return position;
+}
+
+double RobustFit::reachable_cost() const {
+  const Values position = solve_linearised(prior_, {}, 1);
+  std::vector<Values> residuals = residuals_;
+  for (size_t e = 0; e < experiments_.size(); ++e) {
+    for (size_t u = 0; u < experiments_[e].unknowns.size(); ++u) {
+      const size_t unknown = experiments_[e].unknowns[u];
+      for (size_t i = 0; i < residuals[e].size(); ++i)
+        residuals[e][i] += slopes_[e][u][i] * (position[unknown] - position_[unknown]);
+    }
+  }
+  return cost(position, residuals);
 }
 
 bool RobustFit::improve(int tries) {

@@ -42,8 +42,10 @@ class RobustFit {
   void linearise();
   // Steps with the Jacobian in hand, at one run of each experiment a try. Returns whether the cost fell noticeably.
   bool improve(int tries);
-  // Keeps an unknown at its prior from now on. Call it before improve.
-  void hold(size_t unknown) { is_held_[unknown] = true; }
+  // An unknown that is held stays at its prior. Hold it before it has moved.
+  void set_held(size_t unknown, bool is_held) { is_held_[unknown] = is_held; }
+  // The least cost that the linearised model can reach with the unknowns that are not held.
+  double reachable_cost() const;
 
   Values values() const { return values_at(position_); }
   // What the linearised model gives without some experiments. Its prior is the middle of each range, because the
@@ -51,6 +53,7 @@ class RobustFit {
   Values values_without(const std::vector<bool>& is_left_out) const;
 
   // For each unknown, its standard deviation after the fit over that of its prior: near 1, the data say nothing.
+  // Those that are held count as unknown here, so a trade between two shows in both.
   Values remaining_doubt() const;
   // The values one standard deviation below (-1) or above (+1) the present ones.
   Values values_shifted(double deviations) const;

@@ -11,11 +11,11 @@
 namespace gradwire {
 namespace {
 
-constexpr double kStepNoise = 0.03;
+constexpr double kComputeNoise = 0.03;
 
-// Training steps are a band of their own.
+// Training steps and kernels are a band of their own.
 size_t band_at(const Case& measured, size_t index) {
-  return measured.is_training() ? kSizeBands.size() : band_of(measured.sizes[index]);
+  return measured.is_collective() ? band_of(measured.sizes[index]) : kSizeBands.size();
 }
 
 std::map<size_t, int> points_by_band(const Case& measured) {
@@ -33,14 +33,7 @@ Parameter constant_parameter(const std::string& name) {
 
 Json scenario_changes(const std::vector<Parameter>& parameters, const std::vector<double>& values) {
   Json changes = Json::object();
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const Parameter& parameter = parameters[i];
-    if (parameter.is_constant) {
-      changes["cluster"]["constants"][parameter.name] = values[i];
-    } else {
-      apply_override(changes, fmt::format("cluster.{}={}{}", parameter.name, values[i], parameter.unit));
-    }
-  }
+  for (size_t i = 0; i < parameters.size(); ++i) changes["cluster"]["constants"][parameters[i].name] = values[i];
   return changes;
 }
 
@@ -65,12 +58,11 @@ RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vect
     for (size_t i = 0; i < measured.times.size(); ++i) {
       const size_t band = band_at(measured, i);
       experiments[c].observations.push_back({measured.times[i],
-                                             measured.is_training() ? kStepNoise : kSizeBands.at(band).noise,
+                                             measured.is_collective() ? kSizeBands.at(band).noise : kComputeNoise,
                                              worth / cases_in_band[{measured.source, band}] / points.at(band)});
     }
     for (size_t p = 0; p < parameters.size(); ++p) {
-      if (!parameters[p].is_constant || std::ranges::count(predictions[c].constants, parameters[p].name) > 0)
-        experiments[c].unknowns.push_back(p);
+      if (std::ranges::count(predictions[c].constants, parameters[p].name) > 0) experiments[c].unknowns.push_back(p);
     }
     experiments[c].predict = [measured, parameters](const std::vector<double>& values) {
       return predict(measured, scenario_changes(parameters, values)).times;

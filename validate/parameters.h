@@ -5,12 +5,11 @@
 
 namespace gradwire {
 
-// Something about a cluster that a fit may vary.
+// A constant that a fit may vary.
 struct Parameter {
-  std::string name;  // A constant's, or a key below `cluster` such as "socket.flow_rate".
+  std::string name;
   std::string unit;
   Unknown range;
-  bool is_constant = true;
 };
 
 // Throws std::out_of_range if there is no such constant.
