@@ -61,7 +61,7 @@ const Transports::Net& Transports::net() const {
       transport != Transport::kInfiniband && transport != Transport::kOmnipath && transport != Transport::kSlingshot;
   const Bytes mtu = cluster_.fabric().spec().mtu;
   const double headers = (mtu + constants_.bytes(constant_of(transport, "header"))) / mtu;
-  Net net{.overhead = is_verbs(transport) ? headers : headers / constants_.number(constant_of(transport, "efficiency")),
+  Net net{.overhead = headers / constants_.number(constant_of(transport, "efficiency")),
           .latency = constants_.duration(constant_of(transport, "latency")),
           .switch_latency = constants_.duration(is_ethernet ? "fabric.ethernet_hop" : "fabric.infiniband_hop"),
           .message_time = constants_.duration(constant_of(transport, "message_time")),
