@@ -70,13 +70,15 @@ struct PointSplit {
   std::vector<Case> left_out;
 };
 
-// Every third point is left out, counting on from one case to the next.
+// Every third point is left out, starting one later in each case, so that every size is fitted somewhere.
 PointSplit split_points(const std::vector<Case>& cases) {
   PointSplit split;
   size_t count = 0;
-  for (const Case& one : cases) {
+  for (size_t c = 0; c < cases.size(); ++c) {
+    const Case& one = cases[c];
+    count += one.times.size();
     std::array<std::vector<size_t>, 2> indexes;
-    for (size_t i = 0; i < one.times.size(); ++i) indexes.at(count++ % 3 == 1).push_back(i);
+    for (size_t i = 0; i < one.times.size(); ++i) indexes.at((c + i) % 3 == 1).push_back(i);
     if (!indexes[0].empty()) split.fitted.push_back(one.is_training() ? one : with_sizes(one, indexes[0]));
     if (!indexes[1].empty()) split.left_out.push_back(one.is_training() ? one : with_sizes(one, indexes[1]));
   }

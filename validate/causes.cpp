@@ -37,7 +37,7 @@ struct FaultCandidate {
 struct Trial {
   Json changes;
   std::string description;
-  double misfit = INFINITY;  // Mean error, as a share.
+  double misfit = INFINITY;  // Mean error of the logarithms.
   double cost = INFINITY;
 };
 
@@ -91,20 +91,24 @@ class CandidateList {
 
   static std::string faults(const std::string& entries) { return R"({"cluster": {"faults": [)" + entries + "]}}"; }
 
+  // Hosts differ widely in how fast and how promptly their kernels handle TCP.
+  void add_sockets(int nics, double delay) {
+    const auto changes = [=](double speed) {
+      Json cluster{{"transport", "socket"}, {"aggregation", "none"}, {"node", {{"nics", nics}}}};
+      for (const auto& [name, constant] : default_constants().table()) {
+        if (!name.starts_with("socket.") || constant.status != "fitted") continue;
+        if (constant.unit == "GB/s") cluster["constants"][name] = constant.value * speed;
+        if (constant.unit == "us") cluster["constants"][name] = constant.value * delay;
+      }
+      return Json{{"cluster", cluster}}.dump();
+    };
+    const std::string description = fmt::format("NCCL fell back to TCP sockets, on {} interface(s)", nics);
+    list.push_back({"sockets", changes, [=](double) { return std::string(description); }, {0.3, 3}});
+  }
+
   void add_host_paths() {
     for (const int nics : std::set{1, node_.nics}) {
-      const auto changes = [nics](double speed) {
-        Json cluster{{"transport", "socket"}, {"aggregation", "none"}, {"node", {{"nics", nics}}}};
-        for (const auto& [name, constant] : default_constants().table()) {
-          if (name.starts_with("socket.") && name.ends_with("thread_rate"))
-            cluster["constants"][name] = constant.value * speed;
-        }
-        return Json{{"cluster", cluster}}.dump();
-      };
-      list.push_back({"sockets",
-                      changes,
-                      [nics](double) { return fmt::format("NCCL fell back to TCP sockets, on {} interface(s)", nics); },
-                      {0.3, 3}});
+      for (const double delay : {0.5, 1.0, 2.0}) add_sockets(nics, delay);
     }
     const std::string off = R"({"nccl": {"env": {"NCCL_NET_GDR_LEVEL": "LOC"}})";
     fixed("gpudirect-off", off + "}", "GPUDirect RDMA is off, so data passes through host memory");
@@ -214,41 +218,43 @@ double likelihood_cost(const std::vector<Residual>& residuals) {
   return least;
 }
 
-// The severity at which the largest sizes take as long as measured, by bisection: the time may jump as it changes.
+// The severity at which some sizes take as long as measured, by bisection: the time may jump as it changes.
 double matching_severity(const FaultCandidate& candidate, const std::vector<Case>& cases) {
-  std::vector<Case> largest;
-  for (const Case& one : cases) {
-    std::vector<size_t> indexes;
-    const size_t top = band_of(std::ranges::max(one.sizes));
-    for (size_t i = 0; i < one.sizes.size(); ++i) {
-      if (band_of(one.sizes[i]) == top) indexes.push_back(i);
-    }
-    largest.push_back(thinned(with_sizes(one, indexes), 3));
-  }
   auto [low, high] = candidate.severity;
   while (high / low > 1.004) {
     const double middle = std::sqrt(low * high);
     double sum = 0;
-    for (const Case& one : largest) {
-      std::vector<double> values;
-      for (const Residual& residual : residuals_with({one}, trial_changes(candidate, middle, one)))
-        values.push_back(residual.value);
-      sum += median_of(values);
-    }
+    for (const Residual& residual : residuals_with(cases, trial_changes(candidate, middle, cases.front())))
+      sum += residual.value;
     (sum > 0 ? high : low) = middle;
   }
   return std::sqrt(low * high);
 }
 
+// The sizes that a severity is matched to: those of the highest bandwidth, which no limit may lie below.
+Case fastest_sizes(const Case& measured) {
+  std::vector<size_t> indexes = spread_indexes(measured.sizes.size(), measured.sizes.size());
+  std::ranges::sort(indexes, {}, [&](size_t i) { return measured.times[i] / measured.sizes[i]; });
+  indexes.resize(std::min<size_t>(indexes.size(), 3));
+  return with_sizes(measured, indexes);
+}
+
+// A cause with a free severity can match any rate, so a match says less for it. Every share is taken to be as likely
+// as another, and every ratio's logarithm.
+double cost_of_freedom(Range range, double severity) {
+  const double span = range.high <= 1 ? (range.high - range.low) / severity : std::log(range.high / range.low);
+  return std::log(std::max(1.0, span / (2.5 * kModelOffset)));
+}
+
 Trial try_candidate(const FaultCandidate& candidate, const std::vector<Case>& cases) {
+  std::vector<Case> fastest(cases.size());
+  std::ranges::transform(cases, fastest.begin(), fastest_sizes);
   try {
-    const double severity = matching_severity(candidate, cases);
+    const double severity = matching_severity(candidate, fastest);
     Trial trial{trial_changes(candidate, severity, cases.front()), candidate.description(severity)};
     const std::vector<Residual> residuals = residuals_with(cases, trial.changes);
     trial.misfit = misfit_of(residuals, 0, 1);
-    // A cause with a free severity can match any rate, so a match says less for it.
-    const double choices = std::log(candidate.severity.high / candidate.severity.low) / (2.5 * kModelOffset);
-    trial.cost = likelihood_cost(residuals) + std::log(std::max(1.0, choices));
+    trial.cost = likelihood_cost(residuals) + cost_of_freedom(candidate.severity, severity);
     return trial;
   } catch (const InputError&) {
     return {};  // This cluster cannot have that fault.
@@ -377,10 +383,11 @@ Json rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec, 
   Json causes = Json::array();
   for (const auto& [cause, trial] : ranked) {
     // Beyond this, a cause is hundreds of times less likely than the first.
-    if (causes.size() >= 2 && trial.cost > ranked.front().second.cost + 6) break;
+    const Trial& first = ranked.front().second;
+    if (trial.cost > first.cost + 6 && (causes.size() >= 2 || trial.misfit > first.misfit + 0.3)) break;
     causes.push_back({{"cause", cause},
                       {"description", trial.description},
-                      {"misfit", std::round(1e3 * trial.misfit) / 10},
+                      {"misfit", std::round(1e3 * std::expm1(trial.misfit)) / 10},
                       {"confirm", how_to_confirm(cause)},
                       {"changes", trial.changes}});
   }

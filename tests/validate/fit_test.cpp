@@ -1,0 +1,182 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "scenario/catalog.h"
+#include "scenario/files.h"
+#include "scenario/simulate.h"
+#include "tests/support.h"
+#include "validate/calibrate.h"
+#include "validate/least_squares.h"
+#include "validate/refit.h"
+#include "validate/score.h"
+
+namespace gradwire::test {
+namespace {
+
+using testing::HasSubstr;
+
+// time = latency + size / rate, with 5 and 2 behind the measurements. The third unknown does nothing.
+Experiment straight_line(const std::vector<double>& sizes, double factor = 1) {
+  Experiment experiment{.unknowns = {0, 1, 2}};
+  for (const double size : sizes) experiment.observations.push_back({factor * (5 + size / 2), 0.02, 5});
+  experiment.predict = [sizes](const std::vector<double>& values) {
+    std::vector<double> times = sizes;
+    for (double& time : times) time = values[0] + time / values[1];
+    return times;
+  };
+  return experiment;
+}
+
+RobustFit converged_line(const std::vector<Experiment>& experiments, double highest_rate = 10) {
+  RobustFit fit({{2, 0, 20}, {1, 0.5, highest_rate}, {3, 1, 100}}, experiments);
+  while (fit.improve(5)) fit.linearise();
+  return fit;
+}
+
+TEST(RobustFit, RecoversALineDespiteAnOutlierAndSaysWhatItCannotKnow) {
+  const RobustFit fit = converged_line({straight_line({0, 1, 2, 10, 100, 300, 1000, 3000}), straight_line({500}, 10)});
+  EXPECT_NEAR(fit.values()[0], 5, 0.05);
+  EXPECT_NEAR(fit.values()[1], 2, 0.02);
+  EXPECT_NEAR(fit.values()[2], 3, 1e-9);
+  EXPECT_LT(fit.remaining_doubt()[1], 0.05);
+  EXPECT_NEAR(fit.remaining_doubt()[2], 1, 1e-9);
+}
+
+TEST(RobustFit, StaysInsideItsBounds) {
+  EXPECT_NEAR(converged_line({straight_line({0, 1000, 2000})}, 1.5).values()[1], 1.5, 1e-9);
+}
+
+TEST(RobustFit, ForgetsWhatOnlyALeftOutExperimentKnew) {
+  const RobustFit fit = converged_line({straight_line({0, 0}), straight_line({1000, 2000})});
+  const std::vector<double> values = fit.values_without({false, true});
+  EXPECT_NEAR(values[0], 5, 0.05);
+  EXPECT_NEAR(values[1], std::sqrt(0.5 * 10), 1e-6);
+}
+
+constexpr const char* kTwoNodeRing = R"({"cluster": {"from": "azure-ndv4", "nodes": 2},
+    "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}},
+    "collective": {"gpus_per_node": 1, "sizes": [8, 64, 512, 4096, 134217728, 268435456, 1073741824]}})";
+
+// A case whose measurement is `factor` times what the simulator gives with `truth` changed.
+std::string simulated_case(const std::string& source, double factor, const std::vector<std::string>& truth = {}) {
+  Json line{{"source_group", source}, {"scenario", scenario(kTwoNodeRing)}};
+  const Json result = run(kTwoNodeRing, truth);
+  for (const Json& point : result["collective"]["points"])
+    line["measured"]["time_us"].push_back(factor * point["time_us"].get<double>());
+  return line.dump() + "\n";
+}
+
+TEST(Validate, AveragesWithinASourceFirstAndGatesOnTheResult) {
+  const Scratch scratch;
+  // The errors are 50%, 0% and 100%.
+  const std::string file =
+      scratch.write("cases.jsonl", simulated_case("a", 2) + simulated_case("a", 1) + simulated_case("b", 0.5));
+  const Json scores = validate({{"file", file}})["kinds"]["collectives"];
+  EXPECT_EQ(scores["overall"], (Json{{"small", 62.5}, {"large", 62.5}}));
+  EXPECT_EQ(scores["worst"][0]["id"], file + ":3");
+
+  EXPECT_EQ(command("validate --max large=63 " + file).status, 0);
+  EXPECT_EQ(command("validate --max collectives.large=62 " + file).status, 1);
+  EXPECT_EQ(command("validate --max medium=99 " + file).status, 1) << "nothing measures it";
+  EXPECT_THAT(command("validate --max larg=7 " + file).err, HasSubstr("large"));
+}
+
+TEST(Validate, CountsAFailureAsAllWrongAndNamesABadLine) {
+  const Scratch scratch;
+  const std::string common = R"({"common": {"scenario": {"cluster": "no-such", "collective": {"sizes": [8]}}}})"
+                             "\n";
+  const Json result = validate({{"file", scratch.write("a", common + R"({"measured": {"time_us": [1]}})")}});
+  EXPECT_EQ(result["kinds"]["collectives"]["overall"]["small"], 100);
+  EXPECT_EQ(result["passed"], false);
+
+  const Outcome refused = command("validate " + scratch.write("b", common + R"({"measured": {"time_us": [1, 2]}})"));
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("b:2: measured.time_us"));
+}
+
+TEST(Validate, EveryBuiltInCaseHasASource) {
+  for (const std::string& kind : case_kinds()) {
+    const size_t all = load_cases({.kinds = {kind}}).size();
+    EXPECT_EQ(load_cases({.kinds = {kind}, .match = "\"source\":"}).size(), all) << kind;
+  }
+}
+
+TEST(Refit, FindsTheConstantBehindTheCasesAndChangesNothingElse) {
+  const Scratch scratch;
+  const Constant& constant = default_constants().table().at("infiniband.latency");
+  const double truth = (constant.value + constant.high) / 2;
+  const std::string change = fmt::format("cluster.constants.infiniband.latency={}", truth);
+  const std::string file = scratch.write("cases", simulated_case("a", 1, {change}) + simulated_case("b", 1, {change}));
+  const Json result = refit({{"file", file}, {"constants", "infiniband.latency"}});
+
+  const double fitted = result["kinds"]["collectives"]["constants"].at(0)["after"];
+  EXPECT_NEAR(fitted, truth, 0.05 * truth);
+  const std::string path = "models/data/transport.json";
+  Json expected = embedded_json(path);
+  expected["infiniband.latency"]["value"] = fitted;
+  ASSERT_EQ(result["files"].size(), 1);
+  EXPECT_EQ(Json::parse(result["files"][path].get<std::string>()), expected);
+}
+
+TEST(Refit, KeepsAFilesLayout) {
+  EXPECT_EQ(with_constant_value("{\"a.b\": {\"value\": 1.0},\n \"b\":  {\"value\": 2e-1, \"low\": 0}}", "b", 0.25),
+            "{\"a.b\": {\"value\": 1.0},\n \"b\":  {\"value\": 0.25, \"low\": 0}}");
+}
+
+TEST(Refit, TheIntervalCountsEachSourceAlike) {
+  // One source's hundred runs are all 1% slow. The other's ten, from 0.6 to 1.5, hold 5% of the weight each.
+  std::vector<Case> cases(100, {.source = "many", .times = {1.01}});
+  for (int i = 6; i <= 15; ++i) cases.push_back({.source = "few", .times = {i / 10.0}});
+  const Range factors = step_interval(cases, std::vector<Prediction>(cases.size(), {.times = {1}}));
+  EXPECT_DOUBLE_EQ(factors.low, 0.7);
+  EXPECT_DOUBLE_EQ(factors.high, 1.3);
+}
+
+TEST(Calibrate, RecoversTheConstantThatMadeTheDataAndWritesAClusterThatUsesIt) {
+  const Scratch scratch;
+  const std::string truth = "cluster.constants.infiniband.efficiency=0.6";
+  const std::string output = scratch.path("out.json");
+  const Outcome outcome = command(fmt::format("calibrate --cluster azure-ndv4 {} -o {} --json",
+                                              scratch.write("cases", simulated_case("a", 1, {truth})), output));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json result = Json::parse(outcome.out);
+  ASSERT_EQ(result["fitted"].size(), 1);
+  EXPECT_EQ(result["fitted"][0]["name"], "infiniband.efficiency");
+  EXPECT_NEAR(result["fitted"][0]["value"], 0.6, 0.01);
+  EXPECT_THAT(result["undetermined"].get<Names>(), testing::Contains("pcie.efficiency"));
+  EXPECT_GT(result["left_out"]["large"]["before"]["median"], 20);
+  EXPECT_LT(result["left_out"]["large"]["after"]["median"], 2);
+
+  const std::vector<std::string> unseen{"cluster.nodes=4", "collective.sizes=[\"4GiB\"]"};
+  const double real = time_us(kTwoNodeRing, {unseen[0], unseen[1], truth});
+  EXPECT_NEAR(time_us(kTwoNodeRing, {unseen[0], unseen[1], "cluster.from=" + output}), real, 0.02 * real);
+}
+
+TEST(Calibrate, FitsAGpuToItsKernels) {
+  const Scratch scratch;
+  Json probe{{"format", "gradwire-probe"}, {"version", 1}, {"mode", "kernels"}};
+  // Large copies at 60% of an H100's 3.35 TB/s.
+  for (int gigabytes = 2; gigabytes < 8; ++gigabytes)
+    probe["memory"].push_back({{"moved_bytes", gigabytes * 1e9}, {"time_us", gigabytes * 1e3 / (0.6 * 3.35)}});
+  const Json result = calibrate({{"cluster", "dgx-h100"}, {"logs", scratch.write("k.json", probe.dump())}});
+  EXPECT_NEAR(result["cluster"]["constants"]["gpu.memory_efficiency"], 0.6, 0.01);
+}
+
+TEST(Calibrate, FitsToTrainingSteps) {
+  const Scratch scratch;
+  const char* const text = R"({"cluster": {"from": "dgx-a100", "nodes": 1}, "training": {"gpus": 1, "seq_len": 2048,
+      "model": {"layers": 2, "hidden": 8192, "heads": 64, "vocab": 8192}, "global_batch": 8, "micro_batch": 4}})";
+  const std::string slower = "cluster.constants.gpu.ampere.gemm_efficiency=0.6";
+  const double step = run(text, {slower})["training"]["step_s"];
+  const Json line{{"scenario", {{"training", scenario(text)["training"]}}}, {"measured", {{"step_s", step}}}};
+  const Json result = calibrate({{"cluster", "dgx-a100"}, {"logs", scratch.write("steps", line.dump())}});
+  EXPECT_GT(result["inputs"][0]["median_error_before"], 10);
+  EXPECT_LT(result["inputs"][0]["median_error_after"], 2);
+  EXPECT_THAT(result["warnings"].dump(), HasSubstr("too few points"));
+}
+
+}  // namespace
+}  // namespace gradwire::test
