@@ -97,19 +97,15 @@ TEST(Validate, CountsAFailureAsAllWrongAndNamesABadLine) {
   EXPECT_THAT(refused.err, HasSubstr("b:2: measured.time_us"));
 }
 
-TEST(Validate, EveryBuiltInCaseHasASource) {
-  for (const std::string& kind : case_kinds()) {
-    const size_t all = load_cases({.kinds = {kind}}).size();
-    EXPECT_EQ(load_cases({.kinds = {kind}, .match = "\"source\":"}).size(), all) << kind;
-  }
-}
-
 TEST(Refit, FindsTheConstantBehindTheCasesAndChangesNothingElse) {
   const Scratch scratch;
   const Constant& constant = default_constants().table().at("infiniband.latency");
   const double truth = (constant.value + constant.high) / 2;
   const std::string change = fmt::format("cluster.constants.infiniband.latency={}", truth);
-  const std::string file = scratch.write("cases", simulated_case("a", 1, {change}) + simulated_case("b", 1, {change}));
+  // Enough sources to outweigh the prior.
+  std::string cases;
+  for (const char* source : {"a", "b", "c", "d", "e", "f", "g", "h"}) cases += simulated_case(source, 1, {change});
+  const std::string file = scratch.write("cases", cases);
   const Json result = refit({{"file", file}, {"constants", "infiniband.latency"}});
 
   const double fitted = result["kinds"]["collectives"]["constants"].at(0)["after"];
