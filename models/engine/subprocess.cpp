@@ -73,12 +73,12 @@ std::optional<std::string> find_program(const std::string& name) {
   const auto is_program = [&ignored](const std::filesystem::path& path) {
     return path.has_parent_path() && std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
   };
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
+  std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
   if (is_program(beside)) return beside;
   const char* const variable = std::getenv("PATH");
   std::istringstream folders(variable != nullptr ? variable : "");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (const auto path = std::filesystem::path(folder) / name; is_program(path)) return path;
+    if (auto path = std::filesystem::path(folder) / name; is_program(path)) return path;
   }
   return std::nullopt;
 }

@@ -38,7 +38,7 @@ void play_schedule(std::istream& in) {
   Replay replay(world, [&shown](double share) {
     if (share < shown + 0.002) return;
     shown = share;
-    if (!(std::cout << "progress " << share << std::endl)) throw std::runtime_error("nobody reads the output");
+    if (!(std::cout << "progress " << share << '\n' << std::flush)) throw std::runtime_error("nobody reads the output");
   });
   print_report(replay.run(), world);
 }

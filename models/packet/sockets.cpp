@@ -57,7 +57,8 @@ class SocketThread {
     Socket& socket = sockets_[turn_];
     sends_ ? socket.stream->write(bytes) : socket.stream->read(bytes);
     is_busy_ = false;
-    if ((socket.pieces.front().left -= bytes) == 0) {
+    socket.pieces.front().left -= bytes;
+    if (socket.pieces.front().left == 0) {
       const Action done = std::move(socket.pieces.front().done);
       socket.pieces.pop_front();
       --pieces_;
