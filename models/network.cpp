@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kWidestWiredAllToAll = 128;
 constexpr int kWidestPlayedAllToAll = 2048;
+constexpr int kWidestAllToAllInPackets = 512;
 // Some tens of minutes.
 constexpr double kMostPlayedSlices = 4e9;
 
@@ -169,6 +170,12 @@ Network::Timing Network::time_wired(Group& group, Op op, const Cost& cost, const
 
 std::optional<Network::Timing> Network::time_in_packets(Group& group, Call call, nccl::Choice choice, int repeats) {
   if (options_.packets == nullptr || group.comm_.nodes() == 1) return std::nullopt;
+  if (call.op == Op::kAllToAll && group.comm_.ranks() > kWidestAllToAllInPackets) {
+    throw InputError(
+        fmt::format("engine: an all-to-all of {} ranks is beyond the limit of {} for \"packet\", which would need "
+                    "gigabytes for its connections and hours for their packets; use fewer ranks, or \"flow\"",
+                    group.comm_.ranks(), kWidestAllToAllInPackets));
+  }
   const Wiring& played = wiring(group, call.op, choice);
   Chunking chunks = chunking(group, call, choice);
   chunks.rounds *= repeats;

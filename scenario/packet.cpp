@@ -88,12 +88,19 @@ void report_packets(const PacketEngine& engine, Json& result) {
         "the packet engine played each distinct collective alone; where collectives overlap, they share links as in "
         "flow");
   }
-  if (transport == "infiniband") {
+  const bool uses_transport = std::ranges::any_of(engine.calls(), [](const PacketCall& call) {
+    return call.choice.method.algorithm != nccl::Algorithm::kSwitchMl;
+  });
+  const bool is_infiniband = uses_transport && transport == "infiniband";
+  const bool is_roce = uses_transport && transport == "roce";
+  if (is_infiniband) {
     warnings.push_back(
         "the packet engine plays InfiniBand as RoCE with its headers and no DCQCN; PFC stands in for its credits");
-  } else if (transport != "roce" && (scenario["packet"]["pfc"] == false || scenario["packet"]["dcqcn"] == false)) {
-    warnings.push_back("packet.pfc and packet.dcqcn have no effect on TCP, which has neither");
   }
+  if (scenario["packet"]["pfc"] == false && !is_roce && !is_infiniband)
+    warnings.push_back("packet.pfc has no effect: TCP and SwitchML run without it");
+  if (scenario["packet"]["dcqcn"] == false && !is_roce)
+    warnings.push_back("packet.dcqcn has no effect: only RoCE has it");
 }
 
 }  // namespace gradwire

@@ -177,6 +177,7 @@ TEST(PacketEngine, RefusesUpFrontWhatItCannotOrShouldNotPlay) {
               AllOf(HasSubstr("6.4e+09 packets"), HasSubstr("hours"), HasSubstr("--set packet.time_limit=")));
   EXPECT_THAT(test::refusal(kPacketRing, {"packet.time_limit=1ms"}), HasSubstr("packet.time_limit is 0.001 s"));
   EXPECT_THAT(test::refusal(kPacketRing, {"cluster.transport=efa"}), HasSubstr("no model of the protocol"));
+  EXPECT_THAT(test::refusal(kPacketRing, {"cluster.nodes=513", "collective.op=alltoall"}), HasSubstr("limit of 512"));
   EXPECT_THAT(test::refusal(kPacketRing, {"packet.loss=2"}), HasSubstr("packet.loss"));
 }
 
