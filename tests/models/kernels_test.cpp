@@ -1,0 +1,124 @@
+#include "models/gpu/kernels.h"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "scenario/catalog.h"
+#include "scenario/cluster_reader.h"
+#include "sim/hash.h"
+#include "validate/least_squares.h"
+
+namespace gradwire {
+namespace {
+
+Gpu gpu_called(const std::string& name) { return cluster_spec_of({{"node", {{"gpu", name}}}}).groups.front().node.gpu; }
+
+Json h100_timings() { return read_json_file("validate/measurements/h100-kernels.json"); }
+
+struct TimedGemm {
+  Gemm shape;
+  double seconds;
+};
+
+// Two halves. A layer's three products have the same lengths in another order, so they stay together in all formats.
+std::array<std::vector<TimedGemm>, 2> timed_gemms() {
+  std::array<std::vector<TimedGemm>, 2> halves;
+  const Json timings = h100_timings();
+  for (const Json& row : timings["gemm"]) {
+    const auto format = Fields(row, "").choice<MathFormat>("dtype", {"fp32", "tf32", "fp16", "bf16", "fp8"});
+    const Gemm shape{row["m"], row["n"], row["k"], row["batch"], format, row["pass"] == "wgrad"};
+    halves.at(hash_of(shape.m * shape.n * shape.k) % 2).push_back({shape, row["time_us"].get<double>() / 1e6});
+  }
+  return halves;
+}
+
+std::vector<double> gemm_seconds(const Gpu& gpu, const Constants& constants, const std::vector<TimedGemm>& gemms) {
+  std::vector<double> times;
+  times.reserve(gemms.size());
+  for (const TimedGemm& gemm : gemms) times.push_back(in_seconds(KernelModel(gpu, constants).gemm(gemm.shape)));
+  return times;
+}
+
+double mean_gemm_error(const Gpu& gpu, const Constants& constants, const std::vector<TimedGemm>& gemms) {
+  const std::vector<double> times = gemm_seconds(gpu, constants, gemms);
+  double sum = 0;
+  for (size_t i = 0; i < gemms.size(); ++i) sum += std::abs(times[i] / gemms[i].seconds - 1);
+  return sum / gemms.size();
+}
+
+// It starts from the middle of each range, so it owes nothing to the values that are shipped.
+Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
+  const Names names{"gpu.hopper.gemm_efficiency", "gpu.hopper.fp32_efficiency", "gpu.tf32_efficiency", "gpu.fp8_efficiency", "gpu.hopper.tile_ramp",
+                    "gpu.hopper.small_tile_cost", "gpu.hopper.idle_sm_cost", "gpu.misaligned_slowdown", "gpu.kernel_latency"};
+  const auto with_values = [&](const std::vector<double>& values) {
+    Constants constants = default_constants();
+    for (size_t i = 0; i < names.size(); ++i) constants.set(names[i], values[i]);
+    return constants;
+  };
+  std::vector<Unknown> unknowns;
+  Experiment experiment{.predict = [&](const std::vector<double>& values) { return gemm_seconds(gpu, with_values(values), gemms); }};
+  for (const std::string& name : names) {
+    const Constant& constant = default_constants().table().at(name);
+    experiment.unknowns.push_back(unknowns.size());
+    unknowns.push_back({(constant.low + constant.high) / 2, constant.low, constant.high});
+  }
+  for (const TimedGemm& gemm : gemms) experiment.observations.push_back({gemm.seconds, 0.03, 1});
+  RobustFit fit(unknowns, {experiment});
+  for (int round = 0; round < 5; ++round) {
+    fit.linearise();
+    fit.improve(5);
+  }
+  return with_values(fit.values());
+}
+
+TEST(Kernels, AFitToHalfOfAnH100sProductsPredictsTheOtherHalf) {
+  const Gpu gpu = gpu_called("h100-sxm");
+  const std::array halves = timed_gemms();
+  for (const int seen : {0, 1}) {
+    const std::vector<TimedGemm>& left_out = halves.at(1 - seen);
+    const double error = mean_gemm_error(gpu, fitted_to(gpu, halves.at(seen)), left_out);
+    const double shipped = mean_gemm_error(gpu, Constants(default_constants()), left_out);
+    fmt::print("{} products: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(), 100 * error, 100 * shipped);
+    EXPECT_LT(error, 0.07);
+    EXPECT_LT(shipped, 0.07);
+  }
+}
+
+TEST(Kernels, MemoryBoundKernelsMatchAnH100BeyondItsCache) {
+  const Gpu gpu = gpu_called("h100-sxm");
+  const Constants constants = default_constants();
+  const Json timings = h100_timings();
+  int checked = 0;
+  for (const Json& row : timings["memory"]) {
+    if (row["moved_bytes"] < 128 << 20) continue;
+    const double predicted = in_microseconds(KernelModel(gpu, constants).memory_bound(row["moved_bytes"]));
+    EXPECT_NEAR(predicted / row["time_us"].get<double>(), 1, 0.07) << row;
+    ++checked;
+  }
+  EXPECT_GE(checked, 10);
+}
+
+TEST(Kernels, NothingBeatsThePeakOrTheMemory) {
+  const Constants constants = default_constants();
+  for (const std::string& name : names_in(gpu_presets())) {
+    const Gpu gpu = gpu_called(name);
+    for (const int64_t rows : {1, 127, 4096, 1 << 20}) {
+      const double time = in_seconds(KernelModel(gpu, constants).gemm({rows, 8192, 8192, 1, MathFormat::kFp16}));
+      EXPECT_GT(time, 2.0 * rows * 8192 * 8192 / gpu.peak(MathFormat::kFp16).count()) << name;
+      EXPECT_GT(time, 2.0 * 8192 * 8192 / gpu.memory_rate.count()) << name;
+    }
+  }
+}
+
+TEST(Kernels, OneTileBeyondAFullWaveCostsMoreThanItsShare) {
+  const Gpu gpu = gpu_called("a100-sxm-80gb");
+  const Constants constants = default_constants();
+  const auto time = [&](int64_t tiles) { return KernelModel(gpu, constants).gemm({256 * tiles, 128, 256}); };
+  EXPECT_GT(time(gpu.sms + 1) / time(gpu.sms), 1 + 3.0 / gpu.sms);
+}
+
+}  // namespace
+}  // namespace gradwire
