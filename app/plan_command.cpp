@@ -48,7 +48,7 @@ Command plan_command() {
       {"--budget", "The most it may cost in US dollars, such as 2M"},
       {"--objective", "dollars or days (default: dollars, unless there is no price or only a budget)"},
       {"--top", "Layouts to list for each cluster and size (default 5 for one, 1 for several)"},
-      {"--simulations", "The most to run for each cluster and size (default 96 for one, 24 for several)"},
+      {"--simulations", "The most to run for each cluster and size (default: 16 to 96)"},
       {"--scenario", "A training scenario to start from; the layout keys that it gives are kept"}};
   std::vector<Option> shared = cluster_options();
   std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });

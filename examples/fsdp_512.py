@@ -39,7 +39,10 @@ FSDP: Settings = {
     "training.recompute": "full",
     "training.offload": ["params", "grads", "activations"],
     "training.software.units_per_layer": 6,
+    # The measured step is a fixed part plus so much for each sequence, so the gathers were hardly hidden.
+    "training.software.overlap_parameters": False,
 }
+PREFETCHING: Settings = {"training.software.overlap_parameters": True}
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,9 @@ class Simulator:
         size = {"training.gpus": 512, "training.global_batch": 512 * BEST_BATCH}
         result = self.call(["train"], AS_PUBLISHED | size | changes)
         chosen = result["scenario"]["training"]
-        layout = ", ".join(f"{key} {chosen[key]}" for key in ("tp", "pp", "vpp", "micro_batch", "sharding", "recompute"))
+        layout = ", ".join(
+            f"{key} {chosen[key]}" for key in ("tp", "pp", "vpp", "micro_batch", "sharding", "recompute")
+        )
         return result["training"]["step_s"], layout
 
 
@@ -166,7 +171,7 @@ def print_savings(simulator: Simulator, title: str, changes: Settings) -> None:
     layout_step, layout = simulator.best_layout(changes)
     for name, step in (
         ("4 x 200 Gb/s a node", simulator.step(point, changes | {"cluster.node.nic_rate": "200Gb/s"})),
-        ("nodes in order, 1:1 fabric", simulator.step(point, changes | {"placement": "packed", "cluster.fabric.oversubscription": 1})),
+        ("prefetching every gather", simulator.step(point, changes | PREFETCHING)),
         (f"Megatron-LM ({layout})", layout_step),
     ):
         print(f"  saves {days(base - step):5.1f} days, USD {dollars(base - step) / 1e6:5.2f}M: {name}")
@@ -182,6 +187,7 @@ def main(program: str) -> None:
     print(f"\n{'step in s, GPUs:':24}{''.join(f'{gpus:7}' for gpus in SIZES)}  days lost  USD M")
     print_curve("measured", [measured[point] for point in curve])
     print_curve("healthy p4d, predicted", simulator.steps(curve, {}))
+    print_curve("the same, prefetching", simulator.steps(curve, PREFETCHING))
     seen = {(gpus, batch): step for (gpus, batch), step in measured.items() if gpus <= 256 and batch in FITTED_BATCHES}
     fits = []
     for mechanism in MECHANISMS:
@@ -193,8 +199,8 @@ def main(program: str) -> None:
     print("The fits saw no point above 256 GPUs. A fit that matches does not show that its mechanism was the cause.")
 
     print_savings(simulator, "A healthy cluster", {})
-    _, name, settings = min(fits)
-    print_savings(simulator, f"The closest fit ({name})", settings)
+    for _, name, settings in sorted(fits)[:2]:
+        print_savings(simulator, f"If it was {name}", settings)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "scenario/simulate.h"
+#include "scenario/training.h"
 #include "studies/layouts.h"
 
 namespace gradwire {
@@ -30,8 +31,6 @@ struct SearchEffort {
   size_t most_simulations;
   double least_gain;  // A layout that cannot beat those in hand by this share is not worth simulating.
 };
-
-constexpr SearchEffort kQuickSearch{1, 16, 0.01};
 
 Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& candidates, const SearchEffort& effort,
                   const Workers& workers) {
@@ -76,10 +75,13 @@ Json search_layouts(const Json& scenario, size_t wanted, size_t most_simulations
   return search;
 }
 
+size_t usual_simulations(int64_t gpus) { return gpus > 0 ? std::clamp<int64_t>(4096 / gpus, 16, 96) : 16; }
+
 Json with_best_layout(const Json& scenario, const Workers& workers) {
   const std::vector<LayoutCandidate> candidates = worth_simulating(candidate_layouts(scenario, workers));
   if (candidates.size() == 1) return with_keys(scenario, layout_keys(candidates.front()));
-  return with_keys(scenario, search_among(scenario, candidates, kQuickSearch, workers)["results"][0]["layout_keys"]);
+  const SearchEffort effort{1, usual_simulations(training_gpus(scenario["training"])), 0.01};
+  return with_keys(scenario, search_among(scenario, candidates, effort, workers)["results"][0]["layout_keys"]);
 }
 
 }  // namespace gradwire

@@ -17,8 +17,7 @@ namespace {
 enum class Objective { kDollars, kDays };
 
 constexpr std::array kUsualPlanSizes{8, 64, 256, 1024, 4096};
-constexpr int kSimulationsForOneSite = 96;
-constexpr int kSimulationsForEachSite = 24;
+constexpr size_t kSimulationsForOneSite = 96;
 
 // A cluster at one size.
 struct PlanSite {
@@ -90,9 +89,7 @@ class Planner {
     if (fields.has("deadline")) most_days_ = fields.seconds("deadline", {1, 1e12}) / 86400;
     if (fields.has("budget")) most_dollars_ = fields.number("budget", {0.01, 1e15});
     top_ = fields.integer("top", {1, 1000}, sites_.size() == 1 ? 5 : 1);
-    simulations_ =
-        fields.integer("simulations", {1, 1e6},
-                       std::max<int64_t>(top_, sites_.size() == 1 ? kSimulationsForOneSite : kSimulationsForEachSite));
+    if (fields.has("simulations")) simulations_ = fields.integer("simulations", {1, 1e6});
     fields.finish();
     const bool needs_tokens = objective_ == Objective::kDollars || has_limits();
     if (needs_tokens && !Fields(request["scenario"]["training"], "").has("tokens")) {
@@ -132,9 +129,10 @@ class Planner {
   }
 
   void search(const PlanSite& site, const Workers& workers) {
+    const size_t usual = sites_.size() == 1 ? kSimulationsForOneSite : usual_simulations(site.gpus);
     Json found;
     try {
-      found = search_layouts(site.scenario, top_, simulations_, workers);
+      found = search_layouts(site.scenario, top_, simulations_.value_or(std::max(top_, usual)), workers);
     } catch (const InputError& error) {
       ++errors_;
       return drop(site, error.what());
@@ -202,8 +200,8 @@ class Planner {
   std::optional<Objective> objective_;
   double most_days_ = kUnlimited;
   double most_dollars_ = kUnlimited;
-  int64_t top_ = 1;
-  int64_t simulations_ = 1;
+  size_t top_ = 1;
+  std::optional<size_t> simulations_;
 
   std::vector<Json> options_;
   std::vector<Json> dropped_;

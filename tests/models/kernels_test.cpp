@@ -51,15 +51,17 @@ double mean_gemm_error(const Gpu& gpu, const Constants& constants, const std::ve
 
 // It starts from the middle of each range, so it owes nothing to the values that are shipped.
 Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
-  const Names names{"gpu.hopper.gemm_efficiency", "gpu.hopper.fp32_efficiency", "gpu.tf32_efficiency", "gpu.fp8_efficiency", "gpu.hopper.tile_ramp",
-                    "gpu.hopper.small_tile_cost", "gpu.hopper.idle_sm_cost", "gpu.misaligned_slowdown", "gpu.kernel_latency"};
+  const Names names{"gpu.hopper.gemm_efficiency", "gpu.hopper.fp32_efficiency", "gpu.tf32_efficiency",
+                    "gpu.fp8_efficiency",         "gpu.hopper.tile_ramp",       "gpu.hopper.small_tile_cost",
+                    "gpu.hopper.idle_sm_cost",    "gpu.misaligned_slowdown",    "gpu.kernel_latency"};
   const auto with_values = [&](const std::vector<double>& values) {
     Constants constants = default_constants();
     for (size_t i = 0; i < names.size(); ++i) constants.set(names[i], values[i]);
     return constants;
   };
   std::vector<Unknown> unknowns;
-  Experiment experiment{.predict = [&](const std::vector<double>& values) { return gemm_seconds(gpu, with_values(values), gemms); }};
+  Experiment experiment{
+      .predict = [&](const std::vector<double>& values) { return gemm_seconds(gpu, with_values(values), gemms); }};
   for (const std::string& name : names) {
     const Constant& constant = default_constants().table().at(name);
     experiment.unknowns.push_back(unknowns.size());
@@ -81,7 +83,8 @@ TEST(Kernels, AFitToHalfOfAnH100sProductsPredictsTheOtherHalf) {
     const std::vector<TimedGemm>& left_out = halves.at(1 - seen);
     const double error = mean_gemm_error(gpu, fitted_to(gpu, halves.at(seen)), left_out);
     const double shipped = mean_gemm_error(gpu, Constants(default_constants()), left_out);
-    fmt::print("{} products: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(), 100 * error, 100 * shipped);
+    fmt::print("{} products: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(),
+               100 * error, 100 * shipped);
     EXPECT_LT(error, 0.07);
     EXPECT_LT(shipped, 0.07);
   }

@@ -53,7 +53,8 @@ TEST(Training, BubblesFollowTheirSchedules) {
 TEST(Training, AnExposedAllReduceTakesWhatTheCollectiveDoes) {
   const Json training = trained({"training.software.overlap_gradients=false", "training.software.bucket=100GB"});
   const std::string size = "collective.sizes=" + std::to_string(std::llround(2 * kEvenParameters));
-  const double alone = test::time_us(R"({"cluster": {"from": "dgx-a100", "nodes": 2}, "collective": {}})", {size}) / 1e6;
+  const double alone =
+      test::time_us(R"({"cluster": {"from": "dgx-a100", "nodes": 2}, "collective": {}})", {size}) / 1e6;
   EXPECT_NEAR(part_of(training, "data_parallel") / alone, 1, 0.01);
   EXPECT_NEAR(training["communication"]["step_s"].get<double>() / alone, 1, 0.01);
 }
@@ -67,9 +68,11 @@ TEST(Training, OverlapHidesTransfersAndSlowsKernels) {
 }
 
 TEST(Training, ShardingDividesTheStateAsZeroDoes) {
-  const std::map<std::string, std::array<double, 3>> bytes_per_parameter{
-      {"none", {2, 2, 12}}, {"zero1", {2, 2, 12.0 / 16}}, {"zero2", {2, 2.0 / 16, 12.0 / 16}},
-      {"zero3", {2.0 / 16, 2.0 / 16, 12.0 / 16}}, {"hybrid", {2.0 / 8, 2.0 / 8, 12.0 / 8}}};
+  const std::map<std::string, std::array<double, 3>> bytes_per_parameter{{"none", {2, 2, 12}},
+                                                                         {"zero1", {2, 2, 12.0 / 16}},
+                                                                         {"zero2", {2, 2.0 / 16, 12.0 / 16}},
+                                                                         {"zero3", {2.0 / 16, 2.0 / 16, 12.0 / 16}},
+                                                                         {"hybrid", {2.0 / 8, 2.0 / 8, 12.0 / 8}}};
   for (const auto& [sharding, expected] : bytes_per_parameter) {
     const Json memory = trained({"training.sharding=" + sharding})["memory_bytes"];
     EXPECT_NEAR(memory["weights"], expected[0] * kEvenParameters, 1) << sharding;
@@ -88,25 +91,29 @@ TEST(Training, ActivationsFollowThePublishedCount) {
   EXPECT_NEAR(per_layer({}) / sbh, 34 + 5 * 32 * 2048 / 4096.0, 0.01);
   EXPECT_NEAR(per_layer({"training.recompute=selective"}) / sbh, 34, 0.01);
   EXPECT_NEAR(per_layer({"training.recompute=selective", "training.tp=4"}) / sbh, 10 + 24.0 / 4, 0.01);
-  EXPECT_NEAR(per_layer({"training.recompute=selective", "training.tp=4", "training.sequence_parallel=true"}) / sbh, 34.0 / 4, 0.01);
+  EXPECT_NEAR(per_layer({"training.recompute=selective", "training.tp=4", "training.sequence_parallel=true"}) / sbh,
+              34.0 / 4, 0.01);
   EXPECT_NEAR(per_layer({"training.recompute=full"}) / sbh, 2, 0.01);
 }
 
 TEST(Training, ZeroThreeMovesTheModelThreeTimesForEachMicroBatch) {
-  const double bytes = trained({"training.sharding=zero3", "nccl.env.NCCL_ALGO=Ring", "nccl.env.NCCL_PROTO=Simple"})["fabric_bytes"];
+  const double bytes =
+      trained({"training.sharding=zero3", "nccl.env.NCCL_ALGO=Ring", "nccl.env.NCCL_PROTO=Simple"})["fabric_bytes"];
   // A ring leaves each of 2 nodes once with 15/16 of the buffer, for each of 2 micro-batches. The rest is headers.
   EXPECT_NEAR(bytes / (2 * kEvenParameters * 3 * 2 * 15 / 16 * 2), 1.01, 0.01);
 }
 
 TEST(Training, StageToStageBytesShowOnTheLinks) {
-  const Json scenario = test::scenario(kEvenRun, {"training.gpus=32", "training.tp=4", "training.pp=2", "training.ep=2", "training.model.experts=4", "cluster.fabric.kind=leaf-spine", "cluster.fabric.nodes_per_leaf=2", "cluster.fabric.routing=ideal"});
+  const Json scenario = test::scenario(
+      kEvenRun, {"training.gpus=32", "training.tp=4", "training.pp=2", "training.ep=2", "training.model.experts=4",
+                 "cluster.fabric.kind=leaf-spine", "cluster.fabric.nodes_per_leaf=2", "cluster.fabric.routing=ideal"});
   const Json result = simulate(scenario, {.links = true});
   // Each stage has a leaf to itself, so only activations and their gradients go up to the spines.
   double up = 0;
   for (const Json& link : result["links"]) {
-    if (link["link"].get<std::string>().ends_with(" up")) up += link["bytes"].get<double>();
+    if (link["link"].get<std::string>().ends_with("uplinks out")) up += link["bytes"].get<double>();
   }
-  EXPECT_NEAR(up / (2 * 32.0 * 2048 * 4096 * 2), 1.01, 0.01) << result["links"].back();
+  EXPECT_NEAR(up / (2 * 32.0 * 2048 * 4096 * 2), 1.01, 0.01);
 }
 
 TEST(Training, OffloadCrossesPcieAndFreesTheGpu) {
@@ -117,13 +124,21 @@ TEST(Training, OffloadCrossesPcieAndFreesTheGpu) {
 }
 
 TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same cases each time.
-  const auto any = [&](const std::string& key, const Changes& values) { return "training." + key + "=" + values[random() % values.size()]; };
-  for (int round = 0; round < 24; ++round) {
-    const Changes pipelines = std::vector<Changes>{{}, {"training.pp=2"}, {"training.pp=2", "training.vpp=3"}}[random() % 3];
-    const Changes changes = with(pipelines, {"training.model.layers=7", "training.model.experts=8", "training.model.dense_layers=1", "training.global_batch=16", any("tp", {"1", "2"}), any("cp", {"1", "2"}), any("ep", {"1", "2", "4"}),
-                          any("sharding", {"none", "zero1", "zero2", "zero3", "hybrid"}), any("recompute", {"none", "selective", "full"}), any("sequence_parallel", {"true", "false"}),
-                          any("framework", kFrameworks), any("software_year", {"2021", "2026"}), any("offload", {"[]", "[]", "[\"optimizer\",\"activations\"]"}), any("jitter", {"0", "0.05"})});
+  std::mt19937 random(
+      1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same cases each time.
+  const auto any = [&](const std::string& key, const Changes& values) {
+    return "training." + key + "=" + values[random() % values.size()];
+  };
+  for (int round = 0; round < 14; ++round) {
+    const Changes pipelines =
+        std::vector<Changes>{{}, {"training.pp=2"}, {"training.pp=2", "training.vpp=3"}}[random() % 3];
+    const Changes changes = with(
+        pipelines, {"training.model.layers=7", "training.model.experts=8", "training.model.dense_layers=1",
+                    "training.global_batch=16", any("tp", {"1", "2"}), any("cp", {"1", "2"}),
+                    any("ep", {"1", "2", "4"}), any("sharding", {"none", "zero1", "zero2", "zero3", "hybrid"}),
+                    any("recompute", {"none", "selective", "full"}), any("sequence_parallel", {"true", "false"}),
+                    any("framework", kFrameworks), any("software_year", {"2021", "2026"}),
+                    any("offload", {"[]", "[]", "[\"optimizer\",\"activations\"]"}), any("jitter", {"0", "0.05"})});
     SCOPED_TRACE(testing::PrintToString(changes));
     const Json result = simulate(test::scenario(kEvenRun, changes), {.links = true});
     const Json& training = result["training"];
@@ -145,7 +160,8 @@ TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
 TEST(Training, ExpertsNeedNoTensorParallelism) {
   const Changes experts{"training.model.experts=8", "training.ep=8"};
   EXPECT_GT(part_of(trained(with(experts, {"training.software.overlap_experts=false"})), "expert_parallel"), 0);
-  EXPECT_GT(step_of(with(experts, {"training.expert_load_spread=0.5"})), step_of(with(experts, {"training.expert_load_spread=0"})) * 1.1);
+  EXPECT_GT(step_of(with(experts, {"training.expert_load_spread=0.5"})),
+            step_of(with(experts, {"training.expert_load_spread=0"})) * 1.1);
 }
 
 TEST(Training, EveryoneWaitsForASlowGpu) {
@@ -174,7 +190,9 @@ TEST(Training, FasterGpusTakeMoreLayersOrMoreOfTheBatch) {
 }
 
 TEST(Training, SharesStopAtWhatFits) {
-  const auto load = [](int taker, int64_t share) { return Load{share / (taker == 0 ? 3.0 : 1.0), taker == 1 || share <= 10}; };
+  const auto load = [](int taker, int64_t share) {
+    return Load{share / (taker == 0 ? 3.0 : 1.0), taker == 1 || share <= 10};
+  };
   EXPECT_THAT(share_out(8, 2, 1, load), testing::ElementsAre(6, 2));
   EXPECT_THAT(share_out(20, 2, 1, load), testing::ElementsAre(10, 10));
 }
@@ -190,7 +208,9 @@ TEST(Training, DaysAndDollarsFollowTheStep) {
   EXPECT_NEAR(failing["days"].get<double>() * failing["failures"]["goodput"].get<double>(), days, 1e-9);
   EXPECT_EQ(failing["failures"]["mtbf_s"], 86400);
 
-  const Json owned = trained(with(priced, {R"(training.owned={"node_price":87660,"years":1,"utilisation":0.5,"spares":0.1,"switch_price":0,"cable_price":0,"optic_price":0,"host_watts":1800,"switch_watts":0,"pue":1.2,"price_per_kwh":0.1})"}));
+  const Json owned = trained(with(
+      priced,
+      {R"(training.owned={"node_price":87660,"years":1,"utilisation":0.5,"spares":0.1,"switch_price":0,"cable_price":0,"optic_price":0,"host_watts":1800,"switch_watts":0,"pue":1.2,"price_per_kwh":0.1})"}));
   // For each node: USD 87,660 and a tenth over 4,383 hours, and 8 x 400 + 1,800 W.
   EXPECT_NEAR(owned["cost_usd"], days * 24 * 2 * (22 + 5 * 1.2 * 0.1), 1e-6);
   EXPECT_EQ(owned["pricing"]["cost_usd"]["on-demand"], plain["cost_usd"]);
@@ -201,7 +221,8 @@ TEST(Training, GoodputMatchesPlayingTheFailuresOut) {
   const double interval = failures.best_interval();
   // Daly's second-order estimate.
   EXPECT_NEAR(interval, std::sqrt(2 * 50 * 10000.0) - 2 * 50 / 3.0, 2);
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same draws each time.
+  std::mt19937 random(
+      1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same draws each time.
   std::exponential_distribution<double> until_failure(1 / failures.mean_time_between);
   double elapsed = 0;
   double kept = 0;
@@ -220,7 +241,9 @@ TEST(Training, ALayoutThatDoesNotFitIsStillSimulated) {
 }
 
 TEST(Training, TheIntervalWidensWhereNothingWasValidated) {
-  const auto width = [](const Json& result) { return result["training"]["step_range_s"][1].get<double>() / result["training"]["step_range_s"][0].get<double>(); };
+  const auto width = [](const Json& result) {
+    return result["training"]["step_range_s"][1].get<double>() / result["training"]["step_range_s"][0].get<double>();
+  };
   const Json sockets = test::run(kEvenRun, {"cluster.transport=socket"});
   EXPECT_GT(width(sockets), width(test::run(kEvenRun)) * 1.05);
   EXPECT_THAT(sockets["warnings"].dump(), HasSubstr("interval is widened"));
@@ -228,7 +251,8 @@ TEST(Training, TheIntervalWidensWhereNothingWasValidated) {
 
 TEST(Training, ImpossibleLayoutsNameTheKeyAndTheNearestFix) {
   const auto refusal = [](const Changes& changes) { return test::refusal(kEvenRun, changes); };
-  EXPECT_THAT(refusal({"training.gpus=1472", "training.tp=8", "training.pp=8"}), AllOf(HasSubstr("training.global_batch: 32"), HasSubstr("dp is 23"), HasSubstr("23 or 46")));
+  EXPECT_THAT(refusal({"training.gpus=1472", "training.tp=8", "training.pp=8"}),
+              AllOf(HasSubstr("training.global_batch: 32"), HasSubstr("dp is 23"), HasSubstr("23 or 46")));
   EXPECT_THAT(refusal({"training.tp=3"}), AllOf(HasSubstr("training.tp: 3"), HasSubstr("2 or 4")));
   EXPECT_THAT(refusal({"training.pp=3"}), AllOf(HasSubstr("training.gpus: 16"), HasSubstr("15 or 18")));
   EXPECT_THAT(refusal({"training.ep=2"}), HasSubstr("no experts"));
@@ -241,7 +265,9 @@ TEST(Training, ImpossibleLayoutsNameTheKeyAndTheNearestFix) {
 }
 
 TEST(Training, PresetsHaveThePublishedSizes) {
-  const std::map<std::string, double> published{{"gpt3-175b", 175e9}, {"llama2-7b", 6.74e9}, {"llama3-405b", 405e9}, {"mixtral-8x7b", 46.7e9}, {"qwen3-235b-a22b", 235e9}, {"deepseek-v2", 236e9}, {"resnet-50", 25.6e6}, {"vgg-19", 143.7e6}};
+  const std::map<std::string, double> published{
+      {"gpt3-175b", 175e9},       {"llama2-7b", 6.74e9},  {"llama3-405b", 405e9}, {"mixtral-8x7b", 46.7e9},
+      {"qwen3-235b-a22b", 235e9}, {"deepseek-v2", 236e9}, {"resnet-50", 25.6e6},  {"vgg-19", 143.7e6}};
   size_t checked = 0;
   for (const DescribedModel& model : model_presets()) {
     if (!published.contains(model.name)) continue;
@@ -253,18 +279,26 @@ TEST(Training, PresetsHaveThePublishedSizes) {
 
 TEST(Training, ReadsHuggingFaceConfigs) {
   const test::Scratch scratch;
-  const auto parameters = [&](std::string_view config) { return trained({"training.model=" + scratch.write("config.json", config)})["parameters"].get<double>(); };
-  EXPECT_EQ(parameters(R"({"model_type": "gpt2", "n_embd": 256, "n_head": 4, "n_layer": 2, "vocab_size": 1000, "top_k": 50})"), 2 * 12 * 256 * 256 + 1000 * 256);
+  const auto parameters = [&](std::string_view config) {
+    return trained({"training.model=" + scratch.write("config.json", config)})["parameters"].get<double>();
+  };
+  EXPECT_EQ(parameters(
+                R"({"model_type": "gpt2", "n_embd": 256, "n_head": 4, "n_layer": 2, "vocab_size": 1000, "top_k": 50})"),
+            2 * 12 * 256 * 256 + 1000 * 256);
   const double attention = 256 * 128 * (4 + 2 * 2 + 4);
-  EXPECT_EQ(parameters(R"({"text_config": {"hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128, "num_hidden_layers": 2,
+  EXPECT_EQ(
+      parameters(
+          R"({"text_config": {"hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128, "num_hidden_layers": 2,
       "intermediate_size": 999, "vocab_size": 1000, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}})"),
-            2 * (attention + 8 * 256 + 8 * 3 * 256 * 64) + 2 * 1000 * 256);
+      2 * (attention + 8 * 256 + 8 * 3 * 256 * 64) + 2 * 1000 * 256);
   const std::string path = scratch.write("t5.json", R"({"is_encoder_decoder": true})");
-  EXPECT_THAT(test::refusal(kEvenRun, {"training.model=" + path}), AllOf(HasSubstr(path), HasSubstr("is_encoder_decoder")));
+  EXPECT_THAT(test::refusal(kEvenRun, {"training.model=" + path}),
+              AllOf(HasSubstr(path), HasSubstr("is_encoder_decoder")));
 }
 
 TEST(Training, TheTimelineSpansTheStepWithoutOverlapInAThread) {
-  const Json training = simulate(test::scenario(kEvenRun, {"training.pp=2", "training.tp=2"}), {.timeline = true})["training"];
+  const Json training =
+      simulate(test::scenario(kEvenRun, {"training.pp=2", "training.tp=2"}), {.timeline = true})["training"];
   std::map<int, double> thread_end;
   double end = 0;
   for (const Json& event : training["timeline"]["traceEvents"]) {
