@@ -19,19 +19,19 @@ std::string figure_text(const Json& option, const char* key, std::string (*text)
 }
 
 std::string options_text(const Json& plan) {
-  std::vector<Row> rows{{"", "cluster", "GPUs", "time", "cost", "step", "MFU", "memory", "layout"}};
+  std::vector<Row> rows{{"", "cluster", "GPUs", "time", "cost", "batch", "step", "MFU", "memory", "layout"}};
   bool has_misses = false;
   for (const Json& option : plan["options"]) {
     has_misses = has_misses || option["within_limits"] == false;
     rows.push_back({option["within_limits"] == true ? std::to_string(rows.size()) : "x", option["cluster"],
                     option["gpus"].dump(), figure_text(option, "days", days_text),
-                    figure_text(option, "cost_usd", dollars_text), to_string(seconds(option["step_s"])),
-                    fmt::format("{:.1f}%", 100 * option["mfu"].get<double>()),
+                    figure_text(option, "cost_usd", dollars_text), option["layout"]["global_batch"].dump(),
+                    to_string(seconds(option["step_s"])), fmt::format("{:.1f}%", 100 * option["mfu"].get<double>()),
                     fmt::format("{:.0f} GiB", option["peak_memory_bytes"].get<double>() / gibibytes(1).real()),
                     layout_text(option["layout"])});
   }
   return fmt::format("Ranked by {}{}\n{}", plan["objective"].get<std::string>(),
-                     has_misses ? "; x misses the deadline or the budget" : "", aligned(rows, "rlrrrrrrl"));
+                     has_misses ? "; x misses the deadline or the budget" : "", aligned(rows, "rlrrrrrrrl"));
 }
 
 std::string frontier_text(const Json& options) {

@@ -94,7 +94,7 @@ class TrainingReport {
         fmt::format("the layout does not fit: it needs {} on a GPU with {}, which is {} too much; {}",
                     shown(memory.total()), shown(memory.capacity), shown(memory.total() - memory.capacity),
                     is_activations ? "try a smaller micro_batch, more recompute or a higher tp"
-                                   : "try more sharding, or a higher tp or pp"));
+                                   : "try more GPUs, more sharding, or a higher tp or pp"));
   }
 
   void add_layout(Json& json) const {

@@ -12,7 +12,9 @@
 namespace gradwire {
 namespace {
 
-double step_seconds(const Json& result) { return result["training"]["step_s"]; }
+double sample_seconds(const Json& result) {
+  return result["training"]["step_s"].get<double>() / result["layout_keys"]["global_batch"].get<double>();
+}
 
 // Those with memory to spare; failing that, the one that needs least.
 std::vector<LayoutCandidate> worth_simulating(std::vector<LayoutCandidate> candidates) {
@@ -35,13 +37,13 @@ struct SearchEffort {
 Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& candidates, const SearchEffort& effort,
                   const Workers& workers) {
   std::vector<Json> results(std::min(candidates.size(), effort.most_simulations));
-  std::vector<double> steps(results.size(), kUnlimited);
+  std::vector<double> times(results.size(), kUnlimited);
   // Only earlier candidates count, so that threads simulate all that one thread would, and perhaps a few more.
   const auto may_win = [&](size_t index) {
     if (index < effort.wanted) return true;
     std::vector<double> best(effort.wanted);
-    std::ranges::partial_sort_copy(std::span(steps).first(index), best);
-    return candidates[index].least_step_seconds < best.back() * (1 - effort.least_gain);
+    std::ranges::partial_sort_copy(std::span(times).first(index), best);
+    return candidates[index].least_sample_seconds() < best.back() * (1 - effort.least_gain);
   };
   std::mutex mutex;
   const auto try_one = [&](size_t index) {
@@ -52,7 +54,7 @@ Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& cand
     results[index] = simulate(with_keys(scenario, keys), {.network_cost = false});
     results[index]["layout_keys"] = keys;
     lock.lock();
-    steps[index] = step_seconds(results[index]);
+    times[index] = sample_seconds(results[index]);
   };
   parallel_for(results.size(), try_one, workers);
 
@@ -61,7 +63,7 @@ Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& cand
   while (needed < results.size() && may_win(needed)) ++needed;
   const bool is_exhaustive = needed == candidates.size() || !may_win(needed);
   results.resize(needed);
-  std::ranges::stable_sort(results, {}, step_seconds);
+  std::ranges::stable_sort(results, {}, sample_seconds);
   results.resize(std::min(needed, effort.wanted));
   return {{"simulated", needed}, {"is_exhaustive", is_exhaustive}, {"results", results}};
 }

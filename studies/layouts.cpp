@@ -50,7 +50,8 @@ class LayoutLister {
           // Constants note what is read, so each thread has its own.
           const Constants constants = context_.constants;
           TrainingRun run = section_.run;
-          run.global_batch = global_batch;
+          run.layout = splits[i];
+          run.global_batch = batch_near(global_batch, run.dp());
           for (const Layout& layout : shardings_of(splits[i])) {
             run.layout = layout;
             add_micro_batches(run, constants, found[i]);
@@ -59,13 +60,20 @@ class LayoutLister {
         workers);
     std::vector<LayoutCandidate> all;
     for (const std::vector<LayoutCandidate>& some : found) all.insert(all.end(), some.begin(), some.end());
-    std::ranges::stable_sort(all, {}, &LayoutCandidate::least_step_seconds);
+    std::ranges::stable_sort(all, {}, &LayoutCandidate::least_sample_seconds);
     return all;
   }
 
  private:
   bool is_given(const char* key) const { return written_.contains(key) && !written_[key].is_null(); }
   bool is_plain() const { return transformer_ == nullptr || section_.framework == Framework::kDdp; }
+
+  // A batch that the user did not give may move a little, so that an odd number of GPUs has good layouts too.
+  int64_t batch_near(int64_t batch, int64_t dp) const {
+    if (!section_.usual_batch || dp == 0) return batch;
+    const int64_t nearest = (batch + dp / 2) / dp * dp;
+    return std::abs(nearest - batch) <= batch / 16 ? nearest : batch;
+  }
 
   std::vector<int> degrees(const char* key, int given, int64_t dividing, int64_t largest) const {
     if (is_given(key) || is_plain()) return {given};

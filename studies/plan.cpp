@@ -86,6 +86,7 @@ class Planner {
     Fields fields(request, "");
     sites_ = plan_sites(fields);
     if (fields.has("objective")) objective_ = fields.choice<Objective>("objective", {"dollars", "days"});
+    if (fields.raw("deadline").is_number()) fields.fail("deadline", "add a unit, as in 30days");
     if (fields.has("deadline")) most_days_ = fields.seconds("deadline", {1, 1e12}) / 86400;
     if (fields.has("budget")) most_dollars_ = fields.number("budget", {0.01, 1e15});
     top_ = fields.integer("top", {1, 1000}, sites_.size() == 1 ? 5 : 1);

@@ -65,6 +65,13 @@ TEST(Plan, KeysThatAreGivenAreKept) {
   EXPECT_EQ(chosen["recompute"], "full");
 }
 
+TEST(Plan, OnlyADefaultBatchMovesToSuitTheGpus) {
+  const std::string_view odd =
+      R"({"cluster": "dgx-h100", "training": {"model": "gpt2-124m", "gpus": 24, "tp": 1, "pp": 1}})";
+  EXPECT_EQ(with_best_layout(test::scenario(odd))["training"]["global_batch"], 21 * 24);
+  EXPECT_THROW(with_best_layout(test::scenario(odd, {"training.global_batch=512"})), InputError);
+}
+
 TEST(Plan, LimitsDecideBetweenCheapAndFast) {
   const Json sizes{{"gpus", {1, 8, 32}}, {"simulations", 24}};
   const Json free = planned(sizes);

@@ -261,7 +261,7 @@ TEST(Training, ImpossibleLayoutsNameTheKeyAndTheNearestFix) {
   EXPECT_THAT(refusal({"training.precision=fp8"}), AllOf(HasSubstr("no fp8 units"), HasSubstr("use bf16")));
   EXPECT_THAT(refusal({"training.microbatch=2"}), HasSubstr("micro_batch"));
   EXPECT_THAT(refusal({"training.model=lama3-70b"}), HasSubstr("llama3-70b"));
-  EXPECT_THAT(refusal({"training.global_batch=4000000000"}), HasSubstr("counts sequences"));
+  EXPECT_THAT(refusal({"training.global_batch=4194304"}), AllOf(HasSubstr("counts sequences"), HasSubstr("use 2048")));
 }
 
 TEST(Training, PresetsHaveThePublishedSizes) {

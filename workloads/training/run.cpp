@@ -12,6 +12,8 @@ using Found = std::optional<LayoutFault>;
 
 // Passes over a chunk, in all stages. Each takes about a kilobyte to simulate.
 constexpr int64_t kMostPasses = 2'000'000;
+// Some thirty times the largest published batch.
+constexpr double kMostBatchTokens = 2e9;
 
 std::string nearest_divisors(int64_t number, int64_t wanted) {
   const std::vector<int> divisors = divisors_of(number, number);
@@ -42,6 +44,12 @@ Found transformer_fault(const TrainingRun& run, const Transformer& model) {
   const Layout& layout = run.layout;
   if (Found fault = unless_divides("tp", layout.tp, model.heads, "attention heads")) return fault;
   if (Found fault = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return fault;
+  if (1.0 * run.global_batch * run.seq_len > kMostBatchTokens) {
+    return LayoutFault{
+        "global_batch",
+        fmt::format("it counts sequences, and so many hold over 2 billion tokens; if you meant tokens, use {}",
+                    ceil_div(run.global_batch, run.seq_len))};
+  }
   if (model.experts == 0 && layout.ep > 1) return LayoutFault{"ep", "the model has no experts; use 1"};
   if (Found fault = unless_divides("ep", layout.ep, model.experts, "experts")) return fault;
   // The embedding and the output head may each have a chunk to themselves.
