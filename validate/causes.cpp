@@ -23,6 +23,7 @@ constexpr double kFinestMisfit = 0.001;
 constexpr double kTooFast = 2;  // Nothing outruns its link, so a point that is faster than a candidate counts double.
 constexpr double kProof = 12;   // For what NCCL's own lines, or the probe's, say.
 constexpr double kHint = 3;
+constexpr double kHopelessGap = 0.5;  // In the logarithm of the peak bandwidth.
 constexpr size_t kCauseSizesPerBand = 8;
 
 // One way for a cause to happen.
@@ -70,6 +71,9 @@ class CandidateList {
     if (largest.nodes > 1) add_network_faults();
     if (largest.nodes > 1 && !uses_kernel_sockets(spec)) add_host_paths();
     if (largest.nodes > spec.fabric.nodes_per_leaf) add_fabric_faults();
+    // Trees treat their root, node 0, unlike the others.
+    for (const int node : std::set{0, largest.nodes > 2 ? largest.nodes / 2 : 0})
+      add_faults_of(node, largest.nodes > 1);
     add_pcie_faults();
     if (largest.gpus_per_node() > 1) add_node_faults();
   }
@@ -117,8 +121,6 @@ class CandidateList {
   }
 
   void add_network_faults() {
-    graded("slow-link", faults(R"({"kind": "slow-nic", "node": 0, "factor": $})"),
-           "one NIC or its cable runs at {:.0f}% of its rate", {0.05, 0.95});
     for (const int left : std::set{1, node_.nics / 4, node_.nics / 2, node_.nics - 2, node_.nics - 1}) {
       if (left < 1 || left >= node_.nics) continue;
       fixed("fewer-nics", fmt::format(R"({{"cluster": {{"node": {{"nics": {}}}}}}})", left),
@@ -144,12 +146,21 @@ class CandidateList {
     }
   }
 
-  // A link trains to half, a quarter or an eighth of its lanes or speed.
-  void add_pcie_faults() {
-    for (const int halvings : {1, 2, 3}) {
+  void add_faults_of(int node, bool uses_nics) {
+    if (uses_nics) {
+      graded("slow-link", faults(fmt::format(R"({{"kind": "slow-nic", "node": {}, "factor": $}})", node)),
+             "one NIC or its cable runs at {:.0f}% of its rate", {0.05, 0.95});
+    }
+    // A link trains to half, a quarter or an eighth of its lanes or speed.
+    for (const int part : {2, 4, 8}) {
       fixed("pcie-downgrade",
-            faults(fmt::format(R"({{"kind": "slow-pcie", "rank": 0, "factor": {}}})", 1.0 / (1 << halvings))),
-            fmt::format("one GPU's PCIe link runs at 1/{} of its rate", 1 << halvings));
+            faults(fmt::format(R"({{"kind": "slow-pcie", "rank": {}, "factor": {}}})", node * node_.gpus, 1.0 / part)),
+            fmt::format("one GPU's PCIe link runs at 1/{} of its rate", part));
+    }
+  }
+
+  void add_pcie_faults() {
+    for (const int halvings : {1, 2}) {
       if (node_.pcie_gen - halvings < 3) continue;
       fixed("pcie-downgrade",
             fmt::format(R"({{"cluster": {{"node": {{"pcie_gen": {}}}}}}})", node_.pcie_gen - halvings),
@@ -218,17 +229,32 @@ double likelihood_cost(const std::vector<Residual>& residuals) {
   return least;
 }
 
-// The severity at which some sizes take as long as measured, by bisection: the time may jump as it changes.
-double matching_severity(const FaultCandidate& candidate, const std::vector<Case>& cases) {
-  auto [low, high] = candidate.severity;
-  while (high / low > 1.004) {
-    const double middle = std::sqrt(low * high);
-    double sum = 0;
-    for (const Residual& residual : residuals_with(cases, trial_changes(candidate, middle, cases.front())))
-      sum += residual.value;
-    (sum > 0 ? high : low) = middle;
+struct SeverityMatch {
+  double severity;
+  double gap;  // The mean residual there: above zero if the candidate is too fast.
+};
+
+// The severity at which some sizes take as long as measured, or the nearer end of its range. Time is close to a power
+// of the severity, so false position on logarithms takes few steps.
+SeverityMatch match_severity(const FaultCandidate& candidate, const std::vector<Case>& cases) {
+  const auto at = [&](double severity) {
+    const std::vector<Residual> residuals = residuals_with(cases, trial_changes(candidate, severity, cases.front()));
+    SeverityMatch match{severity, 0};
+    for (const Residual& residual : residuals) match.gap += residual.value / static_cast<double>(residuals.size());
+    return match;
+  };
+  SeverityMatch mild = at(candidate.severity.high);
+  if (mild.gap <= 0 || candidate.severity.low == candidate.severity.high) return mild;
+  SeverityMatch severe = at(candidate.severity.low);
+  SeverityMatch latest = severe;
+  for (int step = 0; step < 8 && severe.gap < 0 && std::abs(latest.gap) > 2 * kFinestMisfit; ++step) {
+    const bool was_mild = latest.gap > 0;
+    latest = at(severe.severity * std::pow(mild.severity / severe.severity, severe.gap / (severe.gap - mild.gap)));
+    (latest.gap > 0 ? mild : severe) = latest;
+    // Halving the end that stays put keeps a flat stretch from stalling the search.
+    if (step > 0 && was_mild == (latest.gap > 0)) (was_mild ? severe : mild).gap /= 2;
   }
-  return std::sqrt(low * high);
+  return latest;
 }
 
 // The sizes that a severity is matched to: those of the highest bandwidth, which no limit may lie below.
@@ -250,7 +276,8 @@ Trial try_candidate(const FaultCandidate& candidate, const std::vector<Case>& ca
   std::vector<Case> fastest(cases.size());
   std::ranges::transform(cases, fastest.begin(), fastest_sizes);
   try {
-    const double severity = matching_severity(candidate, fastest);
+    const auto [severity, gap] = match_severity(candidate, fastest);
+    if (std::abs(gap) > kHopelessGap) return {};
     Trial trial{trial_changes(candidate, severity, cases.front()), candidate.description(severity)};
     const std::vector<Residual> residuals = residuals_with(cases, trial.changes);
     trial.misfit = misfit_of(residuals, 0, 1);
@@ -365,7 +392,8 @@ bool needs_gpu_direct_setting(const ClusterSpec& spec) {
 
 Json rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec, const Workers& workers) {
   std::vector<Case> cases;
-  Clues clues;
+  // An NVLink that fails usually stops the job, so a slow one is the rarer reading of a slow run.
+  Clues clues{.costs = {{"slow-nvlink", kHint}}};
   for (const MeasuredRun& run : runs) {
     cases.push_back(thinned(run.measured, kCauseSizesPerBand));
     read_clues(run, spec, clues);
