@@ -56,9 +56,8 @@ std::string frontier_text(const Json& options) {
 std::string best_text(const Json& best) {
   const double step = best["step_s"];
   const Json& range = best["step_range_s"];
-  const std::string text =
-      fmt::format("\nThe first option's 80% interval is {:+.0f}% to {:+.0f}%.\n",
-                  100 * (range[0].get<double>() / step - 1), 100 * (range[1].get<double>() / step - 1));
+  std::string text = fmt::format("\nThe first option's 80% interval is {:+.0f}% to {:+.0f}%.\n",
+                                 100 * (range[0].get<double>() / step - 1), 100 * (range[1].get<double>() / step - 1));
   if (best["launch"].is_null()) return text;
   std::vector<std::string> lines;
   for (const Json& entry : best["launch"]["flags"]) {

@@ -40,11 +40,11 @@ void read_precision(Fields& training, const Cluster& cluster, std::optional<Prec
     });
   };
   const Precision usual = lacking(Precision::kBf16) == section.gpus.end() ? Precision::kBf16 : Precision::kFp16;
-  const auto precision = training.choice<Precision>("precision", kPrecisions, published.value_or(usual));
+  const auto precision = training.choice<Precision>("precision", precision_names(), published.value_or(usual));
   if (const auto gpu = lacking(precision); gpu != section.gpus.end()) {
-    training.fail("precision",
-                  fmt::format("the {} has no {} units; use {}", cluster.gpu(*gpu).name,
-                              kPrecisions[static_cast<size_t>(precision)], kPrecisions[static_cast<size_t>(usual)]));
+    training.fail("precision", fmt::format("the {} has no {} units; use {}", cluster.gpu(*gpu).name,
+                                           precision_names()[static_cast<size_t>(precision)],
+                                           precision_names()[static_cast<size_t>(usual)]));
   }
   if (precision >= Precision::kFp8 && std::holds_alternative<BlockList>(run.model)) {
     training.fail("precision", "only transformers are simulated below 16 bits; use bf16");
@@ -93,15 +93,15 @@ void read_layout(Fields& training, Framework framework, int gpus_per_node, Train
                                     {"ep", &layout.ep}}) {
     *degree = training.integer(key, kDegrees, 1);
   }
-  layout.schedule = training.choice<Schedule>("schedule", kSchedules, Schedule::kOneForwardOneBackward);
-  layout.sharding = training.choice<Sharding>("sharding", kShardings, usual_sharding(framework));
+  layout.schedule = training.choice<Schedule>("schedule", schedule_names(), Schedule::kOneForwardOneBackward);
+  layout.sharding = training.choice<Sharding>("sharding", sharding_names(), usual_sharding(framework));
   if (layout.sharding == Sharding::kHybrid || training.has("shard_group")) {
     const int in_node = std::gcd(std::max(1, gpus_per_node / layout.tp), std::max(1, run.gpus / layout.tp / layout.pp));
     layout.shard_group = training.integer("shard_group", kDegrees, in_node);
     if (layout.sharding == Sharding::kNone && layout.shard_group > 1)
       training.fail("shard_group", "nothing is sharded; leave it out, or use sharding hybrid");
   }
-  layout.recompute = training.choice<Recompute>("recompute", kRecomputations, Recompute::kNone);
+  layout.recompute = training.choice<Recompute>("recompute", recompute_names(), Recompute::kNone);
   layout.sequence_parallel = training.boolean("sequence_parallel", false);
   run.embeddings_count_as_layers = training.boolean("embeddings_count_as_layers", false);
   if (!training.has("layers_per_stage")) return;
@@ -154,7 +154,7 @@ TrainingSection read_training(Fields& training, const Context& context) {
   TrainingRun& run = section.run;
   run.gpus = static_cast<int>(section.gpus.size());
 
-  const auto framework = training.choice<Framework>("framework", kFrameworks, model.framework);
+  const auto framework = training.choice<Framework>("framework", framework_names(), model.framework);
   section.framework = framework;
   const int year = training.integer("software_year", {2015, 2100}, kCurrentSoftwareYear);
   const int gpus_per_node = context.cluster.node(context.nodes.front()).spec().gpus;
@@ -164,7 +164,7 @@ TrainingSection read_training(Fields& training, const Context& context) {
   read_precision(training, context.cluster, model.precision, section);
   const bool can_fuse = year >= 2022 && run.precision != Precision::kFp32;
   run.fused_attention = training.choice<int>("attention", {"flash", "unfused"}, can_fuse ? 0 : 1) == 0;
-  run.optimizer = training.choice<Optimizer>("optimizer", kOptimizers, model.optimizer);
+  run.optimizer = training.choice<Optimizer>("optimizer", optimizer_names(), model.optimizer);
   run.offload = read_offload(training.list("offload"));
   run.software =
       read_software(training.object("software"), default_software(framework, year, run.precision, context.constants));

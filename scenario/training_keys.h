@@ -6,9 +6,9 @@
 
 namespace gradwire {
 
-inline const Names kShardings{"none", "zero1", "zero2", "zero3", "hybrid"};
-inline const Names kRecomputations{"none", "selective", "full"};
-inline const Names kSchedules{"1f1b", "zero-bubble"};
+inline Names sharding_names() { return {"none", "zero1", "zero2", "zero3", "hybrid"}; }
+inline Names recompute_names() { return {"none", "selective", "full"}; }
+inline Names schedule_names() { return {"1f1b", "zero-bubble"}; }
 
 struct TrainingSection {
   std::string model_name;

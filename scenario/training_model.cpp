@@ -121,9 +121,9 @@ DescribedModel describe(std::string name, Fields& shape) {
   described.seq_len = count("seq_len");
   described.global_batch = count("global_batch");
   described.micro_batch = count("micro_batch");
-  if (defaults.has("precision")) described.precision = defaults.choice<Precision>("precision", kPrecisions);
-  described.framework = defaults.choice<Framework>("framework", kFrameworks, described.framework);
-  described.optimizer = defaults.choice<Optimizer>("optimizer", kOptimizers, described.optimizer);
+  if (defaults.has("precision")) described.precision = defaults.choice<Precision>("precision", precision_names());
+  described.framework = defaults.choice<Framework>("framework", framework_names(), described.framework);
+  described.optimizer = defaults.choice<Optimizer>("optimizer", optimizer_names(), described.optimizer);
   return described;
 }
 

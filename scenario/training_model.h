@@ -9,9 +9,9 @@
 
 namespace gradwire {
 
-inline const Names kFrameworks{"megatron", "megatron-deepspeed", "deepspeed", "fsdp", "ddp", "other"};
-inline const Names kPrecisions{"fp32", "fp16", "bf16", "fp8", "mxfp8", "nvfp4"};
-inline const Names kOptimizers{"adam", "sgd"};
+inline Names framework_names() { return {"megatron", "megatron-deepspeed", "deepspeed", "fsdp", "ddp", "other"}; }
+inline Names precision_names() { return {"fp32", "fp16", "bf16", "fp8", "mxfp8", "nvfp4"}; }
+inline Names optimizer_names() { return {"adam", "sgd"}; }
 
 // A model, with the settings that it was published with.
 struct DescribedModel {

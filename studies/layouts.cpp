@@ -227,8 +227,8 @@ Json layout_keys(const LayoutCandidate& candidate) {
             {"vpp", layout.vpp},
             {"cp", layout.cp},
             {"ep", layout.ep},
-            {"sharding", kShardings[static_cast<size_t>(layout.sharding)]},
-            {"recompute", kRecomputations[static_cast<size_t>(layout.recompute)]},
+            {"sharding", sharding_names()[static_cast<size_t>(layout.sharding)]},
+            {"recompute", recompute_names()[static_cast<size_t>(layout.recompute)]},
             {"sequence_parallel", layout.sequence_parallel}};
   if (layout.shard_group > 0) keys["shard_group"] = layout.shard_group;
   return keys;

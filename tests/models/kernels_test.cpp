@@ -82,7 +82,7 @@ TEST(Kernels, AFitToHalfOfAnH100sProductsPredictsTheOtherHalf) {
   for (const int seen : {0, 1}) {
     const std::vector<TimedGemm>& left_out = halves.at(1 - seen);
     const double error = mean_gemm_error(gpu, fitted_to(gpu, halves.at(seen)), left_out);
-    const double shipped = mean_gemm_error(gpu, Constants(default_constants()), left_out);
+    const double shipped = mean_gemm_error(gpu, default_constants(), left_out);
     fmt::print("{} products: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(),
                100 * error, 100 * shipped);
     EXPECT_LT(error, 0.07);
@@ -92,7 +92,7 @@ TEST(Kernels, AFitToHalfOfAnH100sProductsPredictsTheOtherHalf) {
 
 TEST(Kernels, MemoryBoundKernelsMatchAnH100BeyondItsCache) {
   const Gpu gpu = gpu_called("h100-sxm");
-  const Constants constants = default_constants();
+  const Constants& constants = default_constants();
   const Json timings = h100_timings();
   int checked = 0;
   for (const Json& row : timings["memory"]) {
@@ -105,7 +105,7 @@ TEST(Kernels, MemoryBoundKernelsMatchAnH100BeyondItsCache) {
 }
 
 TEST(Kernels, NothingBeatsThePeakOrTheMemory) {
-  const Constants constants = default_constants();
+  const Constants& constants = default_constants();
   for (const std::string& name : names_in(gpu_presets())) {
     const Gpu gpu = gpu_called(name);
     for (const int64_t rows : {1, 127, 4096, 1 << 20}) {
@@ -118,7 +118,7 @@ TEST(Kernels, NothingBeatsThePeakOrTheMemory) {
 
 TEST(Kernels, OneTileBeyondAFullWaveCostsMoreThanItsShare) {
   const Gpu gpu = gpu_called("a100-sxm-80gb");
-  const Constants constants = default_constants();
+  const Constants& constants = default_constants();
   const auto time = [&](int64_t tiles) { return KernelModel(gpu, constants).gemm({256 * tiles, 128, 256}); };
   EXPECT_GT(time(gpu.sms + 1) / time(gpu.sms), 1 + 3.0 / gpu.sms);
 }

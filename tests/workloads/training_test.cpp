@@ -124,8 +124,7 @@ TEST(Training, OffloadCrossesPcieAndFreesTheGpu) {
 }
 
 TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
-  std::mt19937 random(
-      1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same cases each time.
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same draws each time.
   const auto any = [&](const std::string& key, const Changes& values) {
     return "training." + key + "=" + values[random() % values.size()];
   };
@@ -137,7 +136,7 @@ TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
                     "training.global_batch=16", any("tp", {"1", "2"}), any("cp", {"1", "2"}),
                     any("ep", {"1", "2", "4"}), any("sharding", {"none", "zero1", "zero2", "zero3", "hybrid"}),
                     any("recompute", {"none", "selective", "full"}), any("sequence_parallel", {"true", "false"}),
-                    any("framework", kFrameworks), any("software_year", {"2021", "2026"}),
+                    any("framework", framework_names()), any("software_year", {"2021", "2026"}),
                     any("offload", {"[]", "[]", "[\"optimizer\",\"activations\"]"}), any("jitter", {"0", "0.05"})});
     SCOPED_TRACE(testing::PrintToString(changes));
     const Json result = simulate(test::scenario(kEvenRun, changes), {.links = true});
@@ -221,8 +220,7 @@ TEST(Training, GoodputMatchesPlayingTheFailuresOut) {
   const double interval = failures.best_interval();
   // Daly's second-order estimate.
   EXPECT_NEAR(interval, std::sqrt(2 * 50 * 10000.0) - 2 * 50 / 3.0, 2);
-  std::mt19937 random(
-      1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same draws each time.
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same draws each time.
   std::exponential_distribution<double> until_failure(1 / failures.mean_time_between);
   double elapsed = 0;
   double kept = 0;

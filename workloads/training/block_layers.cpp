@@ -10,7 +10,7 @@ Layer cost_block(const Block& block, const TrainingRun& run, int64_t samples, co
   const auto slowdown = [&](const Product& product) {
     if (!block.convolution) return 1.0;
     if (format != MathFormat::kFp32) return kernels.constants().number("gpu.convolution_slowdown");
-    return product.window == 3 * 3 ? 1 / kernels.constants().number("gpu.winograd_gain") : 1.0;
+    return product.window == 9 ? 1 / kernels.constants().number("gpu.winograd_gain") : 1.0;
   };
 
   LayerWriter writer(run, kernels);

@@ -17,33 +17,32 @@ TensorOverlap tensor_overlap(Framework framework, int year) {
   return year >= 2022 ? TensorOverlap::kBackward : TensorOverlap::kNone;
 }
 
-}  // namespace
+bool is_megatron_family(Framework framework) {
+  return framework == Framework::kMegatron || framework == Framework::kMegatronDeepspeed;
+}
 
-Software default_software(Framework framework, int year, Precision precision, const Constants& constants) {
+void choose_kernels(Framework framework, int year, Software& software) {
+  // DeepSpeed's large runs used Megatron's layers. Elsewhere fusion came with compilers.
+  const bool has_megatron_layers = is_megatron_family(framework) || framework == Framework::kDeepspeed;
+  software.attention_kernel = attention_kernel(framework, year);
+  software.fused_elementwise = has_megatron_layers || (is_plain_pytorch(framework) && year >= 2025);
+  software.fused_norm = software.fused_elementwise || !is_plain_pytorch(framework);
+  software.fused_accumulation = framework == Framework::kMegatron && year >= 2022;
+  software.fused_loss = framework == Framework::kFsdp ? year >= 2023 : year >= 2025 && framework != Framework::kOther;
+  software.fused_optimizer = has_megatron_layers || year >= 2024;
+  // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
+  software.selective_products = !has_megatron_layers;
+  software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
+  software.dropout = year <= (is_megatron_family(framework) ? 2023 : 2022);
+}
+
+void choose_transfers(Framework framework, int year, Software& software) {
   const bool megatron = framework == Framework::kMegatron;
-  const bool megatron_kernels = megatron || framework == Framework::kMegatronDeepspeed;
   const bool deepspeed = framework == Framework::kDeepspeed;
   const bool hooks_gradients = (deepspeed && year >= 2022) || is_plain_pytorch(framework);
-  const bool megatron_core = megatron && year >= 2024;
-
-  Software software;
-  software.attention_kernel = attention_kernel(framework, year);
-  // DeepSpeed's large runs used Megatron's layers. Elsewhere fusion came with compilers.
-  software.fused_elementwise = megatron_kernels || deepspeed || (is_plain_pytorch(framework) && year >= 2025);
-  software.fused_norm = software.fused_elementwise || !is_plain_pytorch(framework);
-  software.fused_accumulation = megatron && year >= 2022;
-  software.fused_loss = framework == Framework::kFsdp ? year >= 2023 : year >= 2025 && framework != Framework::kOther;
-  software.fused_optimizer = megatron_kernels || deepspeed || year >= 2024;
-  // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
-  software.selective_products = !megatron_kernels && !deepspeed;
-  software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
-  software.dropout = year <= (megatron_kernels ? 2023 : 2022);
-  // Sums in bf16 lose small terms, so Megatron keeps them in 32 bits; its tuned recipes stopped doing so in 2025.
-  const bool sums_in_fp32 = megatron ? year < 2025 : megatron_kernels;
-  software.fp32_gradients = sums_in_fp32 && precision != Precision::kFp16;
   software.overlap_gradients = hooks_gradients || (year >= 2024 && framework != Framework::kMegatronDeepspeed);
   software.overlap_parameters = software.overlap_gradients;
-  software.overlap_pipeline = megatron_core;
+  software.overlap_pipeline = megatron && year >= 2024;
   software.overlap_experts = megatron && year >= 2026;
   software.dispatch_by_node = year >= 2025;
   software.overlap_tensor = tensor_overlap(framework, year);
@@ -53,8 +52,18 @@ Software default_software(Framework framework, int year, Precision precision, co
   const bool has_deepspeed_buckets = deepspeed || framework == Framework::kMegatronDeepspeed;
   software.bucket =
       framework == Framework::kDdp ? mebibytes(25) : Bytes(has_deepspeed_buckets ? 1'000'000'000 : 160'000'000);
-  software.launch_time =
-      constants.duration(megatron && year >= 2025 ? "software.tuned_launch_time" : "software.launch_time");
+}
+
+}  // namespace
+
+Software default_software(Framework framework, int year, Precision precision, const Constants& constants) {
+  Software software;
+  choose_kernels(framework, year, software);
+  choose_transfers(framework, year, software);
+  const bool is_tuned = framework == Framework::kMegatron && year >= 2025;
+  // Sums in bf16 lose small terms, so Megatron keeps them in 32 bits; its tuned recipes stopped doing so in 2025.
+  software.fp32_gradients = is_megatron_family(framework) && !is_tuned && precision != Precision::kFp16;
+  software.launch_time = constants.duration(is_tuned ? "software.tuned_launch_time" : "software.launch_time");
   return software;
 }
 
