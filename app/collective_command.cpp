@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "app/collective_options.h"
 #include "app/scenario_options.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
@@ -20,8 +21,10 @@ auto parsed(const Arguments& arguments, const std::string& name, const std::stri
   }
 }
 
+}  // namespace
+
 // As nccl-tests steps, except that with no step given the sizes double.
-Json sizes_from(const Arguments& arguments) {
+Json collective_sizes(const Arguments& arguments) {
   const bool adds = arguments.has("--stepbytes") && !arguments.has("--stepfactor");
   const Bytes first = parsed(arguments, "--minbytes", "8", parse_bytes);
   const Bytes last = parsed(arguments, "--maxbytes", arguments.value("--minbytes", "8G"), parse_bytes);
@@ -39,25 +42,26 @@ Json sizes_from(const Arguments& arguments) {
   return sizes;
 }
 
-}  // namespace
+std::vector<Option> collective_options() {
+  using Kind = Option::Kind;
+  return {{"--op", "all_reduce (default), all_gather, reduce_scatter, broadcast, reduce, alltoall or sendrecv",
+           Kind::kValue, "collective.op"},
+          {"-b,--minbytes", "First size (default 8); K, M and G are powers of 1024"},
+          {"-e,--maxbytes", "Last size (default: the first if that is given, else 8G)"},
+          {"-f,--stepfactor", "Multiply the size by this (default 2)"},
+          {"-i,--stepbytes", "Add this to the size instead"},
+          {"-d,--datatype", "float (default), half, bfloat16, ...", Kind::kValue, "collective.datatype"},
+          {"-g,--ngpus", "GPUs that one process drives", Kind::kValue, "collective.gpus_per_process"},
+          {"--gpus-per-node", "GPUs used on each node (default all)", Kind::kValue, "collective.gpus_per_node"}};
+}
 
 Command collective_command() {
-  using Kind = Option::Kind;
-  const std::vector<Option> own{
-      {"--op", "all_reduce (default), all_gather, reduce_scatter, broadcast, reduce, alltoall or sendrecv",
-       Kind::kValue, "collective.op"},
-      {"-b,--minbytes", "First size (default 8); K, M and G are powers of 1024"},
-      {"-e,--maxbytes", "Last size (default: the first if that is given, else 8G)"},
-      {"-f,--stepfactor", "Multiply the size by this (default 2)"},
-      {"-i,--stepbytes", "Add this to the size instead"},
-      {"-d,--datatype", "float (default), half, bfloat16, ...", Kind::kValue, "collective.datatype"},
-      {"-g,--ngpus", "GPUs that one process drives", Kind::kValue, "collective.gpus_per_process"},
-      {"--gpus-per-node", "GPUs used on each node (default all)", Kind::kValue, "collective.gpus_per_node"}};
   const auto run = [](const Arguments& arguments, Console& console) {
-    const Json base{{"cluster", Json::object()}, {"collective", {{"sizes", sizes_from(arguments)}}}};
+    const Json base{{"cluster", Json::object()}, {"collective", {{"sizes", collective_sizes(arguments)}}}};
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
-  return {"collective", "Simulate nccl-tests on a cluster", joined({own, cluster_options(), output_options()}), run};
+  return {"collective", "Simulate nccl-tests on a cluster",
+          joined({collective_options(), cluster_options(), output_options()}), run};
 }
 
 }  // namespace gradwire

@@ -50,6 +50,7 @@ struct Command {
 Command run_command();
 Command collective_command();
 Command train_command();
+Command compare_command();
 Command plan_command();
 Command sweep_command();
 Command validate_command();

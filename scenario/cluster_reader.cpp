@@ -18,13 +18,6 @@ constexpr int kLeafPortsDown = 32;
 constexpr int kSpinePorts = 64;
 constexpr int kCoresPerGpu = 8;
 
-Names transport_names() {
-  Names names;
-  for (int index = 0; index <= static_cast<int>(Transport::kFastSocket); ++index)
-    names.emplace_back(name_of(static_cast<Transport>(index)));
-  return names;
-}
-
 void read_notes(Fields& fields) {
   for (const char* key : {"description", "source", "price_source"}) {
     if (fields.has(key)) fields.text(key);
@@ -124,6 +117,7 @@ SocketSpec read_sockets(Fields& fields, const NodeSpec& node) {
   if (fields.has("flow_rate")) sockets.flow_rate = fields.rate("flow_rate");
   sockets.flow_spread = fields.number("flow_spread", {0, 2}, 0);
   sockets.flow_drift = fields.number("flow_drift", {0, 2}, 0);
+  sockets.unluckiest = fields.boolean("unluckiest", false);
   sockets.loss = fields.number("loss", {0, 0.1}, 0);
   sockets.cores = fields.integer("cores", {1, 1e4}, kCoresPerGpu * node.gpus);
   const int queues = sockets.nic == SocketNic::kOther ? 0 : (sockets.nic == SocketNic::kGvnic ? 16 : 32);
@@ -189,6 +183,13 @@ void check_size(Fields& cluster, const ClusterSpec& spec) {
 }
 
 }  // namespace
+
+Names transport_names() {
+  Names names;
+  for (int index = 0; index <= static_cast<int>(Transport::kFastSocket); ++index)
+    names.emplace_back(name_of(static_cast<Transport>(index)));
+  return names;
+}
 
 ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
   const Json& written = scenario.raw("cluster");

@@ -20,6 +20,8 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted);
 // The hardware that a `cluster` object describes, for callers that need it before they have a scenario.
 ClusterSpec cluster_spec_of(const Json& cluster, int gpus_wanted = 0);
 
+Names transport_names();
+
 inline constexpr int kMostGpus = 1 << 20;
 
 }  // namespace gradwire

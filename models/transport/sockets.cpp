@@ -129,6 +129,20 @@ std::vector<int> Sockets::worst_sharing(const Crowd& crowd) const {
   return worst;
 }
 
+// Of as many connections as there are if each GPU has a communicator of its own, the one with the slowest flow.
+uint64_t Sockets::unluckiest_draw(const SocketSetup& setup) const {
+  const int64_t connections =
+      std::min<int64_t>(int64_t{cluster_.gpu_count()} * setup.abreast, kMostPlacedFlows / sockets_);
+  std::pair<Rate, uint64_t> slowest{Rate(kUnlimited), 0};
+  for (int64_t connection = 0; connection < connections; ++connection) {
+    const uint64_t draw = hash_of(seed_, connection);
+    for (int socket = 0; socket < sockets_; ++socket) {
+      if (const Rate rate = setup.rate_of(socket, draw); rate < slowest.first) slowest = {rate, draw};
+    }
+  }
+  return slowest.second;
+}
+
 SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip,
                                double bytes_per_payload) const {
   SocketSetup setup = common_;
@@ -185,9 +199,11 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   auto found = setups_.find(kind);
   if (found == setups_.end()) {
     found = setups_.emplace(kind, setup_for(older, crowd, round_trip, inflation / channels)).first;
+    if (spec_.unluckiest) unluckiest_draws_[kind] = unluckiest_draw(found->second);
   }
   const SocketSetup& setup = found->second;
-  const uint64_t draw = setup.spread > 0 || setup.varies_in_time() ? connection_hash : 0;
+  uint64_t draw = setup.spread > 0 || setup.varies_in_time() ? connection_hash : 0;
+  if (draw != 0 && spec_.unluckiest) draw = unluckiest_draws_[kind];
   timing.sockets = {&setup, draw, hash_of(kind, draw)};
   timing.latency -= std::min(polling_gain_, timing.latency);
 

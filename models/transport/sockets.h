@@ -22,9 +22,10 @@ struct SocketSpec {
   double flow_spread = 0;         // Relative standard deviations: between flows,
   double flow_drift = 0;          // and of one flow over time.
   std::vector<Rate> flow_rates;   // By socket, instead of flow_rate and flow_spread.
-  double loss = 0;                // Of a packet, from end to end.
-  int cores = 8;                  // Of a node.
-  int receive_cpus = 0;           // Of a node, over which its NICs hash flows. With 0, no two flows share one.
+  bool unluckiest = false;  // Every connection has the flows of the cluster's unluckiest, which keeps ranks alike.
+  double loss = 0;          // Of a packet, from end to end.
+  int cores = 8;            // Of a node.
+  int receive_cpus = 0;     // Of a node, over which its NICs hash flows. With 0, no two flows share one.
 };
 
 // How busy a collective keeps each of its nodes.
@@ -56,6 +57,7 @@ class Sockets {
   void set_sockets(int64_t threads, int64_t each, int most);
   int receive_cpu(int socket, uint64_t flow_hash) const;
   std::vector<int> worst_sharing(const Crowd& crowd) const;
+  uint64_t unluckiest_draw(const SocketSetup& setup) const;
   SocketSetup setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip, double bytes_per_payload) const;
 
   const Cluster& cluster_;
@@ -68,6 +70,7 @@ class Sockets {
   std::optional<Bytes> unsent_limit_;
   Duration polling_gain_;
   mutable std::map<uint64_t, SocketSetup> setups_;
+  mutable std::map<uint64_t, uint64_t> unluckiest_draws_;  // By kind of setup.
   mutable std::set<std::string> warnings_;
 };
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "app/command.h"
+#include "scenario/json.h"
+
+namespace gradwire {
+
+// The options of nccl-tests, and the sizes that they ask for.
+std::vector<Option> collective_options();
+Json collective_sizes(const Arguments& arguments);
+
+}  // namespace gradwire

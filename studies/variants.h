@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "scenario/fields.h"
+
+namespace gradwire {
+
+// A scenario's change for a comparison.
+struct Variant {
+  std::string name;
+  std::vector<std::string> changes;  // As "a.b=value".
+
+  Json applied_to(Json scenario) const;
+};
+
+// A request's `variants`. Each is text such as "tuned:fast-socket+nccl.env.NCCL_BUFFSIZE=33554432", which may list
+// several with commas, or an object with a "name" and dotted keys.
+std::vector<Variant> read_variants(Fields& request, const Json& scenario);
+
+}  // namespace gradwire
