@@ -255,20 +255,29 @@ class RoceWire : public Wire {
     for (; sent_ < least(&QueuePair::messages_acknowledged); ++sent_) events_.sent();
   }
 
-  // The NIC reads one message at a time from memory, and the proxy thread needs a while for each.
+  // The proxy thread posts one message at a time, while the NIC sends those before it.
   void post() {
     if (is_posting_ || posted_ >= std::min(offered_, cleared_)) return;
-    ++posted_;
     is_posting_ = true;
-    const auto finish = [this, earliest = Clock::now() + connection_.wire.message_time] {
-      Clock::at(std::max(earliest, Clock::now()), [this] {
-        is_posting_ = false;
-        post();
-      });
+    Clock::after(connection_.wire.message_time, [this] {
+      is_posting_ = false;
+      ++posted_;
+      read_from_memory();
+      post();
+    });
+  }
+
+  void read_from_memory() {
+    if (is_reading_ || read_ == posted_) return;
+    is_reading_ = true;
+    const auto finish = [this] {
+      is_reading_ = false;
+      ++read_;
+      read_from_memory();
     };
     world_.buses.move(connection_.wire.sending, static_cast<double>(connection_.wire.message_bytes), finish,
                       [this](double share) {
-                        for (QueuePair& pair : pairs_) pair.release(posted_ - 1, share);
+                        for (QueuePair& pair : pairs_) pair.release(read_, share);
                       });
   }
 
@@ -280,10 +289,12 @@ class RoceWire : public Wire {
   int64_t offered_ = 0;
   int64_t cleared_ = 0;
   int64_t posted_ = 0;
+  int64_t read_ = 0;
   int64_t sent_ = 0;
   int64_t begun_ = 0;
   int64_t received_ = 0;
   bool is_posting_ = false;
+  bool is_reading_ = false;
 };
 
 }  // namespace
