@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "scenario/quantities.h"
 #include "scenario/simulate.h"
 #include "scenario/training.h"
 #include "studies/layouts.h"
@@ -83,7 +84,12 @@ Json with_best_layout(const Json& scenario, const Workers& workers) {
   const std::vector<LayoutCandidate> candidates = worth_simulating(candidate_layouts(scenario, workers));
   if (candidates.size() == 1) return with_keys(scenario, layout_keys(candidates.front()));
   const SearchEffort effort{1, usual_simulations(training_gpus(scenario["training"])), 0.01};
-  return with_keys(scenario, search_among(scenario, candidates, effort, workers)["results"][0]["layout_keys"]);
+  // Packets would take minutes for each layout tried, so they play only the one that `flow` finds.
+  Json searched = scenario;
+  if (const Json engine = scenario.value("engine", Json());
+      engine.is_string() && simplified(engine.get<std::string>()) == "packet")
+    searched["engine"] = "flow";
+  return with_keys(scenario, search_among(searched, candidates, effort, workers)["results"][0]["layout_keys"]);
 }
 
 }  // namespace gradwire
