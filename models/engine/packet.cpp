@@ -112,7 +112,7 @@ std::optional<std::string> warning_of_queues(const Cluster& cluster, Op op, nccl
   if (!is_narrow && !is_incast) return std::nullopt;
   const char* const on_rdma = transport == Transport::kRoce ? "PFC pauses and DCQCN" : "pauses, like PFC's,";
   return fmt::format(
-      "{}. This engine has no queues, so it misses what {} then cost; check a small case with --engine packet",
+      "{}. This engine has no queues, so it misses what {} then cost; check a small case with --set engine=packet",
       is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
       is_lossless ? on_rdma : "drops and TCP's timeouts");
 }

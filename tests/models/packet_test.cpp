@@ -208,7 +208,7 @@ TEST(PacketEngine, FlowPointsToItWhereQueuesMatter) {
   const auto warnings = [](std::string_view text, const Changes& changes) {
     return test::run(text, changes)["warnings"].get<Changes>();
   };
-  const auto points_to_packets = Contains(AllOf(HasSubstr("incast"), HasSubstr("PFC"), HasSubstr("--engine packet")));
+  const auto points_to_packets = Contains(AllOf(HasSubstr("incast"), HasSubstr("PFC"), HasSubstr("engine=packet")));
   EXPECT_THAT(warnings(kPacketIncast, {"engine=flow"}), points_to_packets);
   EXPECT_THAT(warnings(kPacketRing, {"engine=flow", "collective.op=alltoall"}), points_to_packets);
   EXPECT_THAT(warnings(kPacketRing, {"engine=flow", "nccl.env.NCCL_ALGO=Tree"}), points_to_packets);
