@@ -9,13 +9,13 @@
 namespace gradwire {
 
 std::vector<Command> with_report_option(std::vector<Command> commands) {
-  const std::set<std::string> with_pages{"run", "collective", "train", "plan", "validate"};
+  const std::set<std::string> with_pages{"run", "collective", "train", "compare", "plan", "validate", "diagnose"};
   for (Command& command : commands) {
     if (!with_pages.contains(command.name)) continue;
     command.options.push_back({"--report", "Also write the answer, with charts, to this HTML file"});
     command.run = [run = command.run, name = command.name](Arguments arguments, Console& console) {
       if (!arguments.has("--report")) return run(arguments, console);
-      for (const std::string other : {"--print-scenario", "--refit"}) {
+      for (const std::string other : {"--print-scenario", "--refit", "--plan"}) {
         if (arguments.has(other)) throw InputError("--report does not go with " + other + "; leave one out");
       }
       require_writable(arguments.value("--report"));

@@ -9,16 +9,20 @@
 #include <nlohmann/json.hpp>
 
 #include "app/scenario_options.h"
+#include "report/compare.h"
 #include "report/html.h"
 #include "report/plan.h"
 #include "report/result.h"
 #include "report/sweep_log.h"
+#include "report/validation.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
+#include "studies/compare.h"
 #include "studies/plan.h"
 #include "studies/run.h"
+#include "validate/calibrate.h"
 
 namespace nb = nanobind;
 
@@ -125,7 +129,10 @@ struct Study {
 };
 
 Study study_named(const std::string& name) {
-  return std::map<std::string, Study>{{"plan", {plan, plan_text}}}.at(name);
+  return std::map<std::string, Study>{{"calibrate", {calibrate, calibration_text}},
+                                      {"compare", {compare, comparison_text}},
+                                      {"plan", {plan, plan_text}}}
+      .at(name);
 }
 
 std::string run_study(const std::string& name, const std::string& request, const std::string& report,

@@ -12,6 +12,9 @@
 namespace gradwire {
 namespace {
 
+// Times closer than this ratio count as equal.
+constexpr double kLeastGain = 1.005;
+
 std::string text_at(const Json& object, const char* key) { return object.at(key); }
 double number_at(const Json& object, const char* key) { return object.at(key); }
 std::string seconds_at(const Json& object, const char* key) { return to_string(seconds(number_at(object, key))); }
@@ -57,7 +60,7 @@ std::string collective_sentence(const Json& collective) {
 
 std::string jobs_sentence(const Json& jobs) {
   const Json& worst = highest_by(jobs, "slowdown");
-  if (number_at(worst, "slowdown") < 1.005) return "Sharing the fabric slows no job.";
+  if (number_at(worst, "slowdown") < kLeastGain) return "Sharing the fabric slows no job.";
   return fmt::format("Sharing the fabric slows {} the most: it takes {:.2f} times as long as alone.",
                      text_at(worst, "name"), number_at(worst, "slowdown"));
 }
@@ -77,6 +80,64 @@ Answer run_answer(const Json& result) {
     return {fmt::format("The traced job {} on {} GPUs.", time_and_cost(trace), trace["gpus"].dump()), cluster};
   }
   return {result.contains("jobs") ? jobs_sentence(result["jobs"]) : collective_sentence(result["collective"]), cluster};
+}
+
+Answer comparison_answer(const Json& comparison) {
+  const Json& variants = comparison["variants"];
+  const bool is_training = comparison["workload"] == "training";
+  // A variant is judged on its own best layout, and one that does not fit comes last.
+  const auto figures_of = [&](const Json& variant) -> const Json& {
+    return is_training ? variant["own_layout"] : variant;
+  };
+  const auto merit = [&](const Json& variant) {
+    return std::pair(figures_of(variant).value("fits", true), number_at(figures_of(variant), "speedup"));
+  };
+  const Json& best = *std::ranges::max_element(variants, {}, merit);
+  const Json& figures = figures_of(best);
+  const std::string baseline = comparison["baseline"];
+  std::string setting = fmt::format("{} has {}", baseline, cluster_text(variants[0]["scenario"]["cluster"]));
+  if (is_training) setting += "; each variant is judged on its own best layout";
+  if (comparison["workload"] == "collective") {
+    setting += fmt::format("; {} of {}", text_at(best["scenario"]["collective"], "op"),
+                           to_string(Bytes(highest_by(best["points"], "bytes")["bytes"].get<int64_t>())));
+  }
+  if (!merit(best).first) return {"The run fits in memory on none of the variants.", setting};
+  if (merit(best).second < kLeastGain) return {fmt::format("No variant is clearly faster than {}.", baseline), setting};
+
+  std::vector<std::string> tied;
+  for (const Json& variant : variants) {
+    if (&variant != &best && merit(variant).first && merit(variant).second * kLeastGain > merit(best).second)
+      tied.push_back(variant["name"]);
+  }
+  std::string sentence =
+      fmt::format("{} is the fastest{}, at {:.2f} times the speed of {}", text_at(best, "name"),
+                  tied.empty() ? "" : " (level with " + listed(tied) + ")", merit(best).second, baseline);
+  if (figures.contains("days")) sentence += ": the run " + time_and_cost(figures);
+  return {sentence + ".", setting};
+}
+
+Answer diagnosis_answer(const Json& diagnosis) {
+  const Json& runs = diagnosis["runs"];
+  const auto count = [&](const char* key) {
+    return std::ranges::count_if(runs, [key](const Json& run) { return run[key] == true; });
+  };
+  const std::string setting = fmt::format("Runs read: {}; slower than expected: {}; with wrong values: {}", runs.size(),
+                                          count("slow"), count("wrong_values"));
+  if (diagnosis["healthy"] == true) return {"The cluster is healthy: no run is much slower than expected.", setting};
+  std::vector<std::string> findings;
+  if (count("wrong_values") > 0) findings.emplace_back("a collective gave wrong values");
+  if (!diagnosis["suspects"].empty()) {
+    const Json& suspect = diagnosis["suspects"][0];
+    const auto names = suspect["names"].get<std::vector<std::string>>();
+    findings.push_back(suspect["kind"] == "path" ? "the first suspect is the path between " + listed(names)
+                                                 : fmt::format("the first suspect is {}", fmt::join(names, " or ")));
+  }
+  if (!diagnosis["causes"].empty()) {
+    findings.push_back("likeliest cause: " + text_at(diagnosis["causes"][0], "description"));
+  } else if (count("slow") > 0) {
+    findings.emplace_back("no simulated fault explains why it is slow");
+  }
+  return {fmt::format("The cluster is not healthy; {}.", fmt::join(findings, "; ")), setting};
 }
 
 Answer plan_answer(const Json& plan) {

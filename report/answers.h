@@ -13,6 +13,8 @@ struct Answer {
 };
 
 Answer run_answer(const Json& result);
+Answer comparison_answer(const Json& comparison);
+Answer diagnosis_answer(const Json& diagnosis);
 Answer plan_answer(const Json& plan);
 Answer validation_answer(const Json& result);
 

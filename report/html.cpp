@@ -86,7 +86,10 @@ Json run_page_data(const Json& result) {
 }  // namespace
 
 std::string html_report(const std::string& command, const Json& result, const std::string& text) {
-  const std::map<std::string, Answer (*)(const Json&)> studies{{"plan", plan_answer}, {"validate", validation_answer}};
+  const std::map<std::string, Answer (*)(const Json&)> studies{{"compare", comparison_answer},
+                                                               {"diagnose", diagnosis_answer},
+                                                               {"plan", plan_answer},
+                                                               {"validate", validation_answer}};
   const bool is_one_run = !studies.contains(command);
   const Answer answer = is_one_run ? run_answer(result) : studies.at(command)(result);
   const Json data = is_one_run ? run_page_data(result) : Json{{"page", command}, {"result", result}};

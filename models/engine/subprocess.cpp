@@ -13,6 +13,8 @@
 #include <system_error>
 #include <utility>
 
+#include "sim/cancellation.h"
+
 namespace gradwire {
 namespace {
 
@@ -99,6 +101,7 @@ int run_program(const std::string& path, std::string_view input,
   std::string line;
   std::array<char, 4096> buffer{};
   while (const size_t count = system_call("read", [&] { return read(output.number, buffer.data(), buffer.size()); })) {
+    throw_if_cancelled();
     for (const char letter : std::string_view(buffer.data(), count)) {
       letter == '\n' ? read_line(std::exchange(line, {})) : line.push_back(letter);
     }

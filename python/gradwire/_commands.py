@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gradwire import _core
 from gradwire._inputs import Path, Scenario, path_text, scenario_value, to_json
 from gradwire._progress import progress_bar
-from gradwire._results import Plan, Result
+from gradwire._results import Calibration, Comparison, Plan, Result
 
 
 def _study(name: str, request: Mapping[str, object], report: Path | None, progress: bool | None) -> Any:
@@ -44,6 +44,37 @@ def run(
         if isinstance(scenario, str | os.PathLike):
             raise _core.InputError(f"{os.fspath(scenario)}: {error}") from None
         raise
+
+
+def compare(
+    scenario: Scenario,
+    variants: str | Iterable[str | Mapping[str, Any]] | Mapping[str, Mapping[str, Any]],
+    *,
+    seeds: int | None = None,
+    spreads: Iterable[float] | None = None,
+    simulations: int | None = None,
+    report: Path | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Runs a scenario on several variants, and returns what `gradwire compare --json` prints.
+
+    Args:
+        variants: The first is the baseline. Each is written as for `--variants`, such as "roce", or is a mapping of
+            dotted keys to values with a "name". A mapping of names to such changes does too.
+        seeds: How many seeds to try.
+        spreads: Values of `cluster.socket.flow_spread` to try.
+        simulations: The most layouts to try for a variant.
+    """
+    if isinstance(variants, Mapping) and all(isinstance(changes, Mapping) for changes in variants.values()):
+        variants = [{"name": name, **changes} for name, changes in variants.items()]
+    request = {
+        "scenario": scenario_value(scenario),
+        "variants": variants,
+        "seeds": seeds,
+        "spreads": spreads,
+        "simulations": simulations,
+    }
+    return Comparison(_study("compare", request, report, progress))
 
 
 def plan(
@@ -82,3 +113,27 @@ def plan(
         "simulations": simulations,
     }
     return Plan(_study("plan", request, report, progress))
+
+
+def calibrate(
+    cluster: Path | Mapping[str, Any],
+    logs: Path | Iterable[Path],
+    *,
+    nccl: Mapping[str, Any] | None = None,
+    op: str | None = None,
+    nodes: int | None = None,
+    gpus_per_node: int | None = None,
+    progress: bool | None = None,
+) -> Calibration:
+    """Fits a cluster to measurements, and returns what `gradwire calibrate --json` prints.
+
+    The result's "cluster" is the fitted one. Put it in a scenario, or save it as JSON for a cluster file.
+
+    Args:
+        cluster: A preset, a cluster file or a cluster object.
+        logs: Output of nccl-tests or gradwire-probe, or files of cases.
+        nccl: A scenario's `nccl` object, which overrides what the logs say.
+        op: The collective, where a log does not tell. `nodes` and `gpus_per_node` serve likewise.
+    """
+    request = {"cluster": cluster, "logs": logs, "nccl": nccl, "op": op, "nodes": nodes, "gpus_per_node": gpus_per_node}
+    return Calibration(_study("calibrate", request, None, progress))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -32,7 +32,7 @@ def _size_text(size: float, _position: float) -> str:
 
 
 def bandwidth(ax: Axes | None, sizes: Iterable[float], rates: Iterable[float], label: str | None) -> Axes:
-    ax = _axes(ax)
+    ax = axes(ax)
     points = sorted(zip(sizes, rates, strict=True))
     ax.plot(*zip(*points, strict=True), marker="o", markersize=3, label=label and _literal(label))
     ax.set_xscale("log", base=2, nonpositive="mask")
@@ -45,17 +45,27 @@ def bandwidth(ax: Axes | None, sizes: Iterable[float], rates: Iterable[float], l
 
 
 def bars(ax: Axes | None, names: Iterable[str], values: Iterable[float], quantity: str) -> Axes:
-    ax = _axes(ax)
+    return paired_bars(ax, names, {"": values}, quantity)
+
+
+def paired_bars(ax: Axes | None, names: Iterable[str], series: Mapping[str, Iterable[float]], quantity: str) -> Axes:
+    ax = axes(ax)
     labels = [_literal(name) for name in names]
-    ax.bar_label(ax.barh(range(len(labels)), list(values), tick_label=labels), fmt="%.3g", padding=3)
+    height = 0.8 / len(series)
+    for index, (name, values) in enumerate(series.items()):
+        places = [row - 0.4 + (index + 0.5) * height for row in range(len(labels))]
+        ax.bar_label(ax.barh(places, list(values), height, label=name), fmt="%.3g", padding=3)
+    ax.set_yticks(range(len(labels)), labels)
     ax.yaxis.set_inverted(True)
     ax.margins(x=0.1)
-    ax.set_xlabel(quantity)
+    ax.set_xlabel(_literal(quantity))
+    if len(series) > 1:
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series), frameon=False)
     return ax
 
 
 def frontier(ax: Axes | None, options: list[dict[str, Any]]) -> Axes:
-    ax = _axes(ax)
+    ax = axes(ax)
     for cluster in dict.fromkeys(option["cluster"] for option in options):
         own = [option for option in options if option["cluster"] == cluster]
         ax.scatter([one["days"] for one in own], [one["cost_usd"] for one in own], label=_literal(cluster), zorder=3)

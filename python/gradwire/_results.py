@@ -19,6 +19,10 @@ def _frame(records: list[dict[str, Any]]) -> DataFrame:
     return pandas.json_normalize(records)
 
 
+def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in keys}
+
+
 class _Document(dict[str, Any]):
     def _text(self) -> str:
         raise NotImplementedError
@@ -62,6 +66,34 @@ class Result(_Document):
         return _plots.bars(ax, parts["part"].str.replace("_", " "), parts["step_s"], "Time in a step (s)")
 
 
+class Comparison(_Document):
+    """What `compare` returns."""
+
+    def _text(self) -> str:
+        return _core.study_text("compare", json.dumps(self))
+
+    def table(self) -> DataFrame:
+        """A row for each variant. Training figures are on the common layout, and again under `own_layout.`."""
+        return _frame([_without(variant, "scenario", "points", "changes") for variant in self["variants"]])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Bandwidth against size for a collective of several sizes, and otherwise each variant's speed-up."""
+        variants = self["variants"]
+        if len(variants[0].get("points", [])) > 1:
+            ax = _plots.axes(ax)
+            for variant in variants:
+                points = _frame(variant["points"])
+                _plots.bandwidth(ax, points["bytes"], points["busbw_GBps"], variant["name"])
+            return ax
+        names = [variant["name"] for variant in variants]
+        speedups = [variant["speedup"] for variant in variants]
+        quantity = f"Speed over that of {self['baseline']} (times)"
+        if self["workload"] != "training":
+            return _plots.bars(ax, names, speedups, quantity)
+        own = [variant["own_layout"]["speedup"] for variant in variants]
+        return _plots.paired_bars(ax, names, {"common layout": speedups, "own best layout": own}, quantity)
+
+
 class Plan(_Document):
     """What `plan` returns."""
 
@@ -70,10 +102,8 @@ class Plan(_Document):
 
     def table(self) -> DataFrame:
         """A row for each option, best first, with its layout's keys as columns."""
-        nested = {"layout", "launch", "scenario", "warnings"}
-        return _frame(
-            [{key: option[key] for key in option if key not in nested} | option["layout"] for option in self["options"]]
-        )
+        nested = ("layout", "launch", "scenario", "warnings")
+        return _frame([_without(option, *nested) | option["layout"] for option in self["options"]])
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Cost against time, with the frontier. Without tokens or prices, the throughput of each option."""
@@ -83,3 +113,20 @@ class Plan(_Document):
             return _plots.frontier(ax, priced)
         names = [f"{rank}. {option['cluster']}, {option['gpus']} GPUs" for rank, option in enumerate(options, 1)]
         return _plots.bars(ax, names, [option["tokens_per_s"] for option in options], "Throughput (tokens/s)")
+
+
+class Calibration(_Document):
+    """What `calibrate` returns."""
+
+    def _text(self) -> str:
+        return _core.study_text("calibrate", json.dumps(self))
+
+    def table(self) -> DataFrame:
+        """A row for each constant that was fitted."""
+        return _frame(self["fitted"]).reindex(columns=["name", "before", "value", "range", "unit"])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The median error on each measured run, before and after the fit."""
+        inputs = self["inputs"]
+        errors = {when: [one[f"median_error_{when}"] for one in inputs] for when in ("before", "after")}
+        return _plots.paired_bars(ax, [one["log"] for one in inputs], errors, "Median error on the fitted runs (%)")

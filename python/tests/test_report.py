@@ -8,6 +8,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import gradwire
+
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><!-- {data} &amp; $&"
 
 
@@ -168,6 +170,61 @@ def test_validate_draws_predicted_against_measured(report, collective, command, 
     assert "off by 25.0%" in page.locator("h1").inner_text()
     tip = hover(page, page.locator("circle").first)
     assert MARKUP in tip and "+25.0%" in tip
+
+
+def test_compare_names_the_fastest_and_draws_each_variant(report, collective):
+    page, result = report(
+        "compare", "--scenario=-", "--variants=socket,roce", "--seeds=1", "--spreads=0,0.3", scenario=collective
+    )
+    speedup = result["variants"][1]["speedup"]
+    assert page.locator("h1").inner_text() == f"roce is the fastest, at {speedup:.2f} times the speed of socket."
+    assert f"{speedup:.2f}" in hover(page, page.locator("rect").nth(1))
+    assert section(page, "Bandwidth against size").locator("polyline").count() == 2
+    assert section(page, "If TCP flows are unequal").locator("circle").count() == 4
+
+
+def test_plan_draws_its_frontier(report):
+    arguments = [
+        "plan",
+        "--cluster=aws-p5,aws-p4de",
+        "--gpus=8,32",
+        "--model=llama3-8b",
+        "--tokens=10B",
+        "--simulations=2",
+    ]
+    page, result = report(*arguments)
+    assert (
+        "cheapest option found is {gpus} GPUs of {cluster}".format(**result["best"]) in page.locator("h1").inner_text()
+    )
+    chart = section(page, "Cost against time")
+    assert chart.locator("circle").count() == len(result["options"])
+    corners = chart.locator("polyline").get_attribute("points").split()
+    assert len(corners) == sum(option["on_frontier"] for option in result["options"])
+    page, _ = report(*arguments, "--deadline=1min")
+    assert page.locator("h1").inner_text().startswith("No option meets the limits")
+
+
+@pytest.mark.parametrize(
+    ("transport", "status", "answer"), [("roce", 0, "is healthy"), ("socket", 1, "not healthy.*socket")]
+)
+def test_diagnose_draws_the_log_on_what_was_expected(transport, status, answer, report, small, write_log):
+    small["cluster"]["transport"] = transport
+    page, result = report("diagnose", "--cluster=cluster.json", write_log(small), status=status)
+    assert re.search(answer, page.locator("h1").inner_text())
+    tip = hover(page, page.locator("circle").last)
+    assert "measured" in tip and f"{result['runs'][0]['points'][-1]['busbw_GBps']:.3g} GB/s" in tip
+
+
+def test_python_writes_reports_too(training, open_page, tmp_path):
+    path = tmp_path / "out.html"
+    assert gradwire.run(training, report=path) == gradwire.run(training)
+    assert section(open_page(path), "The fabric").count() == 1
+    gradwire.compare(
+        training, {MARKUP: {"cluster.node.nic_rate": "1Gb/s"}, "as it is": {}}, seeds=1, simulations=1, report=path
+    )
+    page = open_page(path)
+    assert f"the speed of {MARKUP}: the run takes" in page.locator("h1").inner_text()
+    assert section(page, "own best layout").locator("rect").count() == 2
 
 
 def test_a_bad_path_is_refused_before_the_work(command, endless):

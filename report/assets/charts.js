@@ -46,6 +46,7 @@ const bytes = (value) => withUnit(value, [" B", " KiB", " MiB", " GiB", " TiB", 
 const seconds = (value) => (value === 0 ? "0 s" : withUnit(value, [[1e-6, " µs"], [1e-3, " ms"], [1, " s"]]));
 const days = (value) => withUnit(value, [[1 / 86400, " s"], [1 / 1440, " min"], [1 / 24, " hours"], [1, " days"]]);
 const percent = (share) => (100 * share).toFixed(1) + "%";
+const signedPercent = (share) => (share >= 0 ? "+" : "") + percent(share);
 const times = (ratio) => ratio.toFixed(2) + "×";
 const spaced = (name) => name.replaceAll("_", " ");
 

@@ -7,6 +7,78 @@ const layoutText = (layout) => present([
   layout.sharding !== "none" && layout.sharding, layout.recompute !== "none" && optional(layout.recompute, (how) => `${how} recompute`),
 ]).join(", ");
 
+// `rows` are the variants' figures, each with its name.
+function variantsSection(title, note, rows) {
+  const hasDays = rows.every((row) => row.days);
+  const bars = rows.map((row, index) => {
+    const value = hasDays ? row.days : row.time_s;
+    const figures = [hasDays ? days(value) : seconds(value), optional(row.cost_usd, dollars), times(row.speedup), row.fits === false && "does not fit"];
+    return { name: row.name, value, colour: colourAt(index), text: present(figures).join(" · "),
+      range: row.time_range_s?.map((time) => (value * time) / row.time_s) };
+  });
+  const premium = (row) => (row === rows[0] ? undefined
+    : present([optional(row.break_even_usd_per_node_hour, (usd) => `USD ${usd.toFixed(2)}`), signedPercent(row.break_even_premium)]).join(", "));
+  return section(title, note, barChart(hasDays ? { title: "Time (days)" } : { title: "Time (s, ms or µs)", format: seconds }, bars),
+    table([["Variant", (row) => row.name], [rows[0].layout ? "Step" : "Time", (row) => seconds(row.time_s), true],
+      ["On the fabric", (row) => optional(row.fabric_bytes, bytes), true], ["Pays up to, a node-hour", premium, true],
+      ["Layout", (row) => optional(row.layout, layoutText)]], rows));
+}
+
+function spreadSection({ points, flips, seeds }, variants) {
+  const series = variants.map(({ name }) => ({ name, line: true, points: points.map((point) => ({ x: point.flow_spread, y: point.time_s[name],
+    tip: `${name} at a spread of ${point.flow_spread}\n${seconds(point.time_s[name])}, ${times(point.speedup[name])}` })) }));
+  const turns = flips.map((flip) => `${flip.faster_above} overtakes ${flip.faster_below} at about ${flip.flow_spread.toFixed(2)}.`);
+  return section("If TCP flows are unequal",
+    `No public source says how unequal they are. Seeds at each point: ${seeds}. ` + (turns.join(" ") || "No variant overtakes another in this range."),
+    xyChart({ title: "Spread of the flows' rates (relative)" }, { title: "Time (s, ms or µs)", format: seconds }, series, 300));
+}
+
+function comparePage({ result: { workload, baseline, seeds, variants, flow_spread: spread } }) {
+  const note = `"Pays up to" is the premium at which a variant costs as much as ${baseline}.` + (seeds > 1 ? ` Whiskers, if any, span ${seeds} seeds.` : "");
+  const title = { training: "On the common layout", collective: "At the largest size" }[workload] ?? "Side by side";
+  const hardware = ({ scenario: { cluster } }) => (cluster.groups ?? [cluster]).map(({ nodes, node }) =>
+    `${nodes} × (${node.gpus} ${node.gpu.name}, ${node.nics} × ${node.nic_rate})`).join(" + ");
+  return [
+    workload === "training" && variantsSection("Each on its own best layout", note, variants.map(({ name, own_layout: own }) => ({ name, ...own }))),
+    variantsSection(title, note, variants),
+    workload === "collective" && section("Bandwidth against size", null,
+      xyChart(SIZE_AXIS, BANDWIDTH_AXIS, variants.map(({ name, points }) => simulatedSeries(name, points)))),
+    spread && spreadSection(spread, variants),
+    assumptionsSection(variants[0], table([["Variant", (variant) => variant.name], ["Nodes", hardware],
+      ["Changes", (variant) => variant.changes.join(", ") || "none"]], variants),
+      html("p", {}, `The scenario below is that of ${baseline}.`)),
+  ];
+}
+
+function measuredRunSection(run) {
+  const series = (name, rate, time, method) => ({ name, points: run.points.map((point) =>
+    bandwidthPoint(name, point.bytes, point[rate], point[time] / 1e6, point[method])) });
+  return section(`Predicted against measured: ${run.log}`, `${run.op}, ${run.ranks} ranks on ${run.nodes} node(s).`,
+    xyChart(SIZE_AXIS, BANDWIDTH_AXIS, [
+      { ...series("expected", "expected_busbw_GBps", "expected_us", "expected_method"), line: true },
+      { ...series("measured", "busbw_GBps", "fastest_us", "method"), hollow: true, radius: 4.5 }], 300));
+}
+
+function diagnosePage({ result: { runs, causes, suspects, evidence, next_test: test, explained_log: explained } }) {
+  const mostCharts = 6;
+  const urgency = (run) => (run.log === explained ? 2 : Number(run.slow));
+  const slowdown = (band) => [metricName(band), (run) => optional(run.slowdown[band], times), true];
+  const suspectText = ({ kind, names }) => (kind === "path" ? "the path between " + names.join(" and ") : names.join(" or "));
+  return [
+    suspects.length > 0 && section("Suspects", null, table([["Suspect", suspectText], ["Slow runs", (suspect) => suspect.slow_runs, true]], suspects)),
+    causes.length > 0 && section("Likeliest causes", `For ${explained}, best first.`,
+      table([["Cause", (cause) => cause.description], ["Gap left", (cause) => cause.misfit.toFixed(1) + "%", true], ["To confirm", (cause) => cause.confirm]], causes),
+      evidence.map((clue) => html("p", {}, `Evidence: ${clue}.`)),
+      test && html("p", {}, `Next test: ${test.op} of ${bytes(test.bytes)} on ${test.nodes} node(s) with ${test.gpus_per_node} GPU(s) each. ` +
+        Object.entries(test.busbw_GBps).map(([cause, rate]) => `With ${cause} it gives ${number(rate)} GB/s.`).join(" "))),
+    runs.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, mostCharts).map(measuredRunSection),
+    section("Each run", "Measured time over expected time.", table([["Log", (run) => run.log], ["Run", (run) => `${run.op}, ${run.ranks} ranks`],
+      ...["small", "medium", "large"].map(slowdown), ["Verdict", (run) => (run.wrong_values ? "wrong values" : run.slow ? "slow" : "ok")]], runs)),
+    section("Assumptions", "Expected figures are simulated for a healthy cluster as you described it, so a wrong description looks like a fault. " +
+      "Of the two timings of each size, the faster counts. Causes are the simulated faults that fit best; they are not proof."),
+  ];
+}
+
 function frontierSection(options) {
   const site = (option) => `${option.gpus} GPUs of ${option.cluster}`;
   const priced = options.filter((option) => option.cost_usd > 0);
@@ -16,7 +88,7 @@ function frontierSection(options) {
       barChart({ title: "Throughput (tokens or samples/s)", format: count }, bars.slice(0, 30)));
   }
   const clusters = [...new Set(priced.map((option) => option.cluster))];
-  const dot = (option) => ({ x: option.days, y: option.cost_usd, text: option === options[0] ? "first choice" : undefined,
+  const dot = (option) => ({ x: option.days, y: option.cost_usd, text: option.on_frontier && `${option.gpus} GPUs`,
     tip: `${site(option)}\n${days(option.days)}, ${dollars(option.cost_usd)}\n${layoutText(option.layout)}` });
   const series = (cluster, index) => [true, false].map((isWithin) => ({ name: isWithin && cluster, colour: colourAt(index), radius: 5,
     hollow: !isWithin, points: priced.filter((option) => option.cluster === cluster && option.within_limits === isWithin).map(dot) }));
@@ -38,7 +110,7 @@ function planPage({ result: { options, best, dropped, search } }) {
       ["Layout", (option) => layoutText(option.layout)], ["Limits", (option) => (option.within_limits ? undefined : "missed")]], options))],
     dropped.length > 0 && section("Dropped", null,
       table([["Cluster", (site) => site.cluster], ["GPUs", (site) => site.gpus, true], ["Why", (site) => site.reason]], dropped)),
-    best?.launch && section(`Settings for ${best.launch.program}`, null, html("pre", {}, best.launch.flags.join(" "))),
+    best?.launch && section(`Settings for ${best.launch.program}`, null, html("pre", {}, best.launch.flags.join("\n"))),
     assumptionsSection({ scenario: options[0]?.scenario }, html("p", {},
       `Of ${number(search.candidates)} layouts, ${number(search.fitting)} fit and ${number(search.simulated)} were simulated. ` +
         (search.is_exhaustive ? "Bounds rule out the rest." : "The rest looked less promising, but one of them may be better."))),
@@ -51,7 +123,6 @@ const METRIC_NAMES = {
   range_width: "Width of the interval",
 };
 const metricName = (metric) => METRIC_NAMES[metric] ?? spaced(metric);
-const signedPercent = (share) => (share >= 0 ? "+" : "") + percent(share);
 
 function parityChart(points) {
   const groupOf = ({ bytes: size }) =>
@@ -102,7 +173,7 @@ const validatePage = ({ result }) => [
 
 function drawReport() {
   const data = JSON.parse(document.getElementById("data").textContent);
-  const page = { run: runPage, plan: planPage, validate: validatePage }[data.page];
+  const page = { run: runPage, compare: comparePage, diagnose: diagnosePage, plan: planPage, validate: validatePage }[data.page];
   filled(document.querySelector("main"), {}, page(data));
   showTips();
 }
