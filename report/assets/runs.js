@@ -15,11 +15,14 @@ const PART_COLOURS = {
 const partColour = (part) => PART_COLOURS[part] ?? COLOURS[7];
 
 function timeAndCostFigures(run) {
-  const range = (value, format) => "80%: " + run.step_range_s.map((end) => format((value * end) / run.step_s)).join(" to ");
+  const interval = (value, format) => {
+    const [low, high] = run.step_range_s.map((end) => format((value * end) / run.step_s));
+    return `80%: ${low.split(" ")[1] === high.split(" ")[1] ? low.split(" ")[0] : low} to ${high}`;
+  };
   return [
-    run.days && ["Time", days(run.days), range(run.days, days)],
-    run.cost_usd && ["Cost", dollars(run.cost_usd), range(run.cost_usd, count)],
-    ["Step", seconds(run.step_s), range(run.step_s, seconds)],
+    run.days && ["Time", days(run.days), interval(run.days, days)],
+    run.cost_usd && ["Cost", dollars(run.cost_usd), interval(run.cost_usd, count)],
+    ["Step", seconds(run.step_s), interval(run.step_s, seconds)],
   ];
 }
 
