@@ -188,7 +188,8 @@ void describe_parameters(const std::vector<Parameter>& parameters, const Calibra
                                 {"range", {found.lows[i], found.highs[i]}},
                                 {"meaning", default_constants().table().at(name).source}});
     const bool is_speed = name.ends_with("efficiency") || name.ends_with("rate");
-    if (!(is_speed && found.values[i] <= range.low) && !(unit == "us" && found.values[i] >= range.high)) continue;
+    const bool is_slowest = is_speed ? found.values[i] <= range.low : unit == "us" && found.values[i] >= range.high;
+    if (!is_slowest) continue;
     result["warnings"].push_back(
         name + " is as slow as is plausible; check the cluster's description, and try `gradwire diagnose`");
   }

@@ -105,6 +105,18 @@ void compare_with_peers(const std::vector<size_t>& group, std::vector<Verdict>& 
     verdicts[i].is_slow = verdicts[i].is_slow || verdicts[i].slowdown() > kSlowerThanPeers * usual;
 }
 
+std::map<std::string, std::set<size_t>> runs_by_part(const std::vector<MeasuredRun>& runs,
+                                                     const std::set<size_t>& chosen,
+                                                     const std::set<std::string>& cleared) {
+  std::map<std::string, std::set<size_t>> by_part;
+  for (const size_t i : chosen) {
+    for (const std::string& part : parts_in(runs[i])) {
+      if (!cleared.contains(part)) by_part[part].insert(i);
+    }
+  }
+  return by_part;
+}
+
 // A part that was in a good run is cleared. Of the rest, the fewest that account for every slow run are suspects.
 void add_suspects(const std::vector<MeasuredRun>& runs, const std::vector<Verdict>& verdicts,
                   const std::vector<size_t>& group, Json& suspects) {
@@ -119,12 +131,7 @@ void add_suspects(const std::vector<MeasuredRun>& runs, const std::vector<Verdic
     }
   }
   while (!cleared.empty() && !unexplained.empty()) {
-    std::map<std::string, std::set<size_t>> slow_runs;
-    for (const size_t i : unexplained) {
-      for (const std::string& part : parts_in(runs[i])) {
-        if (!cleared.contains(part)) slow_runs[part].insert(i);
-      }
-    }
+    const auto slow_runs = runs_by_part(runs, unexplained, cleared);
     if (slow_runs.empty()) {
       suspects.push_back({{"kind", "path"}, {"names", parts_in(runs[*unexplained.begin()])}, {"slow_runs", 1}});
       unexplained.erase(unexplained.begin());

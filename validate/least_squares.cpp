@@ -23,6 +23,17 @@ double log_span(const Unknown& unknown) {
   return std::log((unknown.high + log_shift(unknown)) / (unknown.low + log_shift(unknown)));
 }
 
+// Solves Ax = b for the entries that are not pinned, with the others zero.
+Eigen::VectorXd solve_unpinned(Eigen::MatrixXd a, Eigen::VectorXd b, const std::vector<bool>& is_pinned) {
+  for (int i = 0; i < b.size(); ++i) {
+    if (!is_pinned[i]) continue;
+    for (int j = 0; j < b.size(); ++j) a(i, j) = a(j, i) = i == j;
+    b[i] = 0;
+  }
+  a.llt().solveInPlace(b);
+  return b;
+}
+
 // Minimises x'Ax/2 - b'x inside a box by active sets, from an x inside it.
 void minimise_in_box(const Eigen::MatrixXd& a, const Eigen::VectorXd& b, const std::vector<double>& low,
                      const std::vector<double>& high, std::vector<double>& x) {
@@ -32,33 +43,26 @@ void minimise_in_box(const Eigen::MatrixXd& a, const Eigen::VectorXd& b, const s
   const auto downhill = [&] { return Eigen::VectorXd(b - a * Eigen::Map<Eigen::VectorXd>(x.data(), count)); };
 
   for (int round = 0; round < 10 * count; ++round) {
-    Eigen::MatrixXd reduced = a;
-    Eigen::VectorXd step = downhill();
-    for (int i = 0; i < count; ++i) {
-      if (!is_pinned[i]) continue;
-      for (int j = 0; j < count; ++j) reduced(i, j) = reduced(j, i) = i == j;
-      step[i] = 0;
-    }
-    reduced.llt().solveInPlace(step);
-
+    const Eigen::VectorXd step = solve_unpinned(a, downhill(), is_pinned);
+    const auto bound_ahead = [&](int i) { return step[i] > 0 ? high[i] : low[i]; };
     double share = 1;
     int blocker = -1;
     for (int i = 0; i < count; ++i) {
-      const double room = (step[i] > 0 ? high[i] : low[i]) - x[i];
+      const double room = bound_ahead(i) - x[i];
       if (std::abs(room) >= share * std::abs(step[i])) continue;
       share = room / step[i];
       blocker = i;
     }
     for (int i = 0; i < count; ++i) x[i] = std::clamp(x[i] + share * step[i], low[i], high[i]);
     if (blocker >= 0) {
-      x[blocker] = step[blocker] > 0 ? high[blocker] : low[blocker];
+      x[blocker] = bound_ahead(blocker);
       is_pinned[blocker] = true;
       continue;
     }
     const Eigen::VectorXd pull = downhill();
+    const auto pulls_inward = [&](int i) { return is_pinned[i] && (pull[i] > 0 ? x[i] < high[i] : x[i] > low[i]); };
     int freed = 0;
-    while (freed < count && !(is_pinned[freed] && (pull[freed] > 0 ? x[freed] < high[freed] : x[freed] > low[freed])))
-      ++freed;
+    while (freed < count && !pulls_inward(freed)) ++freed;
     if (freed == count) return;
     is_pinned[freed] = false;
   }

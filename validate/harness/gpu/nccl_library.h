@@ -20,6 +20,7 @@ class NcclLibrary {
   // NCCL reads its host id and its log settings once. This makes it do so now, while the environment holds them.
   void settle_identity() const;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name to declare
 #define PROBE_NCCL_FUNCTION(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(symbol(#name))
  private:
   explicit NcclLibrary(const std::string& path);

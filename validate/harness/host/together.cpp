@@ -29,6 +29,7 @@ void run_together(const std::vector<int>& ranks, const std::string& what, double
     changed.notify_one();
   };
   std::vector<std::thread> threads;
+  threads.reserve(ranks.size());
   for (size_t i = 0; i < ranks.size(); ++i) threads.emplace_back(run, i);
 
   std::unique_lock lock(mutex);
