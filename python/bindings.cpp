@@ -68,7 +68,7 @@ void add_exception(nb::module_& module, const std::string& name, const char* doc
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
-          const std::string_view text = error.what();
+          const std::string text = error.what();
           const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
           PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
         }

@@ -86,14 +86,12 @@ Answer comparison_answer(const Json& comparison) {
   const Json& variants = comparison["variants"];
   const bool is_training = comparison["workload"] == "training";
   // A variant is judged on its own best layout, and one that does not fit comes last.
-  const auto figures_of = [&](const Json& variant) -> const Json& {
-    return is_training ? variant["own_layout"] : variant;
-  };
+  const Json::json_pointer judged(is_training ? "/own_layout" : "");
   const auto merit = [&](const Json& variant) {
-    return std::pair(figures_of(variant).value("fits", true), number_at(figures_of(variant), "speedup"));
+    return std::pair(variant[judged].value("fits", true), number_at(variant[judged], "speedup"));
   };
   const Json& best = *std::ranges::max_element(variants, {}, merit);
-  const Json& figures = figures_of(best);
+  const Json& figures = best[judged];
   const std::string baseline = comparison["baseline"];
   std::string setting = fmt::format("{} has {}", baseline, cluster_text(variants[0]["scenario"]["cluster"]));
   if (is_training) setting += "; each variant is judged on its own best layout";
