@@ -39,39 +39,46 @@ std::string hardware_text(const Json& variants) {
 std::string premium_text(const Json& figures) {
   const double premium = figures["break_even_premium"];
   if (std::abs(premium) < 0.0005) return "nothing";
-  const std::string share = fmt::format("{:+.1f}%", 100 * premium);
+  std::string share = fmt::format("{:+.1f}%", 100 * premium);
   if (!figures.contains("break_even_usd_per_node_hour")) return share;
   return fmt::format("USD {:+.2f} ({})", figures["break_even_usd_per_node_hour"].get<double>(), share);
 }
 
-// A row for each variant, without the columns that none has.
-std::string figures_text(const Json& comparison, bool own_layouts) {
-  const bool has_steps = comparison["workload"] == "training" || comparison["workload"] == "trace";
-  std::vector<Row> rows{{"", has_steps ? "step" : "time", fmt::format("over {} seeds", comparison["seeds"].dump()),
-                         "speed-up", "on the fabric", "run", "cost", "pays up to", "layout"}};
-  for (const Json& variant : comparison["variants"]) {
-    const Json& figures = own_layouts ? variant["own_layout"] : variant;
-    const Json& range = variant["time_range_s"];
-    std::string seeds = range[0] == range[1] ? "same" : seconds_text(range[0]) + " to " + seconds_text(range[1]);
-    std::string layout;
-    if (own_layouts)
-      layout =
-          figures["layout"] == comparison["variants"][0]["layout"] ? "the common one" : layout_text(figures["layout"]);
-    rows.push_back({"  " + variant["name"].get<std::string>() + (figures.value("fits", true) ? "" : " (does not fit)"),
-                    seconds_text(figures["time_s"]), own_layouts || comparison["seeds"] == 1 ? "" : seeds,
-                    speedup_text(figures["speedup"]),
-                    figures.contains("fabric_bytes") ? to_string(Bytes(checked_round(figures["fabric_bytes"]))) : "",
-                    figures.contains("days") ? days_text(figures["days"]) : "",
-                    figures.contains("cost_usd") ? dollars_text(figures["cost_usd"]) : "",
-                    rows.size() == 1 ? "" : premium_text(figures), layout});
-  }
-  std::string alignment = "lrrrrrrrl";
+std::string without_empty_columns(std::vector<Row> rows, std::string alignment) {
   for (auto column = std::ssize(alignment) - 1; column > 0; --column) {
     if (std::any_of(rows.begin() + 1, rows.end(), [&](const Row& row) { return !row[column].empty(); })) continue;
     for (Row& row : rows) row.erase(row.begin() + column);
     alignment.erase(column, 1);
   }
   return aligned(rows, alignment);
+}
+
+std::string seeds_text(const Json& range) {
+  return range[0] == range[1] ? "same" : seconds_text(range[0]) + " to " + seconds_text(range[1]);
+}
+
+std::string own_layout_text(const Json& layout, const Json& common) {
+  return layout == common ? "the common one" : layout_text(layout);
+}
+
+std::string figures_text(const Json& comparison, bool own_layouts) {
+  const Json& variants = comparison["variants"];
+  const bool has_steps = comparison["workload"] == "training" || comparison["workload"] == "trace";
+  const bool has_seeds = !own_layouts && comparison["seeds"] != 1;
+  std::vector<Row> rows{{"", has_steps ? "step" : "time", fmt::format("over {} seeds", comparison["seeds"].dump()),
+                         "speed-up", "on the fabric", "run", "cost", "pays up to", "layout"}};
+  for (const Json& variant : variants) {
+    const Json& figures = own_layouts ? variant["own_layout"] : variant;
+    rows.push_back({"  " + variant["name"].get<std::string>() + (figures.value("fits", true) ? "" : " (does not fit)"),
+                    seconds_text(figures["time_s"]), has_seeds ? seeds_text(variant["time_range_s"]) : "",
+                    speedup_text(figures["speedup"]),
+                    figures.contains("fabric_bytes") ? to_string(Bytes(checked_round(figures["fabric_bytes"]))) : "",
+                    figures.contains("days") ? days_text(figures["days"]) : "",
+                    figures.contains("cost_usd") ? dollars_text(figures["cost_usd"]) : "",
+                    rows.size() == 1 ? "" : premium_text(figures),
+                    own_layouts ? own_layout_text(figures["layout"], variants[0]["layout"]) : ""});
+  }
+  return without_empty_columns(std::move(rows), "lrrrrrrrl");
 }
 
 Row variant_header(const Json& variants, const std::string& first) {

@@ -41,6 +41,16 @@ void warn_of_unchecked_fabric(const Cluster& cluster, std::vector<std::string>& 
   }
 }
 
+void warn_of_idle_keys(const Json& cluster, const ClusterSpec& spec, std::vector<std::string>& warnings) {
+  if (cluster.contains("switchml") && spec.aggregation != Aggregation::kSwitchml)
+    warnings.emplace_back("cluster.switchml has no effect unless cluster.aggregation is \"switchml\"");
+  const Json& socket = cluster["socket"];
+  const bool sets_flows = socket.contains("flow_rate") || socket.contains("flow_rates") || socket["flow_spread"] != 0 ||
+                          socket["flow_drift"] != 0 || socket["loss"] != 0;
+  if (sets_flows && !is_kernel_tcp(spec.transport))
+    warnings.emplace_back("cluster.socket has no effect unless cluster.transport is \"socket\" or \"fast-socket\"");
+}
+
 Json constants_read(const Constants& constants) {
   Json read = Json::object();
   for (const auto& [name, constant] : constants.table()) {
@@ -97,6 +107,7 @@ Json simulate_once(const Json& scenario, const Outputs& outputs, std::optional<P
   result["fabric"] = {{"switches", parts.switches}, {"cables", parts.cables}, {"optics", parts.optics}};
   result["constants"] = constants_read(section.constants);
   warn_of_unchecked_fabric(cluster, warnings);
+  warn_of_idle_keys(result["scenario"]["cluster"], cluster.spec(), warnings);
   for (std::string& warning : network.warnings()) warnings.push_back(std::move(warning));
   result["warnings"] = warnings;
   return result;

@@ -396,6 +396,9 @@ Json Comparison::run() {
   Json result{{"workload", workload_of(first)}, {"baseline", sides_.front().variant.name}, {"seeds", seeds_}};
   for (const Side& side : sides_) result["variants"].push_back(side_report(side));
   if (!spreads_.empty()) result["flow_spread"] = spread_report();
+  const auto stays_inside = [](const Json& variant) { return variant.value("fabric_bytes", 1.0) == 0; };
+  if (std::ranges::all_of(result["variants"], stays_inside))
+    warnings_.emplace_back("nothing crosses the network, so it cannot matter; use more nodes, as with --nodes 8");
   result["warnings"] = all_warnings();
   return result;
 }

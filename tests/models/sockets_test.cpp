@@ -177,6 +177,9 @@ TEST(Sockets, SettingsWithoutEffectAreNamed) {
   EXPECT_THAT(warnings_of(kTcpPair, {kFastSocket, "nccl.env.NCCL_SOCKET_NTHREADS=8"}),
               Contains(HasSubstr("NCCL_SOCKET_NTHREADS has no effect")));
   EXPECT_THAT(warnings_of(kTcpPair, {kOneSlowFlow, "nccl.env.NCCL_SOCKET_NTHREADS=2"}), Contains(HasSubstr("4 rates")));
+  EXPECT_THAT(warnings_of(kTcpPair, {kOneSlowFlow, "cluster.transport=roce"}),
+              Contains(HasSubstr("cluster.socket has no")));
+  EXPECT_THAT(warnings_of(kTcpPair, {"cluster.switchml.slots=8"}), Contains(HasSubstr("cluster.switchml has no")));
   EXPECT_THAT(refusal(kTcpPair, {"cluster.socket.flow_rates=[]"}), HasSubstr("cluster.socket.flow_rates"));
   EXPECT_THAT(refusal(kTcpPair, {kFastSocket, "nccl.env.NCCL_NUM_FLOW_ENGINE=17"}), HasSubstr("1 to 16"));
 }

@@ -106,6 +106,7 @@ TEST(Compare, TheCommandPrintsTablesAndRefusesBadVariants) {
   EXPECT_THAT(done.out, HasSubstr("2 x (8 a100-sxm-40gb, 1 x 100Gb/s), infiniband, leaf-spine fabric, SHARP"));
   EXPECT_THAT(done.out, HasSubstr("flow_spread"));
   EXPECT_EQ(command(line + "socket,sharp --gpus 16").out, done.out);
+  EXPECT_THAT(command("compare -b 1M --variants roce,sharp").err, HasSubstr("nothing crosses the network"));
   const std::vector<std::pair<std::string, std::string>> faults{{"socket", "give 2 to"},
                                                                 {"socket,socket", "two are called"},
                                                                 {"socket,fastsoket", "fast-socket"},
