@@ -27,7 +27,7 @@ constexpr double kMostPlayedSlices = 4e9;
 bool is_p2p(Op op) { return op == Op::kAllToAll || op == Op::kSendRecv || op == Op::kSend; }
 
 Footprint footprint_of(const Wiring& wiring) {
-  Footprint footprint{.signature = wiring.signature()};
+  Footprint footprint{.signature = wiring.signature(), .efficiency = wiring.efficiency};
   for (const Wiring::Connection& connection : wiring.connections) {
     footprint.busiest = std::max(footprint.busiest, connection.chunks * connection.scale);
   }
@@ -187,7 +187,7 @@ std::optional<Network::Timing> Network::time_in_packets(Group& group, Call call,
 
 Network::Timing Network::time_from_loads(const Group& group, Cost& cost, const Chunking& chunking) {
   nccl::AllToAllLoads all = nccl::all_to_all_loads(hardware(), group.comm_, cost.choice);
-  cost.footprint = std::make_shared<const Footprint>(Footprint{std::move(all.loads), 1});
+  cost.footprint = std::make_shared<const Footprint>(Footprint{std::move(all.loads), 1, 0, all.efficiency});
   cost.work = chunking.bytes();
   const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
   const Duration blocks_bound = slice_time * (static_cast<double>(chunking.slices) * std::ceil(all.turns));

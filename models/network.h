@@ -32,6 +32,12 @@ struct Footprint {
   Uses uses;           // Of the cluster's links, for each byte on its busiest connection.
   double busiest = 0;  // That connection's bytes for each of Chunking::bytes().
   uint64_t signature = 0;
+  double efficiency = 1;  // See Wiring.
+
+  // Adds to each link's bytes.
+  void count(double work, std::vector<double>& link_bytes) const {
+    for (const Use& use : uses) link_bytes[use.resource] += use.coefficient * efficiency * work;
+  }
 };
 
 // A collective that has its links to itself. Among others it is one activity: it waits `delay`, and then moves `work`

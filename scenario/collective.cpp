@@ -38,7 +38,7 @@ std::vector<Bytes> read_sizes(Fields& fields) {
 
 std::vector<double> link_bytes_of(const Cost& cost, const Cluster& cluster) {
   std::vector<double> bytes(cluster.link_count());
-  for (const Use& use : cost.footprint->uses) bytes[use.resource] += use.coefficient * cost.work;
+  cost.footprint->count(cost.work, bytes);
   return bytes;
 }
 

@@ -20,6 +20,7 @@ namespace {
 constexpr size_t kRefitSizesPerBand = 3;
 constexpr double kWorthOfASource = 4;
 constexpr int kRefitTries = 5;
+constexpr int kMostRefitPasses = 3;
 constexpr std::string_view kIntervalsPath = "validate/data/intervals.json";
 
 std::vector<Case> sample_of(const std::vector<Case>& cases, size_t per_source) {
@@ -138,7 +139,7 @@ class Refitter {
     const std::vector<Prediction> first = keep_those_that_run(sample);
     const std::vector<Parameter> parameters = parameters_for(kind, first);
     RobustFit fit = fit_to_cases(parameters, sample, first, kWorthOfASource, workers_);
-    fit.improve(kRefitTries);
+    for (int pass = 1; fit.improve(kRefitTries) && pass < kMostRefitPasses; ++pass) fit.linearise();
     const std::vector<double> values = rounded_values(parameters, fit.values());
 
     Json result{{"constants", describe(parameters, values, fit.remaining_doubt())},

@@ -139,8 +139,7 @@ void Folder::cost_groups() {
     for (size_t call = 0; call < use->calls.size(); ++call) {
       const Cost& cost = costs_[index].emplace_back(network_.cost(group, use->calls[call]));
       count_user(cost.footprint->uses, static_cast<int>(first_group_ + index));
-      for (const Use& link : cost.footprint->uses)
-        folded_.link_bytes[link.resource] += link.coefficient * cost.work * use->counts[call];
+      cost.footprint->count(cost.work * use->counts[call], folded_.link_bytes);
     }
   }
 }

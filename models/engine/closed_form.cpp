@@ -58,15 +58,17 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
     };
     const Wiring::Worker& sender = wiring.workers[connection.sender];
     const PathTiming& timing = connection.timing;
-    const double gap = in_seconds(timing.gap.at(chunking.slice.real() * connection.scale));
+    const double bytes = chunking.slice.real() * connection.scale;
+    const double gap = in_seconds(timing.messages.gap_at(bytes));
     const auto [steady, alone] = socket_times.of(connection);
-    Hop hop{.store = time_of(connection.store, sender.rate),
-            .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
-            .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
-            .latency = in_seconds(sender.overhead + timing.message_time + timing.latency),
-            .sockets = steady};
-    hop.delay =
-        hop.latency + (timing.streams ? (timing.has_wire ? hop.store : 0) : hop.store + std::max(hop.wire, alone));
+    Hop hop{
+        .store = time_of(connection.store, sender.rate),
+        .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
+        .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
+        .latency = in_seconds(sender.overhead + timing.message_time + timing.latency + timing.messages.delay_at(bytes)),
+        .sockets = steady};
+    const double first_bytes = timing.has_wire ? hop.store : std::min(bytes, timing.granule) / sender.rate.count();
+    hop.delay = hop.latency + (timing.streams ? first_bytes : hop.store + std::max(hop.wire, alone));
     hops.push_back(hop);
   }
   return hops;
@@ -138,8 +140,8 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
     const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
     pace = std::max(pace, connection.chunks * (message + hop.wire));
     const double bytes = chunking.slice.real() * connection.scale;
-    const double unhindered =
-        std::max({bytes / connection.wire.cap.count(), in_seconds(connection.timing.gap.at(bytes)), hop.sockets});
+    const double unhindered = std::max(
+        {bytes / connection.wire.cap.count(), in_seconds(connection.timing.messages.gap_at(bytes)), hop.sockets});
     connections = std::max(connections, connection.chunks * (message + unhindered));
     windows = std::max(windows, connection.chunks * round_trip / connection.window);
   }

@@ -149,7 +149,7 @@ class ScheduleWriter {
     }
     add_connection(id, id, timing.latency - flight - in_stack);
     work_ += fmt::format("wire {} {} {} {}\n{}", protocol, bytes_of(id),
-                         in_seconds(timing.message_time + timing.gap.eager), legs, flows);
+                         in_seconds(timing.message_time + timing.messages.gap), legs, flows);
   }
 
   void set_roce() {

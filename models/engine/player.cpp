@@ -64,10 +64,7 @@ void Player::wake(uint32_t tag) {
     case Signal::kPrepared: return move(id);
     case Signal::kMoved: workers_[id].phase = Phase::kAwaitingTails; return try_to_finish(id);
     case Signal::kPosted: return transmit(id);
-    case Signal::kWireFree:
-      connections_[id].wire_busy = false;
-      simulation_.after(wiring_.connections[id].timing.latency, signal(Signal::kTail, id));
-      return try_to_post(id);
+    case Signal::kWireFree: return release_wire(id);
     case Signal::kHead: ++connections_[id].heads; return try_to_start(wiring_.connections[id].receiver);
     case Signal::kTail: return arrive(id);
     case Signal::kCredit: return free_slot(id);
@@ -105,12 +102,14 @@ void Player::try_to_start(uint32_t worker) {
 void Player::move(uint32_t worker) {
   const Wiring::Stage& stage = wiring_.stages[workers_[worker].stage];
   const Transfer& transfer = stage_transfers_[workers_[worker].stage];
+  const double bytes = chunking_.slice.real() * stage.scale;
   for (const ConnectionId id : wiring_.at(stage.outputs)) {
     const PathTiming& timing = wiring_.connections[id].timing;
-    if (timing.streams && !timing.has_wire) simulation_.after(timing.latency, signal(Signal::kHead, id));
+    if (!timing.streams || timing.has_wire) continue;
+    simulation_.after(timing.latency + seconds(std::min(bytes, timing.granule) / wiring_.workers[worker].rate.count()),
+                      signal(Signal::kHead, id));
   }
-  simulation_.start(chunking_.slice.real() * stage.scale, {transfer.uses, cap_of(worker)},
-                    signal(Signal::kMoved, worker));
+  simulation_.start(bytes, {transfer.uses, cap_of(worker)}, signal(Signal::kMoved, worker));
 }
 
 void Player::try_to_finish(uint32_t worker) {
@@ -169,13 +168,21 @@ void Player::transmit(ConnectionId id) {
   if (connection.timing.streams) simulation_.after(connection.timing.latency, signal(Signal::kHead, id));
   const Transfer& transfer = wire_transfers_[id];
   const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
-  Duration gap = connection.timing.gap.at(bytes);
+  Duration gap = connection.timing.messages.gap_at(bytes);
   if (const auto& sockets = connections_[id].sockets) {
     gap = std::max(gap, sockets->deliveries.front() - simulation_.now());
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
   simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
+}
+
+void Player::release_wire(ConnectionId id) {
+  const Wiring::Connection& connection = wiring_.connections[id];
+  connections_[id].wire_busy = false;
+  const Duration delay = connection.timing.messages.delay_at(chunking_.slice.real() * connection.scale);
+  simulation_.after(connection.timing.latency + delay, signal(Signal::kTail, id));
+  try_to_post(id);
 }
 
 void Player::arrive(ConnectionId id) {

@@ -58,6 +58,7 @@ class Player : private Process {
   void advance(uint32_t worker);
   void try_to_post(ConnectionId id);
   void transmit(ConnectionId id);
+  void release_wire(ConnectionId id);
   void arrive(ConnectionId id);
   void free_slot(ConnectionId id);
 

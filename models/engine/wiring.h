@@ -98,6 +98,7 @@ struct Wiring {
   std::vector<ResourceId> links;    // Of the cluster. Empty once folded.
   std::vector<Crossing> crossings;  // Of the connections that have wires, in order. Empty once folded.
   int depth = 1;                    // The most connections that data crosses one after another.
+  double efficiency = 1;            // The share of what it takes of a link in which bytes move.
   bool is_ring = false;             // Otherwise no data comes back to a worker that has handled it.
 };
 

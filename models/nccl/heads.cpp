@@ -26,7 +26,7 @@ class IslandHeads {
 
   // A connection between a GPU and the switch, which puts `chunks` on the GPU's port for each that it carries. The
   // switch fetches from a GPU's own buffer and delivers into it, so the port is busy while the switch is.
-  ConnectionId connect(GpuId gpu, Direction direction, double chunks, bool is_head) {
+  ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
     const Transports& transports = layout_.transports();
     Path path;
     if (multicasts_)
@@ -35,9 +35,7 @@ class IslandHeads {
     (direction == kOut ? path.load : path.store).uses = {
         {layout_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
     path.timing.latency = path.timing.credit_latency = transports.nvlink_latency(gpu);
-    // A head's loads and stores pass straight through the switch.
-    path.timing.streams = is_head;
-    return layout_.connect(path);
+    return layout_.connect(path, direction == kOut);
   }
 
   // Without multicast a head exchanges a chunk with each other GPU, and a GPU none with itself.
@@ -51,12 +49,12 @@ class IslandHeads {
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     for (const GpuId gpu : island_.members) {
-      inputs.push_back(connect(gpu, kOut, share_at_member(), false));
+      inputs.push_back(connect(gpu, kOut, share_at_member()));
       layout_.add_block(gpu, share_);
       layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, parts);
     }
     for (TreeVertex& head : heads)
-      outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head(), true)));
+      outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head())));
     layout_.add_switch();
     layout_.wiring().add_stage(inputs, outputs);
   }
@@ -66,9 +64,9 @@ class IslandHeads {
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     for (TreeVertex& head : heads)
-      inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head(), true)));
+      inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head())));
     for (const GpuId gpu : island_.members) {
-      outputs.push_back(connect(gpu, kIn, share_at_member() * parts, false));
+      outputs.push_back(connect(gpu, kIn, share_at_member() * parts));
       layout_.add_block(gpu, share_);
       layout_.wiring().add_stage({&outputs.back(), 1}, {}, 1, parts);
     }

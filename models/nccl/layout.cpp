@@ -1,12 +1,15 @@
 #include "models/nccl/layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "models/nccl/chunking.h"
 
 namespace gradwire::nccl {
 namespace {
+
+constexpr double kChannelsOfFence = 16;
 
 std::string constant_of(Protocol protocol, const char* quantity) {
   constexpr std::array kPrefixes{"nccl.ll.", "nccl.ll128.", "nccl.simple."};
@@ -22,37 +25,49 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
       hardware_(hardware),
       builder_(hardware.cluster),
       window_(window_for(op, choice.method)),
-      step_overhead_(
-          constants().duration(choice.method.algorithm == Algorithm::kP2p && choice.method.protocol == Protocol::kSimple
-                                   ? "nccl.p2p.step"
-                                   : constant_of(choice.method.protocol, "step"))),
-      fence_(choice.method.protocol == Protocol::kSimple
-                 ? constants().duration("nccl." + cluster().gpu(comm.gpus.front()).architecture + ".fence")
-                 : Duration()),
-      efficiency_(op == Op::kAllToAll && comm.ranks() > 2 && cluster().fabric().spec().routing != Routing::kIdeal
-                      ? constants().number("nccl.alltoall.efficiency")
-                      : 1),
-      block_rates_(hardware.cluster.spec().groups.size()) {}
+      block_rates_(hardware.cluster.spec().groups.size()) {
+  const auto [algorithm, protocol] = choice.method;
+  const bool is_p2p = algorithm == Algorithm::kP2p;
+  step_overhead_ =
+      constants().duration(is_p2p && protocol == Protocol::kSimple ? "nccl.p2p.step" : constant_of(protocol, "step"));
+  if (protocol == Protocol::kSimple) {
+    // A fence waits for the stores of the GPU's other blocks too.
+    const double crowding = std::pow(choice.channels / kChannelsOfFence, constants().number("nccl.fence_growth"));
+    fence_ = constants().duration("nccl." + cluster().gpu(comm.gpus.front()).architecture + ".fence") * crowding;
+  } else {
+    traffic_ = {.inflation = protocol == Protocol::kLl ? 2 : 128.0 / 120,
+                .flagged = true,
+                .granule = constants().bytes(constant_of(protocol, "granule")).real()};
+  }
+  if (is_p2p) traffic_.channels = choice.channels;
+  traffic_.crowd = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1)};
 
-Traffic Layout::traffic(int channel) const {
-  constexpr std::array kInflation{2.0, 128.0 / 120, 1.0};
-  const Protocol protocol = choice.method.protocol;
-  const bool is_p2p = choice.method.algorithm == Algorithm::kP2p;
-  const Crowd crowd{comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1)};
-  return {kInflation.at(static_cast<size_t>(protocol)) / efficiency_, protocol != Protocol::kSimple, channel,
-          is_p2p ? choice.channels : 1, crowd};
+  // Senders that keep no common time collide where they converge.
+  if (cluster().fabric().spec().routing == Routing::kIdeal) return;
+  if (op == Op::kAllToAll && comm.ranks() > 2) wiring().efficiency = constants().number("nccl.alltoall.efficiency");
+  if (algorithm == Algorithm::kTree && comm.nodes() > 2)
+    wiring().efficiency = constants().number("nccl.tree.efficiency");
+  traffic_.inflation /= wiring().efficiency;
 }
 
-ConnectionId Layout::connect(const Path& path) {
+Traffic Layout::traffic(int channel) const {
+  Traffic traffic = traffic_;
+  traffic.channel = channel;
+  return traffic;
+}
+
+ConnectionId Layout::connect(const Path& path, bool from_block) {
   const ConnectionId id = builder_.connect(path, window_);
-  if (!path.timing.streams) wiring().connections[id].timing.latency += fence_;
+  if (from_block) wiring().connections[id].timing.latency += fence_;
   return id;
 }
 
 ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
   const auto [first, is_new] = first_inside_.try_emplace({from, to}, wiring().connections.size());
   if (!is_new) return builder_.duplicate(first->second);
-  transports().local_path(from, to, traffic(0), path_);
+  Traffic inside = traffic(0);
+  if (choice.method.protocol == Protocol::kLl128) inside.inflation /= constants().number("nccl.ll128.link_share");
+  transports().local_path(from, to, inside, path_);
   return connect(path_);
 }
 
@@ -72,14 +87,15 @@ void Layout::share_proxies() {
   for (const Proxied& each : proxied_) ++served[each.sender], ++served[each.receiver];
   for (const Proxied& each : proxied_) {
     const double pairs = std::max(served[each.sender], served[each.receiver]) / 2.0;
-    MessageGap& gap = wiring().connections[each.connection].timing.gap;
-    gap.eager = gap.eager * pairs;
-    gap.rendezvous = gap.rendezvous * pairs;
+    Duration& gap = wiring().connections[each.connection].timing.messages.gap;
+    gap = gap * pairs;
   }
 }
 
 void Layout::speed_up_local_writers() {
   const auto writes_locally = [&](const Wiring::Stage& stage) {
+    // A send has a fraction of a block, which is the limit wherever it writes.
+    if (choice.method.algorithm == Algorithm::kP2p) return stage.outputs.count == 0;
     return std::ranges::all_of(wiring().at(stage.outputs),
                                [&](ConnectionId id) { return wiring().connections[id].store.uses.count == 0; });
   };
@@ -91,7 +107,7 @@ void Layout::speed_up_local_writers() {
 
 Wiring Layout::finish() {
   share_proxies();
-  if (choice.method.algorithm != Algorithm::kP2p) speed_up_local_writers();
+  speed_up_local_writers();
   return std::move(wiring());
 }
 

@@ -39,7 +39,8 @@ class Layout {
   }
   Traffic traffic(int channel) const;
 
-  ConnectionId connect(const Path& path);
+  // A thread block fences its stores before it tells of them; a switch has no need to.
+  ConnectionId connect(const Path& path, bool from_block = true);
   ConnectionId connect_inside(GpuId from, GpuId to);
   ConnectionId connect_across(const Endpoint& from, const Endpoint& to, int channel);
 
@@ -75,7 +76,7 @@ class Layout {
   int window_;
   Duration step_overhead_;
   Duration fence_;
-  double efficiency_;  // Senders that keep no common time collide at their receivers.
+  Traffic traffic_;
   std::vector<Proxied> proxied_;
   std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.
   std::map<std::pair<GpuId, GpuId>, ConnectionId> first_inside_;

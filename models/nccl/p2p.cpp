@@ -139,8 +139,10 @@ AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& com
   const int group_size = PeerSchedule(comm).group_size();
   const int groups = n / group_size;
   const int stride = static_cast<int>(ceil_div(int64_t{n} * n, kMostPairs));
-  AllToAllLoads result{
-      .per_slice = layout.step_overhead(), .pair_rate = Rate(kUnlimited), .turns = (n - 1.0) / pairs.lanes};
+  AllToAllLoads result{.per_slice = layout.step_overhead(),
+                       .pair_rate = Rate(kUnlimited),
+                       .turns = (n - 1.0) / pairs.lanes,
+                       .efficiency = layout.wiring().efficiency};
   for (const GpuId gpu : comm.gpus)
     result.pair_rate = std::min(result.pair_rate, layout.block_rate(gpu) * pairs.block_share);
 

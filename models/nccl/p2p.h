@@ -26,6 +26,7 @@ struct AllToAllLoads {
   Duration per_slice;  // The fixed cost of a message, to its thread block or its wire.
   Rate pair_rate;      // What the slowest pair's thread blocks or sockets allow.
   double turns = 1;    // Pairs that one lane of a rank serves, one after another.
+  double efficiency = 1;
 };
 
 AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& comm, Choice choice);

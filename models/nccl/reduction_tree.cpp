@@ -45,7 +45,7 @@ void join_by_switch(Layout& layout, const std::function<Junction(int, int)>& jun
     layout.transports().path_to_switch(child.endpoint, tiers, path);
     const ConnectionId up = layout.connect(path);
     layout.transports().path_from_switch(child.endpoint, tiers, path);
-    adopt(root, *child.vertex, up, layout.connect(path));
+    adopt(root, *child.vertex, up, layout.connect(path, false));
   }
   layout.add_switch();
   layout.wiring().add_stage(root.from_children, root.to_children);

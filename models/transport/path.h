@@ -13,13 +13,17 @@ struct Leg {
   Rate cap{kUnlimited};
 };
 
-// The least time that a message takes, because a proxy thread posts and completes those of all its connections.
-struct MessageGap {
-  Duration eager;
-  Duration rendezvous;  // On top, for a message whose receiver must first agree to fetch it.
+// What a message costs besides its bytes on a network whose NICs take messages from a queue.
+struct MessageCosts {
+  // The least time that one takes, because a proxy thread posts and completes those of all its connections.
+  Duration gap;
+  // Above this many bytes the receiver must first agree to fetch it, which adds to the gap and to the latency.
   double eager_limit = kUnlimited;
+  Duration rendezvous_gap;
+  Duration rendezvous_latency;
 
-  Duration at(double bytes) const { return bytes > eager_limit ? eager + rendezvous : eager; }
+  Duration gap_at(double bytes) const { return bytes > eager_limit ? gap + rendezvous_gap : gap; }
+  Duration delay_at(double bytes) const { return bytes > eager_limit ? rendezvous_latency : Duration(); }
 };
 
 struct PathTiming {
@@ -28,13 +32,14 @@ struct PathTiming {
   Duration message_time;    // How long the wire is busy with a message besides its bytes.
   bool has_wire = false;    // Without one, the sender's stores land in the receiver's buffer.
   bool streams = false;     // The receiver can start on a slice whose end has not arrived.
-  MessageGap gap;
+  double granule = 0;       // When it streams: the bytes that a block takes in before it passes any on.
+  MessageCosts messages;
   SocketFlows sockets;
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(),
-                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0), gap.eager.count(),
-                   gap.rendezvous.count()) ^
+                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0), granule, messages.gap.count(),
+                   messages.rendezvous_gap.count()) ^
            sockets.signature;
   }
 };

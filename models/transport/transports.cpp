@@ -69,11 +69,12 @@ const Transports::Net& Transports::net() const {
               is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
   net.needs_clearance = transport != Transport::kEfa && transport != Transport::kSlingshot;
   if (!net.needs_clearance) {
-    net.gap.rendezvous = constants_.duration(constant_of(transport, "rendezvous"));
-    net.gap.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
+    net.messages.rendezvous_gap = constants_.duration(constant_of(transport, "rendezvous_gap"));
+    net.messages.rendezvous_latency = constants_.duration(constant_of(transport, "rendezvous_latency"));
+    net.messages.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
   }
   // A NIC or a kernel that takes messages from a queue sends one while the next is posted.
-  net.gap.eager = std::exchange(net.message_time, {});
+  net.messages.gap = std::exchange(net.message_time, {});
   if (is_kernel_tcp(transport)) {
     net.sockets.emplace(cluster_, constants_, settings_, socket_spec_, seed_);
   } else {
@@ -150,6 +151,7 @@ void Transports::add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const 
 void Transports::local_path(GpuId from, GpuId to, const Traffic& traffic, Path& path) const {
   path.clear();
   path.timing.streams = traffic.flagged;
+  path.timing.granule = traffic.granule;
   if (uses_nvlink(from, to)) {
     add_nvlink(path.store, from, to, traffic.inflation);
     path.timing.latency = path.timing.credit_latency = nvlink_latency(from);
@@ -226,8 +228,8 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.latency += flight;
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.message_time = net().message_time;
-  path.timing.gap = net().gap;
-  path.timing.gap.eager_limit /= traffic.inflation;
+  path.timing.messages = net().messages;
+  path.timing.messages.eager_limit /= traffic.inflation;
   path.timing.has_wire = true;
   path.crossing = {from.nic, to.nic, traffic.inflation, traffic.channels, connection_hash};
   const bool is_staged = !path.load.uses.empty();

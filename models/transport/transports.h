@@ -25,6 +25,7 @@ struct Traffic {
   int channel = 0;
   int channels = 1;  // That the connection stands for; each has queue pairs of its own.
   Crowd crowd;
+  double granule = 0;  // See PathTiming.
 };
 
 std::string_view name_of(Transport transport);
@@ -80,7 +81,7 @@ class Transports {
     Duration switch_latency;
     Duration message_time;
     int queue_pairs;
-    MessageGap gap;
+    MessageCosts messages;
     bool needs_clearance;  // A sender waits until the receiver has named a buffer.
     std::optional<Distance> gpu_direct_level;
     bool allows_relay;
