@@ -120,7 +120,9 @@ class Network {
   Cost work_out(Group& group, Call call, std::optional<nccl::Method> forced);
   // The kind of its node and its places there. Empty unless it is inside one node whose GPUs have no fault.
   std::vector<int> shape_in_node(const Group& group) const;
-  nccl::Hardware hardware() const { return {cluster_, constants_, options_.nccl, transports_, options_.switchml}; }
+  nccl::Hardware hardware() const {
+    return {cluster_, constants_, options_.nccl, transports_, options_.switchml, options_.shortcuts.fold};
+  }
   void warn_of_aggregation(const Group& group, Call call, nccl::Choice choice);
   bool is_too_wide_to_wire(const Group& group, Op op) const;
   Timing time_wired(Group& group, Op op, const Cost& cost, const Chunking& chunking);

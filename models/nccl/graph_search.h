@@ -12,6 +12,8 @@ struct Gateway {
   int member = 0;
   int first_port = 0;
   int ports = 1;
+
+  bool operator==(const Gateway&) const = default;
 };
 
 // One channel's way through an island: in by a NIC, past every GPU, and out by a NIC.
@@ -19,6 +21,8 @@ struct Segment {
   std::vector<int> order;  // Members.
   Gateway entry;
   Gateway exit;  // If its member is not the last in `order`, that one relays through it (PXN).
+
+  bool operator==(const Segment&) const = default;
 };
 
 // What NCCL's graph search finds for the GPUs that a communicator has in one node or NVLink domain.

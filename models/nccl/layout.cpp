@@ -56,8 +56,30 @@ Traffic Layout::traffic(int channel) const {
   return traffic;
 }
 
+int Layout::fold_channels() {
+  const Transport transport = cluster().spec().transport;
+  // Each connection draws its own way through the fabric, or its own sockets.
+  const bool is_drawn = cluster().fabric().spec().routing == Routing::kEcmp || transport == Transport::kSocket ||
+                        transport == Transport::kFastSocket;
+  if (!hardware_.may_fold || (comm.nodes() > 1 && is_drawn)) return choice.channels;
+  const auto repeats_after = [&](int period) {
+    return choice.channels % period == 0 && std::ranges::all_of(comm.islands, [&](const Island& island) {
+             for (int channel = period; channel < choice.channels; ++channel) {
+               if (segment(island, channel) != segment(island, channel - period)) return false;
+             }
+             return true;
+           });
+  };
+  int period = 1;
+  while (!repeats_after(period)) ++period;
+  copies_ = choice.channels / period;
+  return period;
+}
+
 ConnectionId Layout::connect(const Path& path, bool from_block) {
+  const size_t first_use = wiring().uses.size();
   const ConnectionId id = builder_.connect(path, window_);
+  for (Use& use : std::span(wiring().uses).subspan(first_use)) use.coefficient *= copies_;
   if (from_block) wiring().connections[id].timing.latency += fence_;
   return id;
 }
@@ -86,7 +108,7 @@ void Layout::share_proxies() {
   std::unordered_map<GpuId, int> served;
   for (const Proxied& each : proxied_) ++served[each.sender], ++served[each.receiver];
   for (const Proxied& each : proxied_) {
-    const double pairs = std::max(served[each.sender], served[each.receiver]) / 2.0;
+    const double pairs = std::max(served[each.sender], served[each.receiver]) * copies_ / 2.0;
     Duration& gap = wiring().connections[each.connection].timing.messages.gap;
     gap = gap * pairs;
   }

@@ -19,6 +19,7 @@ struct Hardware {
   const Settings& settings;
   const Transports& transports;
   const SwitchMlSpec& switchml;
+  bool may_fold = false;
 };
 
 // A wiring under construction for one communicator, operation and choice.
@@ -38,6 +39,9 @@ class Layout {
     return island.graph->segments[channel % comm.segments];
   }
   Traffic traffic(int channel) const;
+  // How many channels to lay, for an algorithm whose channels differ only in their segments. Where the rest would
+  // repeat those link for link, each connection from now on carries their load as well.
+  int fold_channels();
 
   // A thread block fences its stores before it tells of them; a switch has no need to.
   ConnectionId connect(const Path& path, bool from_block = true);
@@ -74,6 +78,7 @@ class Layout {
   Hardware hardware_;
   WiringBuilder builder_;
   int window_;
+  int copies_ = 1;
   Duration step_overhead_;
   Duration fence_;
   Traffic traffic_;

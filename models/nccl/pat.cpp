@@ -19,7 +19,8 @@ void lay_pat(Layout& layout) {
   };
 
   std::vector<ConnectionId> sent(static_cast<size_t>(steps) * n);
-  for (int channel = 0; channel < layout.choice.channels; ++channel) {
+  const int channels = layout.fold_channels();
+  for (int channel = 0; channel < channels; ++channel) {
     const auto endpoint = [&](int rank) {
       const Island& island = layout.comm.islands[rank % n];
       return endpoint_of(layout.cluster(), island, layout.segment(island, channel).entry);

@@ -50,7 +50,8 @@ void lay_rings(Layout& layout) {
   wiring.is_ring = layout.op != Op::kBroadcast && layout.op != Op::kReduce;
   wiring.depth = layout.op == Op::kAllReduce ? 2 * (n - 1) : n - 1;
   std::vector<ConnectionId> onward(n);
-  for (int channel = 0; channel < layout.choice.channels; ++channel) {
+  const int channels = layout.fold_channels();
+  for (int channel = 0; channel < channels; ++channel) {
     std::vector<Stop> stops = stops_of(layout, channel);
     if (!wiring.is_ring) {
       const auto root = std::ranges::find(stops, layout.comm.gpus.front(), &Stop::gpu);
