@@ -88,7 +88,7 @@ ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
   const auto [first, is_new] = first_inside_.try_emplace({from, to}, wiring().connections.size());
   if (!is_new) return builder_.duplicate(first->second);
   Traffic inside = traffic(0);
-  if (choice.method.protocol == Protocol::kLl128) inside.inflation /= constants().number("nccl.ll128.link_share");
+  if (inside.flagged) inside.inflation /= constants().number("nccl.flagged.link_share");
   transports().local_path(from, to, inside, path_);
   return connect(path_);
 }
@@ -98,6 +98,10 @@ ConnectionId Layout::connect_across(const Endpoint& from, const Endpoint& to, in
   // LL's buffers are in host memory, where the proxy thread checks every flag before it sends.
   if (choice.method.protocol == Protocol::kLl)
     path_.wire.cap = std::min(path_.wire.cap, constants().rate("nccl.ll.net_rate"));
+  // Around a long ring of lone GPUs, channels come to take turns at the NIC, so one's block works while another sends.
+  // LL128 has one slice in flight, and simulated channels that stay in step would leave the NIC idle instead.
+  path_.timing.streams |=
+      choice.method == Method{Algorithm::kRing, Protocol::kLl128} && comm.most_members == 1 && comm.ranks() > 2;
   const ConnectionId id = connect(path_);
   proxied_.push_back({id, from.relay >= 0 ? from.relay : from.gpu, to.gpu});
   return id;
