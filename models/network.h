@@ -121,7 +121,8 @@ class Network {
   // The kind of its node and its places there. Empty unless it is inside one node whose GPUs have no fault.
   std::vector<int> shape_in_node(const Group& group) const;
   nccl::Hardware hardware() const {
-    return {cluster_, constants_, options_.nccl, transports_, options_.switchml, options_.shortcuts.fold};
+    const bool may_fold = options_.shortcuts.fold && options_.engine == Engine::kFlow;
+    return {cluster_, constants_, options_.nccl, transports_, options_.switchml, may_fold};
   }
   void warn_of_aggregation(const Group& group, Call call, nccl::Choice choice);
   bool is_too_wide_to_wire(const Group& group, Op op) const;

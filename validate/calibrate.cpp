@@ -26,6 +26,7 @@ constexpr double kWorthOfARun = 6;
 // The cost is about twice a log-likelihood, so this asks for two standard deviations.
 constexpr double kGainToFree = 4;
 constexpr double kDeterminedDoubt = 0.5;
+constexpr double kFirstReach = 0.2;
 constexpr double kPoorFit = 0.15;
 
 // One cluster may be further out than the typical one that a constant's range describes.
@@ -89,6 +90,8 @@ PointSplit split_points(const std::vector<Case>& cases) {
 std::vector<bool> fit_the_few(RobustFit& fit, size_t count) {
   std::vector<bool> is_free(count);
   std::vector<bool> was_tried(count);
+  // A limit just behind the present one, such as a port behind its PCIe slot, has no slope nearby.
+  fit.linearise(kFirstReach);
   for (size_t i = 0; i < count; ++i) fit.set_held(i, true);
   for (size_t freed = 0; freed < kMostFreed;) {
     double least = fit.reachable_cost() - kGainToFree;

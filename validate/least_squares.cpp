@@ -8,8 +8,6 @@ namespace gradwire {
 namespace {
 
 constexpr double kPriorDeviation = 0.25;
-// Wide enough to see past the steps that chunk and channel counts put in a simulated time.
-constexpr double kDifferenceStep = 0.04;
 constexpr double kFirstRadius = 0.5;
 constexpr double kNoticeableGain = 0.003;
 constexpr int kMostReweightings = 40;
@@ -120,7 +118,7 @@ std::vector<RobustFit::Values> RobustFit::residuals_at(const Values& position) c
   return residuals;
 }
 
-void RobustFit::linearise() {
+void RobustFit::linearise(double reach) {
   std::vector<std::pair<size_t, size_t>> runs;
   slopes_.clear();
   for (size_t e = 0; e < experiments_.size(); ++e) {
@@ -132,7 +130,7 @@ void RobustFit::linearise() {
       [&](size_t run) {
         const auto [e, u] = runs[run];
         const size_t unknown = experiments_[e].unknowns[u];
-        const double step = position_[unknown] > 0.5 ? -kDifferenceStep : kDifferenceStep;
+        const double step = position_[unknown] > 0.5 ? -reach : reach;
         Values moved = position_;
         moved[unknown] += step;
         const Values residuals = residuals_of(experiments_[e], moved);

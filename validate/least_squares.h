@@ -39,7 +39,8 @@ class RobustFit {
   RobustFit(std::vector<Unknown> unknowns, std::vector<Experiment> experiments, Workers workers = {});
 
   // Takes the Jacobian at the present values: a run of each experiment for each of its unknowns.
-  void linearise();
+  // `reach` is the share of each range to look across; the default sees past the steps that chunk counts put in a time.
+  void linearise(double reach = 0.04);
   // Steps with the Jacobian in hand, at one run of each experiment a try. Returns whether the cost fell noticeably.
   bool improve(int tries);
   // An unknown that is held stays at its prior. Hold it before it has moved.

@@ -51,13 +51,9 @@ const Transports::Local& Transports::local_of(GpuId gpu) const {
 
 const Transports::Pcie& Transports::pcie() const {
   if (!pcie_)
-    pcie_ = {1 / constants_.number("pcie.efficiency"), 1 / constants_.number("pcie.gen5_efficiency"),
+    pcie_ = {1 / constants_.number("pcie.efficiency"), 1 / constants_.number("pcie.early_peer_efficiency"),
              1 / constants_.number("pcie.root_port_efficiency")};
   return *pcie_;
-}
-
-double Transports::pcie_overhead(int node) const {
-  return cluster_.node(node).spec().pcie_gen >= 5 ? pcie().gen5_overhead : pcie().overhead;
 }
 
 const Transports::Net& Transports::net() const {
@@ -143,9 +139,10 @@ std::vector<NetDevice> Transports::live_nics(int node) const {
 }
 
 void Transports::add_pcie(Leg& leg, int node, Device from, Device to, double share) const {
+  const double overhead = cluster_.node(node).spec().pcie_gen < 5 ? pcie().early_peer_overhead : pcie().overhead;
   for (const ResourceId link : cluster_.pcie_route(node, from, to)) {
     const bool is_root_port = cluster_.kind(link) == LinkKind::kRootPort;
-    leg.uses.push_back({link, share * (is_root_port ? pcie().root_port_overhead : pcie_overhead(node))});
+    leg.uses.push_back({link, share * (is_root_port ? pcie().root_port_overhead : overhead)});
   }
 }
 
@@ -256,7 +253,7 @@ void Transports::staged_path(const Endpoint& end, bool outward, double widening,
   // DMA engines, unlike thread blocks, fill both directions of a root port.
   const auto add_copy = [&](Leg& leg, Device device, bool to_host, double share) {
     for (const ResourceId link : cluster_.pcie_route(node, to_host ? device : memory, to_host ? memory : device))
-      leg.uses.push_back({link, share * pcie_overhead(node)});
+      leg.uses.push_back({link, share * pcie().overhead});
   };
   Leg& copy = outward ? path.store : path.load;
   add_copy(copy, gpu, outward, 1);

@@ -73,7 +73,7 @@ class Transports {
   };
   struct Pcie {
     double overhead;
-    double gen5_overhead;
+    double early_peer_overhead;
     double root_port_overhead;
   };
   struct Net {
@@ -91,7 +91,6 @@ class Transports {
 
   const Local& local_of(GpuId gpu) const;
   const Pcie& pcie() const;
-  double pcie_overhead(int node) const;
   const Net& net() const;
   bool allows_p2p(GpuId from, GpuId to) const;
   void add_pcie(Leg& leg, int node, Device from, Device to, double share) const;
