@@ -50,9 +50,9 @@ void expect_flow_to_agree(std::string_view text, Changes changes, const Json& pl
 
 TEST(PacketRoce, ARingFillsItsPortsWithPacketsAndTheirHeaders) {
   for (const int mtu : {1024, 4096}) {
-    const Changes changes{"cluster.fabric.mtu=" + std::to_string(mtu)};
+    const Changes changes{"cluster.fabric.mtu=" + std::to_string(mtu), "collective.sizes=[\"32MiB\"]"};
     const Json result = test::run(kPacketRing, changes);
-    const double each = 2 * 3.0 / 4 * 16 * kMebibyte / mtu;
+    const double each = 2 * 3.0 / 4 * 32 * kMebibyte / mtu;
     EXPECT_EQ(counted(result, "packets"), 4 * each);
     EXPECT_THAT(played_us(result), is_just_above(each * (mtu + 82) / 12.5e3, 0.05));
     for (const char* name : {"drops", "pauses", "marks", "retransmissions"})
