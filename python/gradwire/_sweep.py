@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import queue
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import closing
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from gradwire import _core
 from gradwire._inputs import Path, Scenario, path_text, scenario_value, to_json
@@ -22,8 +22,12 @@ if TYPE_CHECKING:
 _MOST_IN_FLIGHT = 10_000
 
 
+@runtime_checkable
 class _DaskClient(Protocol):
-    def get_executor(self, **kwargs: Any) -> Any: ...
+    """Its futures are used directly: the executor that it offers can fail a point whose worker dies just after it."""
+
+    def submit(self, function: Callable[[str], str], task: str, /, *, pure: bool) -> Any: ...
+    def cancel(self, futures: Any, /) -> Any: ...
 
 
 def _run_task(task: str) -> str:
@@ -40,7 +44,21 @@ def _rows_of(future: Future[str], task: str) -> str:
         return _core.lost_sweep_task(task, f"the worker gave no result: {error!r}")
 
 
-def _run_on(executor: Executor, log: _core.Sweep, on_progress: OnProgress) -> None:
+def _submit(executor: Executor | _DaskClient, task: str) -> Future[str]:
+    if isinstance(executor, _DaskClient):
+        return cast("Future[str]", executor.submit(_run_task, task, pure=False))
+    return executor.submit(_run_task, task)
+
+
+def _cancel(executor: Executor | _DaskClient, futures: list[Future[str]]) -> None:
+    if not isinstance(executor, _DaskClient):
+        for future in futures:
+            future.cancel()
+    elif futures:
+        executor.cancel(futures)
+
+
+def _run_on(executor: Executor | _DaskClient, log: _core.Sweep, on_progress: OnProgress) -> None:
     pending = log.pending()
     done = log.size() - len(pending)
     waiting = iter(pending)
@@ -51,7 +69,7 @@ def _run_on(executor: Executor, log: _core.Sweep, on_progress: OnProgress) -> No
             # A few at a time, so that the first results are saved while the rest are still being handed out.
             for point in islice(waiting, min(16, _MOST_IN_FLIGHT - len(running))):
                 task = log.task(point)
-                future = executor.submit(_run_task, task)
+                future = _submit(executor, task)
                 running[future] = (point, task)
                 future.add_done_callback(ended.put)
             must_wait = len(running) == _MOST_IN_FLIGHT or done + len(running) == log.size()
@@ -63,8 +81,7 @@ def _run_on(executor: Executor, log: _core.Sweep, on_progress: OnProgress) -> No
                 on_progress(done, log.size())
                 must_wait = False
     finally:
-        for future in running:
-            future.cancel()
+        _cancel(executor, list(running))
 
 
 def sweep(
@@ -99,9 +116,7 @@ def sweep(
         if executor is None:
             log.run_pending(threads or 0, on_progress)
         else:
-            _run_on(
-                executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor, log, on_progress
-            )
+            _run_on(executor, log, on_progress)
         log.finish()
     for warning in json.loads(log.warnings()):
         warnings.warn(warning, stacklevel=2)

@@ -72,7 +72,7 @@ def test_threads_and_processes_give_the_serial_rows(serial, tmp_path):
 
 def test_dask_gives_the_serial_rows_though_a_worker_is_killed(serial, tmp_path):
     path = tmp_path / "rows.csv"
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
     with cluster, Client(cluster) as client, ThreadPoolExecutor(1) as background:
         victim = min(client.run(os.getpid).values())
         sweeping = background.submit(gradwire.sweep, SCENARIO, GRID, executor=client, out=path)
