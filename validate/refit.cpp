@@ -246,13 +246,17 @@ Range step_interval(const std::vector<Case>& cases, const std::vector<Prediction
     for (const double ratio : ratios) weighted.emplace_back(ratio, 1.0 / ratios.size() / by_source.size());
   }
   std::ranges::sort(weighted);
-  const auto quantile = [&](double share) {
-    auto at = weighted.begin();
-    while (at + 1 != weighted.end() && (share -= at->second) > 1e-9) ++at;
-    return at->first;
-  };
+  // The narrowest run of them that holds 80% of the weight. Real runs go wrong on the slow side, so the tails differ.
+  Range narrowest{0, kUnlimited};
+  double held = 0;
+  auto first = weighted.begin();
+  for (const auto& [ratio, weight] : weighted) {
+    for (held += weight; held > 0.8 - 1e-9; held -= (first++)->second) {
+      if (ratio - first->first < narrowest.high - narrowest.low) narrowest = {first->first, ratio};
+    }
+  }
   // An interval that left out the prediction itself would only confuse.
-  return {std::min(1.0, quantile(0.1)), std::max(1.0, quantile(0.9))};
+  return {std::min(1.0, narrowest.low), std::max(1.0, narrowest.high)};
 }
 
 Json refit(const Json& request, const Workers& workers) { return Refitter(request, workers).run(); }

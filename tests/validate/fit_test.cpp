@@ -123,12 +123,13 @@ TEST(Refit, KeepsAFilesLayout) {
 }
 
 TEST(Refit, TheIntervalCountsEachSourceAlike) {
-  // One source's hundred runs are all 1% slow. The other's ten, from 0.6 to 1.5, hold 5% of the weight each.
+  // One source's hundred runs are all 1% slow. The other's ten, the squares of 0.6 to 1.5, hold 5% of the weight each,
+  // so six are needed.
   std::vector<Case> cases(100, {.source = "many", .times = {1.01}});
-  for (int i = 6; i <= 15; ++i) cases.push_back({.source = "few", .times = {i / 10.0}});
+  for (int i = 6; i <= 15; ++i) cases.push_back({.source = "few", .times = {i * i / 100.0}});
   const Range factors = step_interval(cases, std::vector<Prediction>(cases.size(), {.times = {1}}));
-  EXPECT_DOUBLE_EQ(factors.low, 0.7);
-  EXPECT_DOUBLE_EQ(factors.high, 1.3);
+  EXPECT_DOUBLE_EQ(factors.low, 0.36);
+  EXPECT_DOUBLE_EQ(factors.high, 1.21);
 }
 
 TEST(Calibrate, RecoversTheConstantThatMadeTheDataAndWritesAClusterThatUsesIt) {
