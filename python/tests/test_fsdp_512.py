@@ -27,7 +27,7 @@ def test_the_study_and_the_program_price_a_step_alike(program):
 def test_the_fit_recovers_the_values_behind_simulated_steps(program):
     simulator = study["Simulator"](program)
     latency = study["MECHANISMS"][0]
-    points = [(gpus, batch) for gpus in study["SIZES"][:3] for batch in (2, 20)]
+    points = [(gpus, batch) for gpus in (16, 256, 512) for batch in (2, 20)]
     made = dict(zip(points, simulator.steps(points, latency.settings(150, 0.7)), strict=True))
     value, share, error = study["fit"](simulator, latency, made)
     assert (value, share) == pytest.approx((150, 0.7), rel=0.1)
