@@ -13,6 +13,7 @@
 #include "models/nccl/p2p.h"
 #include "models/nccl/reduction_tree.h"
 #include "models/nccl/tuner.h"
+#include "sim/cancellation.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -220,6 +221,7 @@ std::vector<int> Network::shape_in_node(const Group& group) const {
 }
 
 Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) {
+  throw_if_cancelled();
   const bool may_recall = options_.shortcuts.memoise && !forced && group.comm_.ranks() > 1;
   const std::pair key(may_recall ? shape_in_node(group) : std::vector<int>(), call);
   if (key.first.empty()) return work_out(group, call, forced);
