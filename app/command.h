@@ -48,6 +48,7 @@ struct Command {
 };
 
 Command run_command();
+Command hardware_command();
 Command collective_command();
 Command train_command();
 Command compare_command();

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "scenario/catalog.h"
+#include "scenario/fabric_import.h"
 #include "scenario/network_reader.h"
 #include "scenario/node_reader.h"
 #include "scenario/quantities.h"
@@ -73,16 +74,21 @@ FabricSpec read_fabric(Fields& fields, const std::vector<NodeGroup>& groups) {
     nics = std::max(nics, group.node.nics);
   }
   FabricSpec fabric;
+  const bool is_listed = fields.has("file") || fields.has("switches");
   fabric.kind = fields.choice<FabricKind>(
-      "kind", {"rail", "leaf-spine", "fat-tree", "dragonfly", "switch", "multi-plane"}, FabricKind::kRail);
+      "kind", {"rail", "leaf-spine", "fat-tree", "dragonfly", "switch", "multi-plane", "explicit"},
+      is_listed ? FabricKind::kExplicit : FabricKind::kRail);
+  if (is_listed != (fabric.kind == FabricKind::kExplicit))
+    fields.fail("kind", "\"explicit\" goes with \"file\" or \"switches\", and they with no other kind");
+  fabric.routing = fields.choice<Routing>("routing", {"ecmp", "adaptive", "ideal"}, Routing::kAdaptive);
+  fabric.mtu = fields.bytes("mtu", {128, 65536}, fabric.mtu);
+  if (is_listed) return fabric;
   const bool has_rails = fabric.kind == FabricKind::kRail || fabric.kind == FabricKind::kMultiPlane;
   fabric.nodes_per_leaf =
       fields.integer("nodes_per_leaf", {1, kMostGpus}, has_rails ? kLeafPortsDown : std::max(1, kLeafPortsDown / nics));
   fabric.leaves_per_pod = fields.integer("leaves_per_pod", {0, 4096}, usual_leaves_per_pod(fabric, nodes, nics));
   fabric.oversubscription = fields.number("oversubscription", {0.1, 1e4}, 1);
-  fabric.routing = fields.choice<Routing>("routing", {"ecmp", "adaptive", "ideal"}, Routing::kAdaptive);
   fabric.uplink_latency = seconds(fields.seconds("uplink_latency", {0, 10}, 0));
-  fabric.mtu = fields.bytes("mtu", {128, 65536}, fabric.mtu);
   return fabric;
 }
 
@@ -194,7 +200,10 @@ Names transport_names() {
 ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
   const Json& written = scenario.raw("cluster");
   const Json object = written.is_string() ? Json{{"from", written}} : written;
-  Fields& cluster = scenario.object_as("cluster", with_base(object, cluster_presets(), "cluster.from", true));
+  Json merged = with_base(object, cluster_presets(), "cluster.from", true);
+  drop_replaced_fabric(merged, object);
+  std::optional<FabricListing> listing = load_fabric_file(merged, object);
+  Fields& cluster = scenario.object_as("cluster", merged);
   cluster.has("from");
   read_notes(cluster);
 
@@ -207,6 +216,8 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
   check_size(cluster, spec);
   spec.aggregation = cluster.choice<Aggregation>("aggregation", {"none", "switchml", "sharp"}, Aggregation::kNone);
   spec.fabric = read_fabric(cluster.object("fabric"), spec.groups);
+  if (spec.fabric.kind == FabricKind::kExplicit)
+    read_explicit_fabric(cluster.object("fabric"), std::move(listing), spec);
   Fields& faults = cluster.list("faults");
   for (const std::string& index : faults.keys()) spec.faults.push_back(read_fault(faults.object(index)));
   section.nccl_version = read_nccl_version(cluster, "nccl_version", "2.30.7").text;
@@ -219,6 +230,13 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
       group.node.proxy_rate = socket_thread_rate(group.node, section.sockets, section.constants);
   }
   return section;
+}
+
+std::vector<std::string> assumptions_of(const ClusterSpec& spec) {
+  std::vector<std::string> all = spec.fabric.assumptions;
+  for (const NodeGroup& group : spec.groups)
+    all.insert(all.end(), group.node.assumptions.begin(), group.node.assumptions.end());
+  return all;
 }
 
 ClusterSpec cluster_spec_of(const Json& cluster, int gpus_wanted) {

@@ -22,6 +22,9 @@ ClusterSpec cluster_spec_of(const Json& cluster, int gpus_wanted = 0);
 
 Names transport_names();
 
+// What the hardware's files left open, for a result's warnings.
+std::vector<std::string> assumptions_of(const ClusterSpec& spec);
+
 inline constexpr int kMostGpus = 1 << 20;
 
 }  // namespace gradwire

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "scenario/catalog.h"
+#include "scenario/node_import.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
 #include "topologies/node.h"
@@ -28,15 +29,47 @@ Json base_named(const Json& from, const Json& presets, const std::string& path, 
   if (!file.is_object()) throw InputError(fmt::format("{}: {} does not hold an object in braces", path, name));
   // A scenario file stands for its cluster.
   if (file.contains("cluster")) file = Json(file["cluster"]);
-  if (file.contains("from") && file["from"].is_string()) {
-    const std::filesystem::path beside = std::filesystem::path(name).parent_path() / file["from"].get<std::string>();
-    if (std::filesystem::is_regular_file(beside, ignored)) file["from"] = beside.string();
+  for (const char* place : {"/from", "/node/topology", "/fabric/file"}) {
+    const Json::json_pointer key(place);
+    if (!file.contains(key) || !file[key].is_string()) continue;
+    const std::filesystem::path beside = std::filesystem::path(name).parent_path() / file[key].get<std::string>();
+    if (std::filesystem::is_regular_file(beside, ignored)) file[key] = beside.string();
   }
   return file;
 }
 
-Gpu read_gpu(Fields& node) {
-  Json written = node.has("gpu") ? node.raw("gpu") : Json("h100-sxm");
+// Boards up to Ampere put two GPUs behind each switch, and later ones one. Cards, superchips and HPE's nodes for
+// Slingshot have no switches.
+int usual_switches(const NodeSpec& spec, Transport transport) {
+  if (spec.gpu.is_card || spec.gpu.c2c_rate > Rate() || transport == Transport::kSlingshot) return 0;
+  return spec.gpu.sm_version >= 90 ? spec.gpus : static_cast<int>(ceil_div(spec.gpus, 2));
+}
+
+}  // namespace
+
+Json with_base(const Json& object, const Json& presets, const std::string& path, bool reads_files) {
+  Json result = object;
+  for (int links = 0; result.is_object() && result.contains("from"); ++links) {
+    const Json from = result["from"];
+    result.erase("from");
+    if (from.is_null()) break;
+    if (links == kLongestChain)
+      throw InputError(fmt::format("{}: {}: the files name each other in a circle", path, from.dump()));
+    Json base = base_named(from, presets, path, reads_files);
+    merge_into(base, result);
+    result = std::move(base);
+  }
+  return result;
+}
+
+Names interconnect_names() { return {"nvswitch", "nvlink-mesh", "nvlink-cube", "nvlink-pairs", "pcie"}; }
+
+CpuVendor read_cpu(Fields& node, CpuVendor fallback) {
+  return node.choice<CpuVendor>("cpu", {"intel", "amd", "arm"}, fallback);
+}
+
+Gpu read_gpu(Fields& node, const std::string& fallback) {
+  Json written = node.has("gpu") ? node.raw("gpu") : Json(fallback);
   if (!written.is_object()) written = {{"from", written}};
   const std::string base = written.contains("from") && written["from"].is_string() ? written["from"] : "custom";
   Fields& fields = node.object_as("gpu", with_base(written, gpu_presets(), "cluster.node.gpu", false));
@@ -69,8 +102,7 @@ Gpu read_gpu(Fields& node) {
 Interconnect read_interconnect(Fields& node, const NodeSpec& spec) {
   Interconnect usual = spec.gpu.sm_version < 80 && spec.gpus <= 8 ? Interconnect::kNvlinkCube : Interconnect::kNvswitch;
   if (spec.gpu.is_card || spec.gpu.nvlinks == 0) usual = Interconnect::kPcie;
-  const auto chosen = node.choice<Interconnect>(
-      "interconnect", {"nvswitch", "nvlink-mesh", "nvlink-cube", "nvlink-pairs", "pcie"}, usual);
+  const auto chosen = node.choice<Interconnect>("interconnect", interconnect_names(), usual);
   if (chosen != Interconnect::kPcie && spec.gpu.nvlinks == 0) {
     node.fail("interconnect", fmt::format("{} has no NVLink; use \"pcie\"", spec.gpu.name));
   }
@@ -83,32 +115,9 @@ Interconnect read_interconnect(Fields& node, const NodeSpec& spec) {
   return chosen;
 }
 
-// Boards up to Ampere put two GPUs behind each switch, and later ones one. Cards, superchips and HPE's nodes for
-// Slingshot have no switches.
-int usual_switches(const NodeSpec& spec, Transport transport) {
-  if (spec.gpu.is_card || spec.gpu.c2c_rate > Rate() || transport == Transport::kSlingshot) return 0;
-  return spec.gpu.sm_version >= 90 ? spec.gpus : static_cast<int>(ceil_div(spec.gpus, 2));
-}
-
-}  // namespace
-
-Json with_base(const Json& object, const Json& presets, const std::string& path, bool reads_files) {
-  Json result = object;
-  for (int links = 0; result.is_object() && result.contains("from"); ++links) {
-    const Json from = result["from"];
-    result.erase("from");
-    if (from.is_null()) break;
-    if (links == kLongestChain)
-      throw InputError(fmt::format("{}: {}: the files name each other in a circle", path, from.dump()));
-    Json base = base_named(from, presets, path, reads_files);
-    merge_into(base, result);
-    result = std::move(base);
-  }
-  return result;
-}
-
 NodeSpec read_node(Fields& node, Transport transport) {
-  NodeSpec spec{.gpu = read_gpu(node)};
+  if (node.has("topology")) return read_imported_node(node);
+  NodeSpec spec{.gpu = read_gpu(node, "h100-sxm")};
   const bool is_superchip = spec.gpu.c2c_rate > Rate();
   spec.gpus = node.integer("gpus", {1, 128}, is_superchip ? 4 : 8);
   spec.interconnect = read_interconnect(node, spec);
@@ -122,7 +131,8 @@ NodeSpec read_node(Fields& node, Transport transport) {
   spec.pcie_switches = node.integer("pcie_switches", {0, 128}, usual_switches(spec, transport));
   const int superchips = spec.gpu.sm_version >= 100 ? static_cast<int>(ceil_div(spec.gpus, 2)) : spec.gpus;
   spec.sockets = node.integer("sockets", {1, 128}, is_superchip ? superchips : (spec.gpus > 4 ? 2 : 1));
-  spec.cpu = node.choice<CpuVendor>("cpu", {"intel", "amd", "arm"}, is_superchip ? CpuVendor::kArm : CpuVendor::kIntel);
+  spec.gpu_direct = node.boolean("gpu_direct", true);
+  spec.cpu = read_cpu(node, is_superchip ? CpuVendor::kArm : CpuVendor::kIntel);
   return spec;
 }
 

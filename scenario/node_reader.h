@@ -11,4 +11,10 @@ Json with_base(const Json& object, const Json& presets, const std::string& path,
 // Reads a `node` object. What it leaves out is filled in as such machines are usually built.
 NodeSpec read_node(Fields& node, Transport transport);
 
+// Single keys of a `node` object.
+Gpu read_gpu(Fields& node, const std::string& fallback);
+CpuVendor read_cpu(Fields& node, CpuVendor fallback);
+Interconnect read_interconnect(Fields& node, const NodeSpec& spec);
+Names interconnect_names();
+
 }  // namespace gradwire

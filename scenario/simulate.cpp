@@ -34,7 +34,7 @@ void simulate_training(Fields& scenario, const Context& context, Json& result) {
 
 void warn_of_unchecked_fabric(const Cluster& cluster, std::vector<std::string>& warnings) {
   const FabricSpec& fabric = cluster.fabric().spec();
-  if (cluster.node_count() > fabric.nodes_per_leaf &&
+  if (cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf) &&
       (fabric.routing == Routing::kEcmp || fabric.oversubscription > 1)) {
     warnings.emplace_back(
         "no published measurement checks hash collisions or oversubscription here; with ECMP, try several seeds");
@@ -82,8 +82,11 @@ Json simulate_once(const Json& scenario, const Outputs& outputs, std::optional<P
   const Cluster cluster(std::move(section.spec));
   options.sockets = section.sockets;
   options.switchml = section.switchml;
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings = assumptions_of(cluster.spec());
   options.packets = read_packet_engine(fields, options, outputs, packets, warnings);
+  if (options.packets != nullptr && cluster.spec().fabric.kind == FabricKind::kExplicit)
+    warnings.emplace_back(
+        "in an explicit fabric the packet engine hashes each flow onto one path, without its latency");
   Network network(cluster, section.constants, options);
   Context context{cluster,      section.constants, network, std::vector<int>(cluster.node_count()),
                   options.seed, outputs,           warnings};

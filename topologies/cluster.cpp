@@ -128,6 +128,17 @@ Route Cluster::pcie_route(int node, Device from, Device to) const {
   return placed_on(node, this->node(node).pcie_route(from, to));
 }
 
+void Cluster::add_network_uses(Port from, Port to, uint64_t flow_hash, double coefficient, Uses& uses) const {
+  if (!fabric_.spreads_flows()) {
+    for (const ResourceId link : network_route(from, to, flow_hash)) uses.push_back({link, coefficient});
+    return;
+  }
+  uses.push_back({nic_port(from), coefficient});
+  for (const Use& use : fabric_.spread(from, to))
+    uses.push_back({first_fabric_link_ + use.resource, coefficient * use.coefficient});
+  uses.push_back({nic_port(to) + 1, coefficient});
+}
+
 Route Cluster::network_route(Port from, Port to, uint64_t flow_hash) const {
   Route route;
   route.add(nic_port(from));

@@ -46,6 +46,8 @@ class Cluster {
   Route pcie_route(int node, Device from, Device to) const;
   // From one NIC's port to another's.
   Route network_route(Port from, Port to, uint64_t flow_hash) const;
+  // Adds what such a flow takes of each link, which differs from its route where the fabric spreads it.
+  void add_network_uses(Port from, Port to, uint64_t flow_hash, double coefficient, Uses& uses) const;
 
   // A port's outgoing link; the incoming one is the next.
   ResourceId nvswitch_port(GpuId gpu) const;

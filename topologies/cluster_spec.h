@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "topologies/gpu.h"
+#include "topologies/switch_graph.h"
 
 namespace gradwire {
 
@@ -11,10 +13,26 @@ enum class Interconnect { kNvswitch, kNvlinkMesh, kNvlinkCube, kNvlinkPairs, kPc
 enum class CpuVendor { kIntel, kAmd, kArm };
 enum class Transport { kRoce, kInfiniband, kEfa, kSlingshot, kOmnipath, kTcpx, kTcpxo, kSocket, kFastSocket };
 enum class Aggregation { kNone, kSwitchml, kSharp };
-enum class FabricKind { kRail, kLeafSpine, kFatTree, kDragonfly, kSwitch, kMultiPlane };
+enum class FabricKind { kRail, kLeafSpine, kFatTree, kDragonfly, kSwitch, kMultiPlane, kExplicit };
 enum class Routing { kEcmp, kAdaptive, kIdeal };
 
-// GPUs and NIC cards are spread evenly over the PCIe switches, and those over the CPU sockets.
+struct PcieSlot {
+  int parent = 0;  // The CPU sockets are numbered first, and then the switches.
+  int generation = 4;
+  int lanes = 16;
+};
+
+// A node's devices one by one.
+struct NodeWiring {
+  std::vector<PcieSlot> switches;  // Each after its parent.
+  std::vector<PcieSlot> gpus;
+  std::vector<PcieSlot> cards;
+  std::vector<int> card_of_port;
+  std::vector<std::string> port_names;  // If they are known.
+  std::vector<int> direct_nvlinks;      // [from * gpus + to]; empty for the interconnect's usual ones.
+};
+
+// Without `wiring`, GPUs and NIC cards are spread evenly over the PCIe switches, and those over the CPU sockets.
 struct NodeSpec {
   Gpu gpu;
   int gpus = 8;
@@ -26,7 +44,10 @@ struct NodeSpec {
   int pcie_switches = 4;  // With none, every device sits straight on a CPU.
   int sockets = 2;
   CpuVendor cpu = CpuVendor::kIntel;
-  Rate proxy_rate;  // With kernel TCP, what each GPU's proxy thread can copy, sending and receiving together.
+  Rate proxy_rate;         // With kernel TCP, what each GPU's proxy thread can copy, sending and receiving together.
+  bool gpu_direct = true;  // NICs can reach GPU memory.
+  std::optional<NodeWiring> wiring;
+  std::vector<std::string> assumptions;  // Made in reading it from a file.
 };
 
 struct NodeGroup {
@@ -41,8 +62,10 @@ struct FabricSpec {
   int leaves_per_pod = 0;  // A pod is a dragonfly's group, or what one set of spines joins. 0 puts all in one.
   double oversubscription = 1;
   Routing routing = Routing::kAdaptive;
-  Duration uplink_latency;  // Added one way to whatever leaves a leaf, for long cables.
-  Bytes mtu{4096};          // Payload of a full packet.
+  Duration uplink_latency;               // Added one way to whatever leaves a leaf, for long cables.
+  Bytes mtu{4096};                       // Payload of a full packet.
+  SwitchList switches;                   // Of an explicit fabric.
+  std::vector<std::string> assumptions;  // Made in reading it from a file.
 };
 
 struct Fault {

@@ -23,6 +23,10 @@ Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_r
     : spec_(spec),
       ports_(int64_t{nodes} * nics_per_node),
       rails_(has_rails(spec.kind) ? std::max(1, nics_per_node) : 1) {
+  if (spec_.kind == FabricKind::kExplicit) {
+    add_explicit_links(faults);
+    return;
+  }
   if (spec_.kind == FabricKind::kSwitch) spec_.nodes_per_leaf = nodes;
   leaves_per_rail_ = ceil_div(nodes, spec_.nodes_per_leaf);
   leaves_ = rails_ * leaves_per_rail_;
@@ -40,6 +44,16 @@ Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_r
   } else {
     add_hashed_links(health);
   }
+}
+
+void Fabric::add_explicit_links(const std::vector<Fault>& faults) {
+  for (const Fault& fault : faults) {
+    if (fault.part == Fault::Part::kUplink || fault.part == Fault::Part::kSpine)
+      throw InputError("cluster.faults: in an explicit fabric, lower a link's rate or remove it where it is listed");
+  }
+  const SwitchList& list = graph_.emplace(std::move(spec_.switches)).list();
+  leaves_ = static_cast<int>(list.names.size());
+  for (const SwitchList::Cable& cable : list.cables) rates_.insert(rates_.end(), 2, cable.rate.count());
 }
 
 // What is left of each uplink's speed, by [leaf * uplinks + uplink]. Uplink i of every leaf goes to spine i.
@@ -99,6 +113,7 @@ void Fabric::add_pooled_links(const std::vector<double>& health) {
 }
 
 std::string Fabric::name(ResourceId link) const {
+  if (graph_) return graph_->name(link);
   const bool is_pod = pod_links_.width > 0 && link >= pod_links_.first;
   const Tier& tier = is_pod ? pod_links_ : leaf_links_;
   const int pair = (link - tier.first) / 2;
@@ -109,6 +124,7 @@ std::string Fabric::name(ResourceId link) const {
 }
 
 int Fabric::leaf_of(Port port) const {
+  if (graph_) return graph_->list().switch_of_port[port.node][port.nic];
   const int block = port.node / spec_.nodes_per_leaf;
   const int rail = port.nic % rails_;
   return spec_.kind == FabricKind::kMultiPlane ? rail * leaves_per_rail_ + block : block * rails_ + rail;
@@ -118,8 +134,14 @@ int Fabric::switches_between(Port from, Port to) const {
   const int a = leaf_of(from);
   const int b = leaf_of(to);
   if (a == b) return 1;
+  if (graph_) return graph_->hops(a, b) + 1;
   const int tiers = pod_of(a) == pod_of(b) ? 1 : 2;
   return spec_.kind == FabricKind::kDragonfly ? 2 * tiers : 2 * tiers + 1;
+}
+
+Duration Fabric::cable_latency(Port from, Port to) const {
+  if (graph_) return graph_->latency(leaf_of(from), leaf_of(to));
+  return spec_.uplink_latency == Duration() || leaf_of(from) == leaf_of(to) ? Duration() : spec_.uplink_latency;
 }
 
 // Routing protocols withdraw dead links, so a flow hashes onto the others.
@@ -157,6 +179,11 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
   const int a = leaf_of(from);
   const int b = leaf_of(to);
   if (a == b) return {};
+  if (graph_) {
+    Route hashed;
+    for (const ResourceId link : graph_->hashed_path(a, b, flow_hash)) hashed.add(link);
+    return hashed;
+  }
   if (spec_.kind == FabricKind::kDragonfly && !is_pooled()) return minimal_dragonfly_route(a, b, flow_hash);
   if (spec_.kind == FabricKind::kMultiPlane && from.nic != to.nic) {
     throw InputError(
@@ -179,6 +206,10 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
 
 // Spines and cores have 64 ports. A cable has an optic at each end, except inside a dragonfly's pod, which is copper.
 FabricParts Fabric::parts() const {
+  if (graph_) {
+    const int64_t cables = ports_ + std::ssize(graph_->list().cables);
+    return {leaves_, cables, 2 * cables};
+  }
   FabricParts parts{.switches = ports_ > 0 ? leaves_ : 0, .cables = ports_, .optics = 2 * ports_};
   if (leaves_ == 1) return parts;
   const int64_t uplinks = int64_t{leaves_} * uplinks_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,7 @@ struct FabricParts {
 //
 // Leaves join spines within a pod, and spines join cores across pods; a dragonfly joins the leaves of a pod, and the
 // pods, each to each. With ECMP every cable is a link. Adaptive and ideal routing spread each flow over all the
-// cables of a bundle, so the bundle is one link.
+// cables of a bundle, so the bundle is one link. An explicit fabric is a SwitchGraph, and every cable of it a link.
 class Fabric {
  public:
   Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_rate, const std::vector<Fault>& faults);
@@ -38,6 +39,11 @@ class Fabric {
   int switches_between(Port from, Port to) const;
   // The links between switches that a flow with this hash takes. Throws InputError if there is no way.
   Route route(Port from, Port to, uint64_t flow_hash) const;
+  // Whether a flow takes many links at once, and then its share on each, in place of its route.
+  bool spreads_flows() const { return graph_ && is_pooled(); }
+  Uses spread(Port from, Port to) const { return graph_.value().spread(leaf_of(from), leaf_of(to)); }
+  // What long cables add, one way.
+  Duration cable_latency(Port from, Port to) const;
 
   FabricParts parts() const;
 
@@ -54,6 +60,7 @@ class Fabric {
   bool is_pooled() const { return spec_.routing != Routing::kEcmp; }
   int pod_of(int leaf) const { return leaf / leaves_per_pod_; }
   Tier add_tier(int owners, int width, double rate);
+  void add_explicit_links(const std::vector<Fault>& faults);
   void add_hashed_links(const std::vector<double>& health);
   void add_pooled_links(const std::vector<double>& health);
   std::vector<double> uplink_health(const std::vector<Fault>& faults) const;
@@ -63,15 +70,16 @@ class Fabric {
   FabricSpec spec_;
   int64_t ports_;
   int rails_;
-  int leaves_per_rail_;
-  int leaves_;
-  int leaves_per_pod_;
-  int pods_;
-  int uplinks_;         // Of each leaf.
-  double uplink_rate_;  // Bytes per second.
+  int leaves_per_rail_ = 1;
+  int leaves_ = 1;
+  int leaves_per_pod_ = 1;
+  int pods_ = 1;
+  int uplinks_ = 1;         // Of each leaf.
+  double uplink_rate_ = 0;  // Bytes per second.
   Tier leaf_links_;
   Tier pod_links_;
   std::vector<double> rates_;
+  std::optional<SwitchGraph> graph_;
 };
 
 }  // namespace gradwire

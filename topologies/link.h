@@ -22,7 +22,7 @@ inline constexpr size_t kLinkKinds = 7;
 // How far apart two devices of a node are, best first, under NCCL's names.
 enum class Distance : uint8_t {
   kNvl,  // NVLink.
-  kPix,  // One PCIe switch, or a superchip's own CPU.
+  kPix,  // PCIe switches alone, or a superchip's own CPU.
   kPxn,  // NVLink to another GPU, then its PCIe switch.
   kPhb,  // Through a CPU.
   kSys,  // Through two CPUs.

@@ -22,6 +22,7 @@ int cube_links(int a, int b) {
 
 int direct_link_count(const NodeSpec& spec, int a, int b) {
   if (a == b) return 0;
+  if (spec.wiring && !spec.wiring->direct_nvlinks.empty()) return spec.wiring->direct_nvlinks[a * spec.gpus + b];
   switch (spec.interconnect) {
     case Interconnect::kNvlinkMesh: return spec.gpu.nvlinks / (spec.gpus - 1);
     case Interconnect::kNvlinkCube: return cube_links(a, b);
@@ -30,11 +31,31 @@ int direct_link_count(const NodeSpec& spec, int a, int b) {
   }
 }
 
+NodeWiring even_wiring(const NodeSpec& spec) {
+  const int switches = spec.pcie_switches;
+  const auto slot_of = [&](int index, int count) {
+    return PcieSlot{switches > 0 ? spec.sockets + index * switches / count : index * spec.sockets / count,
+                    spec.pcie_gen};
+  };
+  NodeWiring wiring;
+  for (int i = 0; i < switches; ++i) wiring.switches.push_back({i * spec.sockets / switches, spec.pcie_gen});
+  for (int i = 0; i < spec.gpus; ++i) wiring.gpus.push_back(slot_of(i, spec.gpus));
+  const int cards = ceil_div(spec.nics, spec.ports_per_card);
+  for (int i = 0; i < cards; ++i) wiring.cards.push_back(slot_of(i, cards));
+  for (int i = 0; i < spec.nics; ++i) wiring.card_of_port.push_back(i / spec.ports_per_card);
+  return wiring;
+}
+
 }  // namespace
 
-Rate pcie_x16_rate(int generation) { return gigabytes_per_second(16 * 128.0 / 130 * std::exp2(generation - 3)); }
+Rate pcie_x16_rate(int generation) {
+  // The first two generations spend ten bits on a byte.
+  return gigabytes_per_second(generation < 3 ? 4.0 * generation : 16 * 128.0 / 130 * std::exp2(generation - 3));
+}
 
-Node::Node(NodeSpec spec) : spec_(std::move(spec)) {
+Rate pcie_rate(const PcieSlot& slot) { return pcie_x16_rate(slot.generation) * (slot.lanes / 16.0); }
+
+Node::Node(NodeSpec spec) : spec_(std::move(spec)), wiring_(spec_.wiring ? *spec_.wiring : even_wiring(spec_)) {
   build_pcie();
   build_nvlink();
   first_nic_port_ = links_.size();
@@ -57,24 +78,25 @@ ResourceId Node::add_duplex(LinkKind kind, Rate rate, const std::string& name) {
 void Node::attach(int parent, Rate rate, const std::string& name) {
   // A superchip's CPU is built to feed its GPU and NICs at their full rates.
   const bool has_root_port = parent < spec_.sockets && spec_.gpu.c2c_rate == Rate();
-  vertices_.push_back({parent, vertices_[parent].socket, add_duplex(LinkKind::kPcie, rate, name), has_root_port});
+  const Vertex above = vertices_[parent];
+  const int top_switch = above.top_switch >= 0 || parent < spec_.sockets ? above.top_switch : parent;
+  vertices_.push_back({parent, above.socket, add_duplex(LinkKind::kPcie, rate, name), has_root_port, top_switch});
   if (has_root_port) add_link(LinkKind::kRootPort, 2 * rate, name + " root port");
 }
 
 void Node::build_pcie() {
   const Rate x16 = pcie_x16_rate(spec_.pcie_gen);
-  const int switches = spec_.pcie_switches;
-  const auto parent_of = [&](int index, int count) {
-    return switches > 0 ? spec_.sockets + index * switches / count : index * spec_.sockets / count;
-  };
-  for (int socket = 0; socket < spec_.sockets; ++socket) vertices_.push_back({-1, socket, 0, false});
-  for (int i = 0; i < switches; ++i) attach(i * spec_.sockets / switches, x16, fmt::format("PCIe switch {} uplink", i));
+  for (int socket = 0; socket < spec_.sockets; ++socket) vertices_.push_back({-1, socket, 0, false, -1});
+  for (size_t i = 0; i < wiring_.switches.size(); ++i)
+    attach(wiring_.switches[i].parent, pcie_rate(wiring_.switches[i]), fmt::format("PCIe switch {} uplink", i));
 
   first_gpu_vertex_ = vertices_.size();
-  const Rate gpu_rate = spec_.gpu.c2c_rate > Rate() ? spec_.gpu.c2c_rate : x16;
-  for (int i = 0; i < spec_.gpus; ++i) attach(parent_of(i, spec_.gpus), gpu_rate, fmt::format("GPU {} PCIe", i));
-  const int cards = ceil_div(spec_.nics, spec_.ports_per_card);
-  for (int i = 0; i < cards; ++i) attach(parent_of(i, cards), x16, fmt::format("NIC card {} PCIe", i));
+  for (size_t i = 0; i < wiring_.gpus.size(); ++i) {
+    const Rate rate = spec_.gpu.c2c_rate > Rate() ? spec_.gpu.c2c_rate : pcie_rate(wiring_.gpus[i]);
+    attach(wiring_.gpus[i].parent, rate, fmt::format("GPU {} PCIe", i));
+  }
+  for (size_t i = 0; i < wiring_.cards.size(); ++i)
+    attach(wiring_.cards[i].parent, pcie_rate(wiring_.cards[i]), fmt::format("NIC card {} PCIe", i));
 
   // Links between sockets have kept pace with PCIe: about two x16 slots' worth each way.
   first_cpu_link_ = links_.size();
@@ -104,20 +126,20 @@ void Node::build_nvlink() {
 int Node::vertex_of(Device device) const {
   if (device.kind == Device::Kind::kCpu) return device.index;
   if (device.kind == Device::Kind::kGpu) return first_gpu_vertex_ + device.index;
-  return first_gpu_vertex_ + spec_.gpus + device.index / spec_.ports_per_card;
+  return first_gpu_vertex_ + spec_.gpus + wiring_.card_of_port[device.index];
 }
 
 Distance Node::pcie_distance(Device from, Device to) const {
   const Vertex& a = vertices_[vertex_of(from)];
   const Vertex& b = vertices_[vertex_of(to)];
   if (a.socket != b.socket) return Distance::kSys;
-  const bool share_switch = a.parent == b.parent && a.parent >= spec_.sockets;
+  const bool share_switch = a.top_switch == b.top_switch && a.top_switch >= 0;
   return share_switch || spec_.gpu.c2c_rate > Rate() ? Distance::kPix : Distance::kPhb;
 }
 
 Route Node::pcie_route(Device from, Device to) const {
   Route route;
-  std::array<int, 2> descent{};
+  std::array<int, 4> descent{};
   size_t depth = 0;
   // A parent's number is below its children's, so the higher of the two is never the common ancestor.
   int up = vertex_of(from);

@@ -31,6 +31,7 @@ class Node {
   explicit Node(NodeSpec spec);
 
   const NodeSpec& spec() const { return spec_; }
+  const NodeWiring& wiring() const { return wiring_; }
   const std::vector<Link>& links() const { return links_; }
 
   int socket_of(Device device) const { return vertices_[vertex_of(device)].socket; }
@@ -53,6 +54,7 @@ class Node {
     int socket;
     ResourceId up;  // The link down is the next, and then the root port if there is one.
     bool has_root_port;
+    int top_switch;  // The highest above it, or -1.
   };
 
   ResourceId add_link(LinkKind kind, Rate rate, std::string name);
@@ -63,6 +65,7 @@ class Node {
   int vertex_of(Device device) const;
 
   NodeSpec spec_;
+  NodeWiring wiring_;
   std::vector<Link> links_;
   std::vector<Vertex> vertices_;
   int first_gpu_vertex_ = 0;
@@ -74,5 +77,6 @@ class Node {
 
 // One way over sixteen lanes, after line coding.
 Rate pcie_x16_rate(int generation);
+Rate pcie_rate(const PcieSlot& slot);
 
 }  // namespace gradwire

@@ -110,7 +110,8 @@ bool Transports::allows_p2p(GpuId from, GpuId to) const {
 }
 
 bool Transports::has_gpu_direct(GpuId gpu, NetDevice nic) const {
-  return net().gpu_direct_level && distance(gpu, nic) <= *net().gpu_direct_level;
+  return net().gpu_direct_level && distance(gpu, nic) <= *net().gpu_direct_level &&
+         cluster_.node(nic.node).spec().gpu_direct;
 }
 
 bool Transports::can_relay(GpuId from, GpuId relay, NetDevice nic) const {
@@ -220,14 +221,13 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   for (int flow = 0; flow < flows; ++flow) {
     const Port source{from.nic.node, from.nic.first_port + flow % from.nic.ports};
     const Port target{to.nic.node, to.nic.first_port + flow % to.nic.ports};
-    for (const ResourceId link : cluster_.network_route(source, target, hash_of(connection_hash, flow))) {
-      path.wire.uses.push_back({link, traffic.inflation * net().overhead / flows});
-    }
+    cluster_.add_network_uses(source, target, hash_of(connection_hash, flow),
+                              traffic.inflation * net().overhead / flows, path.wire.uses);
   }
   add_receiving_side(to, traffic.inflation, path);
 
   const Duration flight = net().latency + net().switch_latency * (switches - 1) +
-                          (switches > 1 ? fabric.spec().uplink_latency : Duration());
+                          fabric.cable_latency({from.nic.node, from.nic.first_port}, {to.nic.node, to.nic.first_port});
   path.timing.latency += flight;
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.message_time = net().message_time;

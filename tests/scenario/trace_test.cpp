@@ -1,7 +1,11 @@
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 #include <zlib.h>
 
-#include "tests/scenario/scratch.h"
+#include <nlohmann/json.hpp>
+
+#include "scenario/files.h"
+#include "tests/support.h"
 
 namespace gradwire {
 namespace {
@@ -92,8 +96,9 @@ std::string chakra_collective(int type, int64_t size) {
   return chakra_attribute("comm_type", type) + chakra_attribute("comm_size", size);
 }
 
-class TraceReplay : public ScratchTest {
+class TraceReplay : public testing::Test {
  protected:
+  std::string save(const std::string& name, std::string_view content) const { return scratch_.write(name, content); }
   static std::string network(double gigabits, int nodes) {
     return fmt::format(R"("cluster": {{"nodes": {}, "node": {{"gpus": 1, "nics": 1, "nic_rate": "{}Gb/s"}}}})", nodes,
                        gigabits);
@@ -103,21 +108,24 @@ class TraceReplay : public ScratchTest {
     return fmt::format(R"({{{}, "trace": {{"files": "{}"{}}}}})", network(gigabits, nodes), path, more);
   }
   static Json replay(const std::string& path, const std::string& more = "", double gigabits = 200, int nodes = 2) {
-    return simulate_text(scenario(path, more, gigabits, nodes))["trace"];
+    return test::run(scenario(path, more, gigabits, nodes))["trace"];
   }
   static double step_of(const Json& trace) { return trace["step_s"]; }
   static double alone(const std::string& op, int64_t bytes, double gigabits, int nodes = 2) {
-    const Json result = simulate_text(
+    const Json result = test::run(
         fmt::format(R"({{{}, "collective": {{"op": "{}", "sizes": {}}}}})", network(gigabits, nodes), op, bytes));
     return result["collective"]["points"][0]["time_us"].get<double>() / 1e6;
   }
   std::string save_gzip(const std::string& name, const std::string& content) const {
-    std::string path = folder_ / name;
+    std::string path = scratch_.path(name);
     gzFile file = gzopen(path.c_str(), "wb");
     gzwrite(file, content.data(), content.size());
     gzclose(file);
     return path;
   }
+
+  test::Scratch scratch_;
+  std::string folder_ = scratch_.path("");
 };
 
 TEST_F(TraceReplay, ASlowerNetworkMovesTheStepAsTheDependenciesSay) {
@@ -180,7 +188,7 @@ TEST_F(TraceReplay, WithEveryRanksTraceTheLateOneHoldsUpTheOthers) {
   }
   EXPECT_NEAR(step_of(replay(folder_)), 0.016 + alone("all_reduce", kBucketBytes, 200), 1e-4);
   save("worker7.json", overlapped_step(false).text(1));
-  EXPECT_THAT(refusal_of(scenario(folder_)), HasSubstr("one for each rank"));
+  EXPECT_THAT(test::refusal(scenario(folder_)), HasSubstr("one for each rank"));
 }
 
 TEST_F(TraceReplay, TheFormatsCountAnAllGatherEachInItsOwnWay) {
@@ -201,7 +209,7 @@ TEST_F(TraceReplay, ChakraNodesRunWhenTheirDependenciesAllow) {
                                                         chakra_node(3, 4, {0}, 30'000));
   EXPECT_NEAR(step_of(replay(path, R"(, "gpus": 2)")), 0.046, 1e-6);
   EXPECT_NEAR(step_of(replay(path, R"(, "gpus": 2)", 10)), 0.016 + alone("all_reduce", kBucketBytes, 10), 1e-4);
-  EXPECT_THAT(refusal_of(scenario(path)), HasSubstr("does not say how many ranks"));
+  EXPECT_THAT(test::refusal(scenario(path)), HasSubstr("does not say how many ranks"));
 }
 
 TEST_F(TraceReplay, ChakraSendsMeetTheirReceives) {
@@ -276,7 +284,7 @@ TEST_F(TraceReplay, WhatCannotBeReplayedIsRefusedWithItsReason) {
       {chakra_header() + chakra_node(1, 4, {2}, 1) + chakra_node(2, 4, {1}, 1), "circle"},
       {chakra_header() + chakra_node(1, 4, {}, 1).substr(0, 4), "cut short"}};
   for (const auto& [content, reason] : cases)
-    EXPECT_THAT(refusal_of(scenario(save("bad", content))), HasSubstr(reason));
+    EXPECT_THAT(test::refusal(scenario(save("bad", content))), HasSubstr(reason));
 }
 
 }  // namespace
