@@ -49,6 +49,7 @@ struct Command {
 
 Command run_command();
 Command hardware_command();
+Command schema_command();
 Command collective_command();
 Command train_command();
 Command compare_command();

@@ -12,9 +12,9 @@ namespace {
 
 std::vector<Command> commands() {
   return {
-      run_command(),       collective_command(), train_command(),    compare_command(),
-      plan_command(),      replay_command(),     sweep_command(),    validate_command(),
-      calibrate_command(), diagnose_command(),   hardware_command(), list_command(),
+      run_command(),      collective_command(), train_command(),    compare_command(),   plan_command(),
+      replay_command(),   sweep_command(),      validate_command(), calibrate_command(), diagnose_command(),
+      hardware_command(), schema_command(),     list_command(),
   };
 }
 

@@ -8,6 +8,7 @@
 #include "app/report_option.h"
 #include "report/collective.h"
 #include "report/result.h"
+#include "scenario/fields.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
@@ -100,8 +101,8 @@ Json scenario_from(const Arguments& arguments, Json base) {
 }
 
 Json read_scenario(const std::string& path, Console& console) {
-  if (path == "-") return parse_json(std::string(std::istreambuf_iterator<char>(console.in), {}), "standard input");
-  Json scenario = read_json_file(path);
+  if (path == "-") return with_plain_keys(parse_json(read_all(console.in, "standard input"), "standard input"));
+  Json scenario = with_plain_keys(read_json_file(path));
   look_beside(scenario, std::filesystem::path(path).parent_path(), "");
   return scenario;
 }

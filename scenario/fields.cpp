@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -26,10 +27,32 @@ const Json& member(const Json& container, std::string_view key) {
 
 }  // namespace
 
-Fields::Fields(const Json& object, std::string path)
+Json with_plain_keys(const Json& written) {
+  if (!written.is_structured()) return written;
+  Json plain(written.type());
+  for (const auto& item : written.items()) {
+    if (written.is_array()) {
+      plain.push_back(with_plain_keys(item.value()));
+      continue;
+    }
+    std::string key = item.key();
+    for (char& letter : key)
+      letter = letter == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (plain.contains(key))
+      throw InputError(fmt::format("the key \"{}\" appears twice in one object, in two spellings; keep one", key));
+    // The names in these are not ours to spell.
+    plain[key] = key == "env" || key == "constants" ? item.value() : with_plain_keys(item.value());
+  }
+  return plain;
+}
+
+using Kind = Question::Kind;
+
+Fields::Fields(const Json& object, std::string path, std::vector<Question>* questions)
     : source_(std::make_shared<const Json>(object.is_null() ? Json::object() : object)),
       resolved_(std::make_shared<Json>(Json::object())),
-      path_(std::move(path)) {
+      path_(std::move(path)),
+      questions_(questions) {
   if (!source_->is_object()) {
     throw InputError(
         fmt::format("{}: {}: expected an object in braces", path_.empty() ? "the file" : path_, shown(object)));
@@ -46,16 +69,37 @@ void Fields::fail(std::string_view key, const std::string& advice) const {
   throw InputError(fmt::format("{}: {}{}", path_to(key), value.is_null() ? "" : shown(value) + ": ", advice));
 }
 
+void Fields::note(std::string_view key, Kind kind, Range range, const Names& names) {
+  raw(key);
+  if (questions_ != nullptr) questions_->push_back({path_to(key), kind, range, names});
+}
+
 const Json& Fields::raw(std::string_view key) {
-  if (!is_list_ && std::ranges::find(asked_, key) == asked_.end()) asked_.emplace_back(key);
+  if (!is_list_ && std::ranges::find(asked_, key) == asked_.end()) {
+    asked_.emplace_back(key);
+    if (questions_ != nullptr) questions_->push_back({path_to(key)});
+  }
   return member(*source_, key);
 }
 
 bool Fields::has(std::string_view key) { return !raw(key).is_null(); }
-bool Fields::is_object(std::string_view key) { return raw(key).is_object(); }
-bool Fields::is_list(std::string_view key) { return raw(key).is_array(); }
+
+bool Fields::is_object(std::string_view key) {
+  note(key, Kind::kObject);
+  return raw(key).is_object();
+}
+
+bool Fields::is_list(std::string_view key) {
+  note(key, Kind::kList);
+  return raw(key).is_array();
+}
 
 std::vector<std::string> Fields::keys() const {
+  if (questions_ != nullptr && !is_list_) questions_->push_back({path_, Kind::kAnyKeys});
+  return written_keys();
+}
+
+std::vector<std::string> Fields::written_keys() const {
   std::vector<std::string> keys;
   for (const auto& item : source_->items()) keys.push_back(item.key());
   return keys;
@@ -68,9 +112,10 @@ void Fields::record(std::string_view key, const Json& value) {
 bool Fields::is_defaulted(std::string_view key, bool has_fallback) {
   if (has(key)) return false;
   if (has_fallback) return true;
+  if (questions_ != nullptr) questions_->back().is_missing = true;
   // A misspelt key is the likeliest reason for a missing one.
   const std::vector<std::string> wanted{std::string(key)};
-  for (const std::string& written : is_list_ ? Names() : keys()) {
+  for (const std::string& written : is_list_ ? Names() : written_keys()) {
     if (std::ranges::find(asked_, written) != asked_.end()) continue;
     if (suggestion(written, wanted).starts_with("did"))
       fail(written, fmt::format("unknown key; did you mean \"{}\"?", key));
@@ -94,6 +139,11 @@ void Fields::require_within(std::string_view key, double value, Range range, std
 }
 
 double Fields::number(std::string_view key, Range range, std::optional<double> fallback) {
+  note(key, Kind::kNumber, range);
+  return real(key, range, fallback);
+}
+
+double Fields::real(std::string_view key, Range range, std::optional<double> fallback) {
   double value = fallback.value_or(0);
   if (!is_defaulted(key, fallback.has_value())) {
     value = raw(key).is_number() ? raw(key).get<double>() : parse(key, parse_count);
@@ -104,7 +154,8 @@ double Fields::number(std::string_view key, Range range, std::optional<double> f
 }
 
 int64_t Fields::integer(std::string_view key, Range range, std::optional<int64_t> fallback) {
-  const double value = number(key, range, fallback);
+  note(key, Kind::kInteger, range);
+  const double value = real(key, range, fallback);
   const int64_t whole = std::llround(value);
   if (std::abs(value - static_cast<double>(whole)) > 1e-12 * std::abs(value)) {
     fail(key, fmt::format("expected a whole number, such as {}", whole));
@@ -114,6 +165,7 @@ int64_t Fields::integer(std::string_view key, Range range, std::optional<int64_t
 }
 
 bool Fields::boolean(std::string_view key, std::optional<bool> fallback) {
+  note(key, Kind::kBoolean);
   bool value = fallback.value_or(false);
   if (!is_defaulted(key, fallback.has_value())) {
     const std::string word = parse(key, simplified);
@@ -125,6 +177,7 @@ bool Fields::boolean(std::string_view key, std::optional<bool> fallback) {
 }
 
 std::string Fields::text(std::string_view key, const std::optional<std::string>& fallback) {
+  note(key, Kind::kText);
   const bool defaulted = is_defaulted(key, fallback.has_value());
   if (!defaulted && raw(key).is_structured()) fail(key, "expected text in quotes");
   std::string value = defaulted ? *fallback : parse(key, [](std::string text) { return text; });
@@ -133,6 +186,7 @@ std::string Fields::text(std::string_view key, const std::optional<std::string>&
 }
 
 Bytes Fields::bytes(std::string_view key, Range range, std::optional<Bytes> fallback) {
+  note(key, Kind::kBytes, range);
   Bytes value = fallback.value_or(Bytes());
   if (!is_defaulted(key, fallback.has_value())) {
     value = parse(key, parse_bytes);
@@ -143,6 +197,7 @@ Bytes Fields::bytes(std::string_view key, Range range, std::optional<Bytes> fall
 }
 
 Rate Fields::rate(std::string_view key, std::optional<Rate> fallback) {
+  note(key, Kind::kRate);
   Rate value = fallback.value_or(Rate());
   if (!is_defaulted(key, fallback.has_value())) {
     value = parse(key, parse_rate);
@@ -153,6 +208,7 @@ Rate Fields::rate(std::string_view key, std::optional<Rate> fallback) {
 }
 
 double Fields::seconds(std::string_view key, Range range, std::optional<double> fallback) {
+  note(key, Kind::kTime, range);
   double value = fallback.value_or(0);
   if (!is_defaulted(key, fallback.has_value())) {
     value = parse(key, parse_seconds);
@@ -163,9 +219,10 @@ double Fields::seconds(std::string_view key, Range range, std::optional<double> 
 }
 
 size_t Fields::index(std::string_view key, const Names& names, std::optional<size_t> fallback) {
+  note(key, Kind::kChoice, {}, names);
   size_t found = fallback.value_or(0);
   if (!is_defaulted(key, fallback.has_value())) {
-    const std::string written = text(key);
+    const std::string written = parse(key, [](std::string text) { return text; });
     found = std::ranges::find(names, simplified(written), simplified) - names.begin();
     if (found == names.size()) fail(key, suggestion(written, names));
   }
@@ -174,20 +231,25 @@ size_t Fields::index(std::string_view key, const Names& names, std::optional<siz
 }
 
 Fields& Fields::object_as(std::string_view key, const Json& value) {
-  raw(key);
+  note(key, Kind::kObject);
+  return child(key, value);
+}
+
+Fields& Fields::child(std::string_view key, const Json& value) {
   record(key, nullptr);
-  return *children_.emplace_back(key, std::make_shared<Fields>(value, path_to(key))).second;
+  return *children_.emplace_back(key, std::make_shared<Fields>(value, path_to(key), questions_)).second;
 }
 
 Fields& Fields::object(std::string_view key) {
-  for (const auto& [name, child] : is_list_ ? decltype(children_)() : children_) {
-    if (name == key) return *child;
+  for (const auto& [name, known] : is_list_ ? decltype(children_)() : children_) {
+    if (name == key) return *known;
   }
   return object_as(key, raw(key));
 }
 
 Fields& Fields::list(std::string_view key) {
-  Fields& list = object_as(key, Json());
+  note(key, Kind::kList);
+  Fields& list = child(key, Json());
   list.is_list_ = true;
   list.source_ =
       std::make_shared<const Json>(is_list(key) ? raw(key) : (has(key) ? Json::array({raw(key)}) : Json::array()));
@@ -196,11 +258,12 @@ Fields& Fields::list(std::string_view key) {
 }
 
 Json Fields::finish() const {
-  for (const std::string& key : is_list_ ? Names() : keys()) {
+  if (questions_ != nullptr && path_.empty()) throw InputError("the scenario was only to be read");
+  for (const std::string& key : is_list_ ? Names() : written_keys()) {
     if (std::ranges::find(asked_, key) == asked_.end()) fail(key, "unknown key; " + suggestion(key, asked_));
   }
   Json resolved = *resolved_;
-  for (const auto& [key, child] : children_) (is_list_ ? resolved[std::stoul(key)] : resolved[key]) = child->finish();
+  for (const auto& [key, inner] : children_) (is_list_ ? resolved[std::stoul(key)] : resolved[key]) = inner->finish();
   return resolved;
 }
 

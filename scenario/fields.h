@@ -19,13 +19,28 @@ struct Range {
 // The spellings of an enumeration, in the order of its enumerators.
 using Names = std::vector<std::string>;
 
+// What a reader asked of one key. The schema is made of these.
+struct Question {
+  enum class Kind { kInteger, kNumber, kBytes, kRate, kTime, kBoolean, kText, kChoice, kObject, kAnyKeys, kList, kAny };
+
+  std::string path;
+  Kind kind = Kind::kAny;
+  Range range{};
+  Names names;
+  bool is_missing = false;  // It is required, and was not given.
+};
+
+// A scenario or cluster with its keys as the readers spell them: "Nic-Rate" becomes "nic_rate".
+Json with_plain_keys(const Json& written);
+
 // Reads one JSON object. Each value is checked, and recorded with the defaults that were taken, which gives the
 // resolved scenario. A key without a default is required, null counts as absent, and every failure is an InputError
 // that names the key, the value and the fix.
 class Fields {
  public:
   // `path` is the object's place in the scenario, such as "cluster.node"; empty for the root.
-  Fields(const Json& object, std::string path);
+  // With `questions`, all that is asked here and below is added to them, and finishing the root always throws.
+  Fields(const Json& object, std::string path, std::vector<Question>* questions = nullptr);
 
   bool has(std::string_view key);
   bool is_object(std::string_view key);
@@ -69,13 +84,18 @@ class Fields {
   size_t index(std::string_view key, const Names& names, std::optional<size_t> fallback);
   template <class Parse>
   auto parse(std::string_view key, Parse parse_text);
+  void note(std::string_view key, Question::Kind kind, Range range = {}, const Names& names = {});
   bool is_defaulted(std::string_view key, bool has_fallback);
+  double real(std::string_view key, Range range, std::optional<double> fallback);
+  Fields& child(std::string_view key, const Json& value);
+  std::vector<std::string> written_keys() const;
   void require_within(std::string_view key, double value, Range range, std::string_view unit) const;
   std::string path_to(std::string_view key) const;
 
   std::shared_ptr<const Json> source_;
   std::shared_ptr<Json> resolved_;
   std::string path_;
+  std::vector<Question>* questions_;
   bool is_list_ = false;
   std::vector<std::string> asked_;
   std::vector<std::pair<std::string, std::shared_ptr<Fields>>> children_;

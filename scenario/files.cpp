@@ -57,6 +57,10 @@ std::ifstream open_file(const std::string& path) {
 
 std::string read_file(const std::string& path) {
   std::ifstream file = open_file(path);
+  return read_all(file, path);
+}
+
+std::string read_all(std::istream& file, const std::string& path) {
   std::string text;
   std::array<char, 65536> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {

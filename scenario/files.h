@@ -9,6 +9,7 @@ namespace gradwire {
 // These throw InputError with the path and the system's reason.
 std::ifstream open_file(const std::string& path);
 std::string read_file(const std::string& path);
+std::string read_all(std::istream& file, const std::string& path);
 // The file appears whole or not at all.
 void write_file(const std::string& path, std::string_view text);
 

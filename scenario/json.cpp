@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -11,33 +13,104 @@
 namespace gradwire {
 namespace {
 
-constexpr int kDeepestNesting = 64;
+constexpr size_t kDeepestNesting = 64;
+constexpr size_t kMostKeys = 4096;
+constexpr size_t kLargestJson = size_t{256} << 20;
+
+// Where the string or comment that begins at `at` ends; `at` itself if none begins there.
+size_t end_of_literal(std::string_view text, size_t at) {
+  const std::string_view rest = text.substr(at);
+  if (rest.starts_with('#') || rest.starts_with("//")) return std::min(text.find_first_of("\r\n", at), text.size());
+  if (rest.starts_with("/*")) return std::min(text.find("*/", at + 2), text.size() - 2) + 2;
+  if (!rest.starts_with('"')) return at;
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return std::min(at + 1, text.size());
+}
+
+// Goes over a text before the parser does: blanks out the comments that begin with # and the commas before a closing
+// bracket, and refuses a repeated key, which the parser would let pass, and what would take it too long.
+class JsonPreparer {
+ public:
+  JsonPreparer(std::string& text, const std::string& origin) : text_(text), origin_(origin) {}
+
+  void run() {
+    for (size_t at = 0; at < text_.size();) {
+      const size_t end = end_of_literal(text_, at);
+      if (text_[at] == '#') std::fill_n(&text_[at], end - at, ' ');
+      if (text_[at] == '"') string_ = std::string_view(text_).substr(at, end - at);
+      if (text_[at] == '"' || (end == at && std::isspace(static_cast<unsigned char>(text_[at])) == 0)) take(at);
+      at = std::max(end, at + 1);
+    }
+  }
+
+ private:
+  void take(size_t at) {
+    const char mark = text_[at];
+    if (mark == '{' || mark == '[') open_.emplace_back();
+    if (open_.size() > kDeepestNesting) fail(at, fmt::format("nested deeper than the limit of {}", kDeepestNesting));
+    if ((mark == '}' || mark == ']') && !open_.empty()) {
+      open_.pop_back();
+      if (text_[previous_] == ',' && follows_value_) text_[previous_] = ' ';
+    }
+    if (mark == ':' && text_[previous_] == '"' && !open_.empty()) add_key(at);
+    follows_value_ = text_[previous_] != '[' && text_[previous_] != '{';
+    previous_ = at;
+  }
+
+  void add_key(size_t at) {
+    const bool has_escapes = string_.find('\\') != std::string_view::npos;
+    const std::string key = has_escapes ? Json::parse(string_, nullptr, false).dump() : std::string(string_);
+    if (!open_.back().insert(key).second)
+      fail(at, fmt::format("the key {} appears twice in one object; keep one", key.substr(0, 80)));
+    if (open_.back().size() > kMostKeys)
+      fail(at, fmt::format("an object has more than the limit of {} keys", kMostKeys));
+  }
+
+  [[noreturn]] void fail(size_t at, const std::string& reason) const {
+    throw InputError(
+        fmt::format("{}: line {}: {}", origin_, 1 + std::ranges::count(text_.substr(0, at), '\n'), reason));
+  }
+
+  std::string& text_;
+  const std::string& origin_;
+  std::vector<std::set<std::string>> open_;  // The keys in each bracket that is open.
+  std::string_view string_;
+  size_t previous_ = 0;
+  bool follows_value_ = false;
+};
+
+std::string printable(std::string_view message) {
+  std::string plain(message);
+  std::ranges::replace_if(
+      plain, [](unsigned char letter) { return letter > '~'; }, '?');
+  return plain;
+}
+
+// From the last character that the parser read.
+std::string advice_on(std::string_view message) {
+  if (message.find("UTF-8") != std::string_view::npos) return "; save the file as UTF-8";
+  if (message.find("\xe2'") != std::string_view::npos)
+    return "; a word processor's quotes and dashes must be plain ones";
+  if (message.find("\xc2'") != std::string_view::npos) return "; a no-break space must be a plain one";
+  return message.find("invalid literal") != std::string_view::npos ? "; keys and text need double quotes" : "";
+}
 
 }  // namespace
 
 Json parse_json(std::string_view text, const std::string& origin) {
-  std::vector<std::set<std::string>> open_objects;
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kDeepestNesting) {
-      throw InputError(fmt::format("{}: nested deeper than the limit of {}", origin, kDeepestNesting));
-    }
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(value.get<std::string>()).second) {
-      throw InputError(fmt::format("{}: the key {} appears twice in one object; keep one", origin, value.dump()));
-    }
-    return true;
-  };
-  const std::string utf8 = to_utf8(text);
+  if (text.size() > kLargestJson) throw InputError(origin + ": larger than the limit of 256 MiB");
+  std::string utf8 = to_utf8(text);
   // The parser would take a NUL for the end, and drop what follows it.
   if (utf8.find('\0') != std::string::npos) {
     throw InputError(fmt::format("{}: holds a NUL byte, so it is not text; save it as UTF-8", origin));
   }
+  JsonPreparer(utf8, origin).run();
   try {
-    return Json::parse(utf8, check, true, true);
+    return Json::parse(utf8, nullptr, true, true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    throw InputError(fmt::format("{}: not valid JSON: {}", origin, message.substr(message.find("] ") + 2, 300)));
+    throw InputError(fmt::format("{}: not valid JSON: {}{}", origin,
+                                 printable(message.substr(message.find("] ") + 2, 300)), advice_on(message)));
   }
 }
 
@@ -48,6 +121,8 @@ void apply_override(Json& document, std::string_view assignment) {
   if (equals == std::string_view::npos || equals == 0) {
     throw InputError(fmt::format("\"{}\" is not an assignment; write it as cluster.nodes=4", assignment));
   }
+  if (static_cast<size_t>(std::ranges::count(assignment.substr(0, equals), '.')) > kDeepestNesting)
+    throw InputError(fmt::format("a key is nested deeper than the limit of {}", kDeepestNesting));
   Json* target = &document;
   for (std::string_view rest = assignment.substr(0, equals); !rest.empty();) {
     // The names of constants have dots of their own.

@@ -9,8 +9,8 @@ namespace gradwire {
 // Keys keep their order, so that output reads as it was written.
 using Json = nlohmann::ordered_json;
 
-// Accepts comments, a byte-order mark and UTF-16. Throws InputError, naming `origin`, on bad syntax, a repeated key
-// or absurd nesting.
+// Accepts comments, trailing commas, a byte-order mark and UTF-16. Throws InputError, naming `origin`, on bad syntax, a
+// repeated key or absurd nesting.
 Json parse_json(std::string_view text, const std::string& origin);
 Json read_json_file(const std::string& path);
 

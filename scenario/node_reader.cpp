@@ -25,10 +25,11 @@ Json base_named(const Json& from, const Json& presets, const std::string& path, 
   if (!reads_files || !looks_like_path) {
     throw InputError(fmt::format("{}: \"{}\": no such preset; {}", path, name, suggestion(name, names_in(presets))));
   }
-  Json file = read_json_file(name);
+  Json file = with_plain_keys(read_json_file(name));
   if (!file.is_object()) throw InputError(fmt::format("{}: {} does not hold an object in braces", path, name));
   // A scenario file stands for its cluster.
-  if (file.contains("cluster")) file = Json(file["cluster"]);
+  if (file.contains("cluster"))
+    file = file["cluster"].is_string() ? Json{{"from", file["cluster"]}} : Json(file["cluster"]);
   for (const char* place : {"/from", "/node/topology", "/fabric/file"}) {
     const Json::json_pointer key(place);
     if (!file.contains(key) || !file[key].is_string()) continue;

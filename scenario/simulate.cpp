@@ -61,8 +61,8 @@ Json constants_read(const Constants& constants) {
 }
 
 // Makes the packet engine, if the scenario needs one and there is none.
-Json simulate_once(const Json& scenario, const Outputs& outputs, std::optional<PacketEngine>& packets) {
-  Fields fields(scenario, "");
+Json simulate_once(Fields fields, const Outputs& outputs, std::optional<PacketEngine>& packets) {
+  if (fields.has("$schema")) fields.text("$schema");
   const int workloads =
       int{fields.has("collective")} + int{fields.has("training")} + int{fields.has("trace")} + int{fields.has("jobs")};
   int gpus_wanted = fields.is_object("training") ? training_gpus(fields.raw("training")) : 0;
@@ -118,12 +118,18 @@ Json simulate_once(const Json& scenario, const Outputs& outputs, std::optional<P
 
 }  // namespace
 
-Json simulate(const Json& scenario, const Outputs& outputs) {
+void read_without_simulating(Fields scenario) {
   std::optional<PacketEngine> packets;
-  Json result = simulate_once(scenario, outputs, packets);
+  simulate_once(std::move(scenario), {}, packets);
+}
+
+Json simulate(const Json& scenario, const Outputs& outputs) {
+  const Json plain = with_plain_keys(scenario);
+  std::optional<PacketEngine> packets;
+  Json result = simulate_once({plain, ""}, outputs, packets);
   if (!packets) return result;
   packets->begin();
-  result = simulate_once(scenario, outputs, packets);
+  result = simulate_once({plain, ""}, outputs, packets);
   report_packets(*packets, result);
   return result;
 }

@@ -9,4 +9,9 @@ namespace gradwire {
 // threads may call it at once. Throws InputError or SimulationError.
 Json simulate(const Json& scenario, const Outputs& outputs = {});
 
+class Fields;
+
+// Puts every question to `scenario`, which must be noting them, and then throws InputError.
+void read_without_simulating(Fields scenario);
+
 }  // namespace gradwire
