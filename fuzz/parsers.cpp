@@ -1,0 +1,106 @@
+// libFuzzer's way into each parser. The variable PARSER names one; fuzz/seeds has a folder for each.
+// An InputError is a parser's right answer to bad input. Any other exception, a crash or a hang is a fault.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <sstream>
+
+#include "scenario/files.h"
+#include "scenario/formats/hardware.h"
+#include "scenario/formats/traces.h"
+#include "scenario/hugging_face.h"
+#include "scenario/quantities.h"
+#include "sim/error.h"
+#include "validate/log_run.h"
+
+namespace gradwire {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+// A document, and then an override on the last line.
+void fuzz_json(const std::string& input) {
+  const size_t last_line = input.rfind('\n');
+  Json document = parse_json(input.substr(0, last_line), "input");
+  require(parse_json(document.dump(), "again") == document);
+  apply_override(document, input.substr(last_line + 1));
+}
+
+void fuzz_quantity(const std::string& input) {
+  if (input.empty()) return;
+  const std::string text = input.substr(1);
+  switch (input.front()) {
+    case 'b': return require(parse_bytes(text) >= Bytes());
+    case 'r': return require(parse_rate(text) >= Rate());
+    case 's': return require(parse_seconds(text) >= 0);
+    default: return require(parse_count(text) >= 0);
+  }
+}
+
+void fuzz_trace(const std::string& input) {
+  std::istringstream source(input);
+  const std::vector<RankTrace> traces{read_trace(source, "job.0.et", 0)};
+  std::vector<GpuId> gpus(traces[0].world > 0 && traces[0].world <= 64 ? traces[0].world : 8);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  for (int index = 0; index < std::ssize(traces[0].ops); ++index) {
+    require(traces[0].ops[index].time >= Duration());
+    for (const int earlier : traces[0].ops[index].after) require(earlier >= 0 && earlier < index);
+  }
+  std::vector<std::string> warnings;
+  simulated_replay(traces, gpus, warnings);
+}
+
+void fuzz_node(const std::string& input) {
+  const NodeListing listing = read_node_listing(to_utf8(input), "input");
+  for (int index = 0; index < std::ssize(listing.parts); ++index) {
+    const NodeListing::Part& part = listing.parts[index];
+    require(part.parent < index && (part.parent < 0) == (part.kind == NodeListing::Kind::kCpu));
+  }
+}
+
+void fuzz_fabric(const std::string& input) {
+  const SwitchList list = read_ns3_topology(to_utf8(input), "input").switches;
+  for (const SwitchList::Cable& cable : list.cables) require(std::max(cable.from, cable.to) < std::ssize(list.names));
+}
+
+void fuzz_nccl_tests(const std::string& input) {
+  for (const LogRun& run : parse_nccl_tests(to_utf8(input))) {
+    for (const LogRow& row : run.rows) require(row.bytes >= 0 && std::isfinite(row.seconds));
+  }
+}
+
+// Its reader takes a path, so the input becomes a file in memory.
+void fuzz_hugging_face(const std::string& input) {
+  static const int kFile = memfd_create("config.json", 0);
+  require(ftruncate(kFile, 0) == 0 && pwrite(kFile, input.data(), input.size(), 0) == std::ssize(input));
+  std::vector<std::string> warnings;
+  shape_from_hugging_face("/proc/self/fd/" + std::to_string(kFile), warnings);
+}
+
+}  // namespace
+}  // namespace gradwire
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using namespace gradwire;
+  static const std::map<std::string, void (*)(const std::string&)> kParsers{{"json", fuzz_json},
+                                                                            {"quantity", fuzz_quantity},
+                                                                            {"trace", fuzz_trace},
+                                                                            {"node", fuzz_node},
+                                                                            {"fabric", fuzz_fabric},
+                                                                            {"nccl_tests", fuzz_nccl_tests},
+                                                                            {"hugging_face", fuzz_hugging_face}};
+  const char* name = std::getenv("PARSER");
+  try {
+    kParsers.at(name != nullptr ? name : "json")({data, size});
+  } catch (const InputError&) {
+    return 0;
+  }
+  return 0;
+}
