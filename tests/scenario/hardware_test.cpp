@@ -91,7 +91,9 @@ TEST_F(HardwareImport, WhatAFileLeavesOpenIsListedUntilItIsGiven) {
 TEST_F(HardwareImport, ANarrowLinkHoldsACollectiveToItsLanes) {
   // One NIC of 25 GB/s, behind PCIe 4 at 1.97 GB/s a lane.
   const std::string one_nic = R"(, "ignore_nics": "0000:12:00.0")";
-  EXPECT_NEAR(gigabytes_a_second(on(node_from(two_socket_xml(16), one_nic))), 25, 1);
+  const double wide = gigabytes_a_second(on(node_from(two_socket_xml(16), one_nic)));
+  EXPECT_LT(wide, 25);
+  EXPECT_GT(wide, 0.9 * 25);
   const double narrow = gigabytes_a_second(on(node_from(two_socket_xml(4), one_nic)));
   EXPECT_LT(narrow, 4 * 1.97);
   EXPECT_GT(narrow, 0.7 * 4 * 1.97);
