@@ -150,7 +150,9 @@ Offload read_offload(Fields& list) {
 
 TrainingSection read_training(Fields& training, const Context& context) {
   const DescribedModel model = read_model(training, context.warnings);
-  TrainingSection section{model.name, {model.model}, read_gpus(training, context)};
+  // Apart, because GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  std::vector<GpuId> gpus = read_gpus(training, context);
+  TrainingSection section{model.name, {model.model}, std::move(gpus)};
   TrainingRun& run = section.run;
   run.gpus = static_cast<int>(section.gpus.size());
 

@@ -28,7 +28,8 @@ RankTrace read_trace(std::istream& source, const std::string& origin, int gpus) 
   }
   if (head.empty()) stream.fail("the file is empty");
   // A Chakra file begins with a length, which can be any character, but control characters soon follow.
-  if (std::ranges::any_of(head.substr(0, 32), [](unsigned char c) { return c < '\t' || (c > '\r' && c < ' '); }))
+  if (std::ranges::any_of(head.substr(0, 32),
+                          [](unsigned char c) { return c < '\t' || (c > '\r' && c < ' ' && c != '\x1b'); }))
     return read_chakra(stream);
   const size_t first = head.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos || std::string_view("{[/").find(head[first]) != std::string_view::npos)

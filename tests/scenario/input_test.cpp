@@ -97,6 +97,8 @@ TEST(Input, WhatCannotBeMeantIsRefusedAtOnce) {
   EXPECT_THAT(test::refusal("{\"seed\": [,]}"), HasSubstr("not valid JSON"));
   EXPECT_THAT(test::refusal("{\u201cseed\u201d: 1}"), HasSubstr("word processor"));
   EXPECT_THAT(test::refusal("{'seed': 1}"), HasSubstr("double quotes"));
+  EXPECT_THAT(test::refusal(R"({"cluster": {"nodes": 1}, "training": {"model": "llama3-8b", "gpus": 9}})"),
+              HasSubstr("raise cluster.nodes"));
   std::string crowded = "{";
   for (int key = 0; key < 5000; ++key) crowded += '"' + std::to_string(key) + "\": 0,";
   EXPECT_THAT(test::refusal(crowded + "}"), HasSubstr("limit of 4096 keys"));
