@@ -188,7 +188,7 @@ void read_explicit_fabric(Fields& fabric, std::optional<FabricListing> listing, 
   fit_to_cluster(fabric, *listing, spec);
   spec.fabric.switches = std::move(listing->switches);
   for (const std::string& assumption : listing->assumptions)
-    spec.fabric.assumptions.push_back(path + ": " + assumption);
+    spec.fabric.assumptions.push_back(fmt::format("{}: {}", path, assumption));
 }
 
 }  // namespace gradwire

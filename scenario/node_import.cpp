@@ -127,7 +127,7 @@ void NodeImporter::drop_ignored_nics() {
     for (const NodeListing::Port& port : listing_.parts[card].ports) known.push_back(port.name);
   }
   for (const std::string& index : ignored_.keys()) {
-    const std::string name = known.at(ignored_.choice<size_t>(index, known));
+    const std::string& name = known.at(ignored_.choice<size_t>(index, known));
     drop_ports([&](const Part& card, const NodeListing::Port& port) { return card.name == name || port.name == name; });
   }
 }

@@ -84,6 +84,7 @@ class ReplayBuilder {
 
  private:
   int ranks() const { return static_cast<int>(job_.ranks.size()); }
+  void keep_recorded_time(int traced, const TraceOp& op);
   void convert_calls(int traced);
   int add_tiled_slot(const TraceGroup& group);
   int add_exact_slot(int rank, const TraceGroup& group);
@@ -132,6 +133,17 @@ int ReplayBuilder::add_exact_slot(int rank, const TraceGroup& group) {
   return static_cast<int>(job_.ranks[rank].groups.size()) - 1;
 }
 
+void ReplayBuilder::keep_recorded_time(int traced, const TraceOp& op) {
+  if (op.time == Duration()) {
+    refuse(traces_[traced],
+           "it has sends, receives, gathers or scatters that can be neither simulated nor given a recorded "
+           "time; give every rank's trace, with each transfer's peer and size");
+  }
+  if (traced != 0) return;
+  ++kept_calls_;
+  kept_time_ += op.time;
+}
+
 void ReplayBuilder::convert_calls(int traced) {
   const RankTrace& trace = traces_[traced];
   const bool is_alone = traces_.size() == 1;
@@ -141,13 +153,7 @@ void ReplayBuilder::convert_calls(int traced) {
     if (!op.call) continue;
     const TraceCall& call = *op.call;
     if (!call.op || !call.size || call.group < 0 || (call.op == Op::kSend && is_alone)) {
-      if (op.time == Duration()) {
-        refuse(trace,
-               "it has sends, receives, gathers or scatters that can be neither simulated nor given a recorded "
-               "time; give every rank's trace, with each transfer's peer and size");
-      }
-      kept_calls_ += traced == 0 ? 1 : 0;
-      kept_time_ += traced == 0 ? op.time : Duration();
+      keep_recorded_time(traced, op);
       continue;
     }
     const TraceGroup& group = trace.groups[call.group];

@@ -53,7 +53,7 @@ double WordLines::number(size_t index, std::string_view meaning, double low, dou
   const std::string& text = word(index, meaning);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !(value >= low && value <= high))
+  if (error != std::errc() || end != text.data() + text.size() || std::isnan(value) || value < low || value > high)
     fail(fmt::format("{}: {}: use a number from {:.15g} to {:.15g}", meaning, quoted_excerpt(text), low, high));
   return value;
 }
