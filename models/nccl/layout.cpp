@@ -9,6 +9,7 @@
 namespace gradwire::nccl {
 namespace {
 
+constexpr Bytes kHugeCall = gibibytes(1024);
 constexpr double kChannelsOfFence = 16;
 
 std::string constant_of(Protocol protocol, const char* quantity) {
@@ -40,7 +41,8 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
                 .granule = constants().bytes(constant_of(protocol, "granule")).real()};
   }
   if (is_p2p) traffic_.channels = choice.channels;
-  traffic_.crowd = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1)};
+  traffic_.crowd = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1),
+                    chunking_for(settings(), comm, {op, kHugeCall}, choice).slice};
 
   // Senders that keep no common time collide where they converge.
   if (cluster().fabric().spec().routing == Routing::kIdeal) return;

@@ -213,7 +213,10 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   if (setup.drift > 0) peak = Rate(kUnlimited);
   path.wire.cap = std::min(peak, setup.thread_rate * std::max(1, setup.threads)) / setup.bytes_per_payload;
   if (setup.threads > 0) return;
-  for (const GpuId gpu : {from, to}) path.wire.uses.push_back({cluster_.proxy_thread(gpu), inflation});
+  // A proxy that copies for itself cannot copy while it handles a message, half of whose cost falls on each end.
+  const double handling = in_seconds(constants_.duration("socket.message_time")) / 2 * setup.thread_rate.count();
+  const double load = inflation + (crowd.message > Bytes() ? handling / crowd.message.real() : 0);
+  for (const GpuId gpu : {from, to}) path.wire.uses.push_back({cluster_.proxy_thread(gpu), load});
 }
 
 }  // namespace gradwire

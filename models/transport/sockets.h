@@ -33,6 +33,7 @@ struct Crowd {
   int nodes = 1;
   int ranks = 1;    // On a node.
   int abreast = 1;  // Connections that enter a node.
+  Bytes message;    // The largest that each carries; 0 if unknown.
 };
 
 // What one thread of such a node copies through the kernel's TCP stack.
