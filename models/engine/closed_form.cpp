@@ -31,7 +31,9 @@ class SocketTimes {
     const auto [entry, is_new] = known_.try_emplace({flows.signature, connection.scale});
     if (is_new) {
       SocketStream stream(flows, chunking_.slice.real() * connection.scale);
-      entry->second.first = stream.period(static_cast<int>(std::min<int64_t>(connection.window, most_in_flight_)));
+      const double messages = connection.chunks * static_cast<double>(chunking_.rounds * chunking_.slices);
+      entry->second.first = stream.period(
+          {.window = connection.window, .in_flight = most_in_flight_, .messages = static_cast<int64_t>(messages)});
       entry->second.second = in_seconds(stream.post({}));
     }
     return entry->second;
@@ -74,13 +76,9 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
   return hops;
 }
 
-// The slowest way through one round, where crossing a connection costs `cost`.
-double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double Hop::*cost) {
-  if (wiring.is_ring) {
-    double sum = 0;
-    for (const Hop& hop : hops) sum += hop.*cost;
-    return wiring.depth * sum / static_cast<double>(hops.size());
-  }
+// When the last worker of a pipeline is reached. `cross` gives that time for a connection's receiver from its sender's.
+template <class Cross>
+double last_reached(const Wiring& wiring, Cross cross) {
   std::vector<double> reached(wiring.workers.size());
   std::vector<int> inputs_left(wiring.workers.size());
   for (const Wiring::Connection& connection : wiring.connections) ++inputs_left[connection.receiver];
@@ -93,12 +91,41 @@ double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double 
     for (const Wiring::Stage& stage : wiring.stages_of(wiring.workers[worker])) {
       for (const ConnectionId id : wiring.at(stage.outputs)) {
         const uint32_t receiver = wiring.connections[id].receiver;
-        reached[receiver] = std::max(reached[receiver], reached[worker] + hops[id].*cost);
+        reached[receiver] = std::max(reached[receiver], cross(reached[worker], id));
         if (--inputs_left[receiver] == 0) ready.push_back(receiver);
       }
     }
   }
   return std::ranges::max(reached);
+}
+
+// The slowest way through one round, where crossing a connection costs `cost`.
+double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double Hop::*cost) {
+  if (!wiring.is_ring) return last_reached(wiring, [&](double time, ConnectionId id) { return time + hops[id].*cost; });
+  double sum = 0;
+  for (const Hop& hop : hops) sum += hop.*cost;
+  return wiring.depth * sum / static_cast<double>(hops.size());
+}
+
+// Seconds for so many slices to follow the first through a pipeline. Fast Socket keeps to its slowest flow's pace until
+// that flow's send buffer is full, so each connection that is fed faster falls behind by up to one buffer.
+double time_with_backlogs(const Wiring& wiring, const Chunking& chunking, const std::vector<Hop>& hops, double slices) {
+  return last_reached(wiring, [&](double fed, ConnectionId id) {
+    const Wiring::Connection& connection = wiring.connections[id];
+    const SocketFlows& flows = connection.timing.sockets;
+    const double payload = chunking.slice.real() * connection.scale;
+    const double messages = slices * connection.chunks;
+    const double unhindered = std::max(fed, messages * hops[id].wire);
+    if (flows.setup == nullptr) return unhindered;
+    const SocketSetup& setup = *flows.setup;
+    const auto blind = static_cast<double>(setup.dealt_blindly(payload, flows.draw));
+    if (blind == 0) return unhindered;
+    Rate slowest(kUnlimited);
+    for (int socket = 0; socket < setup.sockets(); ++socket)
+      slowest = std::min(slowest, setup.rate_of(socket, flows.draw));
+    const double striped = payload * setup.bytes_per_payload / setup.sockets() / slowest.count();
+    return std::max(unhindered, std::min(fed + blind * striped, messages * striped));
+  });
 }
 
 }  // namespace
@@ -150,10 +177,13 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   const double fill = longest_chain(wiring, hops, &Hop::delay);
   const double last_slice = std::ranges::max(hops, {}, &Hop::load).load;
   const double latency = longest_chain(wiring, hops, &Hop::latency);
+  const auto following = [&] {
+    return std::max((slices - 1) * pace, time_with_backlogs(wiring, chunking, hops, slices - 1));
+  };
   // A ring starts a round only when the last has come full circle; elsewhere the rounds follow in a pipeline.
   const double time = wiring.is_ring
                           ? std::max(slices * pace + fill / wiring.depth + last_slice, rounds * fill + last_slice)
-                          : std::max(fill + last_slice + (slices - 1) * pace, slices * pace + latency);
+                          : std::max(fill + last_slice + following(), slices * pace + latency);
   return {.time = seconds(time),
           .latency = seconds(latency),
           .blocks_bound = seconds(slices * blocks),

@@ -36,6 +36,18 @@ Wiring with_steps(Wiring ring, int64_t steps) {
   return ring;
 }
 
+// Fast Socket finds its pace only once a slow flow's send buffer is full. That fills at the rate at which the sender
+// outruns the flow, so a gain of an eighth takes eight buffers to show. Along a pipeline they fill one by one.
+int64_t slices_to_fill_kernels(const Wiring& wiring, const Chunking& chunking) {
+  int64_t most = 0;
+  for (const Wiring::Connection& connection : wiring.connections) {
+    const SocketFlows& flows = connection.timing.sockets;
+    if (flows.setup == nullptr) continue;
+    most = std::max(most, flows.setup->dealt_blindly(chunking.slice.real() * connection.scale, flows.draw));
+  }
+  return 8 * most * (wiring.is_ring ? 1 : wiring.depth);
+}
+
 }  // namespace
 
 double slices_in(const Wiring& wiring, const Chunking& chunking) {
@@ -51,13 +63,16 @@ std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking,
   const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
     return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();
   });
-  const auto loop = [&](int64_t turns, int64_t settled) {
-    return Loop{turns, shortcuts.skip_periods ? settled * (is_unsteady ? 8 : 1) : turns};
+  const int64_t filling = slices_to_fill_kernels(wiring, chunking);
+  const auto loop = [&](int64_t turns, int64_t settled, int64_t slices_a_turn) {
+    const int64_t times = std::max<int64_t>(is_unsteady ? 8 : 1, ceil_div(filling, settled * slices_a_turn));
+    return Loop{turns, shortcuts.skip_periods ? settled * times : turns};
   };
   // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
-  const Loop outer = wiring.is_ring ? loop(wiring.chunks_in(wiring.stages[1], chunking.rounds), kSettledRingSteps)
-                                    : loop(chunking.rounds, window * (1 + ceil_div(wiring.depth, window)));
-  const Loop inner = loop(chunking.slices, int64_t{2} * window);
+  const Loop outer = wiring.is_ring
+                         ? loop(wiring.chunks_in(wiring.stages[1], chunking.rounds), kSettledRingSteps, chunking.slices)
+                         : loop(chunking.rounds, window * (1 + ceil_div(wiring.depth, window)), chunking.slices);
+  const Loop inner = loop(chunking.slices, int64_t{2} * window, 1);
 
   const size_t turning = wiring.is_ring ? wiring.workers.size() : wiring.stages.size();
   const double played = 1.0 * turning * outer.turns_played() * inner.turns_played();

@@ -47,8 +47,10 @@ void Player::play(const Chunking& chunking, Wakeup done) {
   for (ConnectionId id = 0; id < connections_.size(); ++id) {
     const Wiring::Connection& connection = wiring_.connections[id];
     if (connection.timing.sockets.setup == nullptr) continue;
+    const double payload = chunking.slice.real() * connection.scale;
     connections_[id].sockets = std::make_unique<SocketState>(
-        SocketState{SocketStream(connection.timing.sockets, chunking.slice.real() * connection.scale)});
+        SocketState{.stream = SocketStream(connection.timing.sockets, payload),
+                    .kernel_room = connection.timing.sockets.setup->kernel_room(payload)});
   }
   for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
     const uint32_t first = wiring_.workers[worker].stages.first;
@@ -68,6 +70,7 @@ void Player::wake(uint32_t tag) {
     case Signal::kHead: ++connections_[id].heads; return try_to_start(wiring_.connections[id].receiver);
     case Signal::kTail: return arrive(id);
     case Signal::kCredit: return free_slot(id);
+    case Signal::kAccepted: ++connections_[id].sockets->accepted; return try_to_accept(id);
   }
 }
 
@@ -125,8 +128,7 @@ void Player::try_to_finish(uint32_t worker) {
     const PathTiming& timing = wiring_.connections[id].timing;
     if (timing.has_wire) {
       ++connections_[id].queued;
-      if (const auto& sockets = connections_[id].sockets)
-        sockets->deliveries.push(sockets->stream.post(simulation_.now()));
+      if (connections_[id].sockets) hand_to_sockets(id);
       try_to_post(id);
     } else {
       simulation_.after(timing.latency, signal(Signal::kTail, id));
@@ -150,6 +152,22 @@ void Player::advance(uint32_t worker) {
   if (state.rounds_left > 0) return try_to_start(worker);
   state.phase = Phase::kDone;
   if (--workers_left_ == 0) simulation_.after({}, done_);
+}
+
+void Player::hand_to_sockets(ConnectionId id) {
+  SocketState& sockets = *connections_[id].sockets;
+  const Duration now = simulation_.now();
+  sockets.deliveries.push(sockets.stream.post(now));
+  simulation_.after(std::max(sockets.stream.accepted(), now) - now, signal(Signal::kAccepted, id));
+}
+
+void Player::try_to_accept(ConnectionId id) {
+  SocketState& sockets = *connections_[id].sockets;
+  if (sockets.accepted == 0 || sockets.kernel_room == 0) return;
+  --sockets.accepted;
+  --sockets.kernel_room;
+  ++connections_[id].sender_slots;
+  try_to_start(wiring_.connections[id].sender);
 }
 
 void Player::try_to_post(ConnectionId id) {
@@ -182,6 +200,10 @@ void Player::release_wire(ConnectionId id) {
   connections_[id].wire_busy = false;
   const Duration delay = connection.timing.messages.delay_at(chunking_.slice.real() * connection.scale);
   simulation_.after(connection.timing.latency + delay, signal(Signal::kTail, id));
+  if (const auto& sockets = connections_[id].sockets) {
+    ++sockets->kernel_room;
+    try_to_accept(id);
+  }
   try_to_post(id);
 }
 
@@ -195,7 +217,7 @@ void Player::arrive(ConnectionId id) {
     ++state.heads;
     try_to_start(connection.receiver);
   }
-  if (!connection.timing.has_wire) return;
+  if (!connection.timing.has_wire || state.sockets) return;
   ++state.sender_slots;
   try_to_start(connection.sender);
 }

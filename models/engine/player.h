@@ -20,7 +20,7 @@ class Player : private Process {
   void play(const Chunking& chunking, Wakeup done);
 
  private:
-  enum class Signal : uint32_t { kPrepared, kMoved, kPosted, kWireFree, kHead, kTail, kCredit };
+  enum class Signal : uint32_t { kPrepared, kMoved, kPosted, kWireFree, kHead, kTail, kCredit, kAccepted };
   enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
 
   struct Transfer {
@@ -37,6 +37,9 @@ class Player : private Process {
   struct SocketState {
     SocketStream stream;
     std::queue<Duration> deliveries;  // Of the queued slices, were no link in the way.
+    // The stream knows nothing of a full link or a late receiver, so these stop a sender that has filled the kernels.
+    int64_t kernel_room = 0;
+    int accepted = 0;  // Slices that wait only for that room.
   };
   struct ConnectionState {
     int heads = 0;  // Slices that have begun to arrive and that the receiver has not started on.
@@ -56,6 +59,8 @@ class Player : private Process {
   void move(uint32_t worker);
   void try_to_finish(uint32_t worker);
   void advance(uint32_t worker);
+  void hand_to_sockets(ConnectionId id);
+  void try_to_accept(ConnectionId id);
   void try_to_post(ConnectionId id);
   void transmit(ConnectionId id);
   void release_wire(ConnectionId id);

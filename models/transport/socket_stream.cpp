@@ -23,6 +23,22 @@ Rate SocketSetup::rate_of(int socket, uint64_t draw) const {
   return std::min(flow_rates[socket] * rate_factor(spread, hash_of(draw, socket)), ceilings[socket]);
 }
 
+int64_t SocketSetup::kernel_room(double payload) const {
+  // The proxy's own copying is part of the engine's transfer, so it cannot be ahead of that.
+  if (threads == 0) return 0;
+  const double bytes = std::max(1.0, payload * bytes_per_payload);
+  return static_cast<int64_t>(sockets() * (send_buffer + kernel_buffer).real() / bytes);
+}
+
+int64_t SocketSetup::dealt_blindly(double payload, uint64_t draw) const {
+  if (!deals_dynamically) return 0;
+  bool is_unequal = false;
+  for (int socket = 1; socket < sockets(); ++socket) is_unequal |= rate_of(socket, draw) != rate_of(0, draw);
+  const double bytes = std::max(1.0, payload * bytes_per_payload);
+  const double backlog = send_buffer.real() + SocketStream::kQueue * std::min(piece.real(), bytes);
+  return is_unequal ? static_cast<int64_t>(std::ceil(sockets() * backlog / bytes)) : 0;
+}
+
 // Returns when it starts on the piece. A thread never blocks, so a slow socket does not hold up its others.
 double SocketStream::Helper::take(double now, double wake_up, double copy_time) {
   const double start = std::max(copied, idle > now ? now : now + wake_up);
@@ -54,7 +70,8 @@ double SocketStream::polling_threads() const {
   double each = 2.0 * setup_->threads;
   if (!setup_->spins) {
     SocketStream trial = *this;
-    const double time = trial.run_loop(2, in_seconds(setup_->round_trip), kSettlingMessages);
+    const double time =
+        trial.run_loop({.window = 2, .in_flight = 2, .messages = kSettlingMessages}, in_seconds(setup_->round_trip));
     double polled = 0;
     for (int thread = 0; thread < setup_->threads; ++thread) {
       polled += trial.senders_[thread].polled + trial.receivers_[thread].polled;
@@ -64,20 +81,38 @@ double SocketStream::polling_threads() const {
   return setup_->callers + setup_->abreast * each;
 }
 
-double SocketStream::run_loop(int in_flight, double turnaround, int messages) {
-  std::vector<double> ready(in_flight);
-  for (int message = 0; message < messages; ++message) {
-    double& slot = ready[message % in_flight];
-    slot = deliver(slot) + turnaround;
+double SocketStream::run_loop(const Load& load, double turnaround) {
+  std::vector<double> freed(load.window);
+  std::vector<double> returned(std::min(load.in_flight, load.messages));
+  for (int64_t message = 0; message < load.messages; ++message) {
+    double& slot = freed[message % load.window];
+    double& data = returned[message % load.in_flight];
+    data = deliver(std::max(slot, data)) + turnaround;
+    slot = std::min(accepted_, delivered_);
   }
   return delivered_;
 }
 
-double SocketStream::period(int in_flight) const {
-  const int messages = in_flight * kSettlingMessages * (setup_->varies_in_time() ? 8 : 1);
-  const auto time_of = [&](int count) { return SocketStream(*this).run_loop(in_flight, 0, count); };
-  return (time_of(2 * messages) - time_of(messages)) / messages;
+double SocketStream::period(const Load& load) const {
+  const double payload = bytes_ / setup_->bytes_per_payload;
+  const int64_t in_flight = std::min(load.in_flight, load.window + setup_->kernel_room(payload));
+  const auto time_of = [&](int64_t count) { return SocketStream(*this).run_loop({load.window, in_flight, count}, 0); };
+  const int64_t span = std::min(load.window, in_flight) * kSettlingMessages * (setup_->varies_in_time() ? 8 : 1);
+  const auto period_after = [&](int64_t first, int64_t count) {
+    return (time_of(first + count) - time_of(first)) / static_cast<double>(count);
+  };
+  const int64_t blind = setup_->dealt_blindly(payload, draw_);
+  if (blind == 0) return period_after(span, span);
+  // The first messages go at the slowest flow's pace, which a short stream never makes up for.
+  const int64_t opening = std::clamp<int64_t>(load.messages - 1, 1, span + 2 * blind);
+  const int64_t rest = load.messages - 1 - opening;
+  if (rest <= 0) return period_after(1, opening);
+  return std::lerp(period_after(1, opening), period_after(opening, span),
+                   static_cast<double>(rest) / static_cast<double>(opening + rest));
 }
+
+// The acknowledgement that a piece sent in place waits for holds up only its socket's queue.
+Duration SocketStream::accepted() const { return origin_ + seconds(std::min(accepted_, delivered_)); }
 
 Duration SocketStream::post(Duration now) {
   if (pieces_ == 0) origin_ = now;

@@ -41,6 +41,10 @@ struct SocketSetup {
   bool may_lack_cores() const { return threads > 0 && callers + 2 * abreast * threads > cores; }
   // What a socket carries on average, on the connection with this draw.
   Rate rate_of(int socket, uint64_t draw) const;
+  // How many messages of this payload the kernels at a connection's two ends can hold.
+  int64_t kernel_room(double payload) const;
+  // How many are dealt evenly before a slow flow's queue is full. Zero if the deal never changes.
+  int64_t dealt_blindly(double payload, uint64_t draw) const;
 };
 
 // One connection's sockets.
@@ -55,22 +59,29 @@ struct SocketFlows {
 // known as soon as it is posted. Links that other connections share, and the time of flight, are the engine's part.
 class SocketStream {
  public:
+  // The chunks that Fast Socket queues for a socket, at each end.
+  static constexpr int kQueue = 6;
+
   // Every message has `payload` bytes. The setup must outlive this.
   SocketStream(const SocketFlows& flows, double payload);
 
   // When a message posted now will have been read.
   Duration post(Duration now);
+  // When the kernel will have taken the last message posted, which frees its place in NCCL's buffer.
+  Duration accepted() const;
 
-  // Seconds from one delivery to the next, with so many messages always in flight. For a stream that has posted
-  // nothing.
-  double period(int in_flight) const;
+  // A sender that posts whenever it may.
+  struct Load {
+    int64_t window;     // The most messages that the kernel has not taken,
+    int64_t in_flight;  // and that have not been read.
+    int64_t messages;   // In all.
+  };
+  // Mean seconds from one delivery to the next. For a stream that has posted nothing.
+  double period(const Load& load) const;
   // How long each piece holds up its flow because polling threads outnumber the cores.
   Duration stall() const { return seconds(stall_); }
 
  private:
-  // The chunks that Fast Socket queues for a socket, at each end.
-  static constexpr int kQueue = 6;
-
   // Times are in seconds.
   struct Flow {
     double rate = 0;
@@ -92,7 +103,7 @@ class SocketStream {
   double deliver_piece(double bytes);
   int next_socket();
   double time_on_flow(int socket, double bytes, double begin) const;
-  double run_loop(int in_flight, double turnaround, int messages);
+  double run_loop(const Load& load, double turnaround);
   double polling_threads() const;
 
   const SocketSetup* setup_;

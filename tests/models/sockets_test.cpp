@@ -44,7 +44,9 @@ SocketSetup bare_sockets(bool deals_dynamically, Bytes send_buffer) {
 }
 
 double stream_gigabits(const SocketSetup& setup, double message, int in_flight) {
-  return message / SocketStream({&setup}, message).period(in_flight) / kGigabit;
+  return message /
+         SocketStream({&setup}, message).period({.window = in_flight, .in_flight = in_flight, .messages = 1 << 30}) /
+         kGigabit;
 }
 
 TEST(SocketStream, StripingRunsAtFlowsTimesSlowest) {
@@ -65,6 +67,25 @@ TEST(SocketStream, MessagesCompleteInOrder) {
   const Duration on_slow_flow = stream.post({});
   EXPECT_EQ(on_slow_flow, kibibytes(128) / Rate(kGigabit));
   EXPECT_EQ(stream.post({}), on_slow_flow);
+}
+
+TEST(SocketStream, TheKernelTakesAMessageOneSendBufferAheadOfTheSlowestFlow) {
+  const SocketSetup setup = bare_sockets(false, kibibytes(256));
+  SocketStream stream({&setup}, 2 * kMebibyte);
+  EXPECT_NEAR(in_seconds(stream.post({})), kMebibyte / kGigabit, 1e-9);
+  EXPECT_NEAR(in_seconds(stream.accepted()), 0.75 * kMebibyte / kGigabit, 1e-9);
+}
+
+TEST(SocketStream, ASenderThatRunsAheadFillsTheSlowQueue) {
+  // The window's 32 chunks are more than two queues hold, but the send buffers hide them unless more can follow.
+  SocketSetup setup = bare_sockets(true, kibibytes(4096));
+  setup.kernel_buffer = gibibytes(1);
+  const auto gigabits = [&](int64_t in_flight, int64_t messages) {
+    return kMebibyte / 2 / SocketStream({&setup}, kMebibyte / 2).period({8, in_flight, messages}) / kGigabit;
+  };
+  EXPECT_NEAR(gigabits(8, 10'000), 2 * 1, 1e-6);
+  EXPECT_NEAR(gigabits(10'000, 16), 2 * 1, 1e-6);
+  EXPECT_NEAR(gigabits(10'000, 10'000), 1 + 3, 0.2);
 }
 
 TEST(SocketStream, DrawnRatesHaveTheStatedMeanAndSpread) {
@@ -96,6 +117,19 @@ TEST(Sockets, FastSocketNeedsFeedbackAndAWideWindowToGain) {
   }
   EXPECT_EQ(bus_gigabits({kOneSlowFlow, kFastSocket, kLowWaterMark, kWideWindow, "nccl.env.NCCL_FAST_SOCKET_ENABLE=0"}),
             bus_gigabits({kOneSlowFlow, kWideWindow}));
+}
+
+TEST(Sockets, FastSocketGainsWhereASenderCanRunAheadOfDelivery) {
+  // A tree's leaf waits for nothing but its buffer. Of the 32 chunks in that, the slow socket is dealt the 6 that its
+  // queue holds instead of 8, and at most a message's share more.
+  for (const char* engine : {"engine=flow", "engine=chunk"}) {
+    Changes changes{kOneSlowFlow, engine, "nccl.env.NCCL_ALGO=Tree", R"(collective.sizes=["4GiB"])"};
+    const double striped = bus_gigabits(changes);
+    changes.emplace_back(kFastSocket);
+    const double gain = bus_gigabits(changes) / striped;
+    EXPECT_GT(gain, 8.0 / 7) << engine;
+    EXPECT_LT(gain, 8.0 / 6) << engine;
+  }
 }
 
 TEST(Sockets, ThreadsAndTheNicLimitFlows) {
@@ -162,6 +196,8 @@ TEST(Sockets, FlowAgreesWithChunk) {
       {kOneSlowFlow},
       {kOneSlowFlow, kFastSocket, kLowWaterMark, "nccl.env.NCCL_BUFFSIZE=16777216"},
       {"cluster.socket.flow_spread=0.4", "cluster.socket.flow_rate=5Gb/s", "nccl.env.NCCL_ALGO=Tree"},
+      {"cluster.socket.flow_spread=0.3", "cluster.socket.flow_rate=5Gb/s", "nccl.env.NCCL_ALGO=Tree", kFastSocket},
+      {"cluster.socket.flow_spread=0.3", "cluster.socket.flow_rate=5Gb/s", "cluster.node.gpus=8", kFastSocket},
       {"cluster.socket.flow_drift=0.3", "cluster.socket.flow_rate=5Gb/s", kFastSocket},
       {"cluster.socket.receive_cpus=8", "cluster.node.gpus=2", "cluster.socket.cores=8"}};
   for (Changes changes : settings) {
