@@ -45,7 +45,8 @@ std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std
 }
 
 RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
-                       const std::vector<Prediction>& predictions, double worth, const Workers& workers) {
+                       const std::vector<Prediction>& predictions, double worth, const Workers& workers,
+                       double corner) {
   std::map<std::pair<std::string, size_t>, int> cases_in_band;
   for (const Case& measured : cases) {
     for (const auto& entry : points_by_band(measured)) ++cases_in_band[{measured.source, entry.first}];
@@ -57,9 +58,10 @@ RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vect
     const std::map<size_t, int> points = points_by_band(measured);
     for (size_t i = 0; i < measured.times.size(); ++i) {
       const size_t band = band_at(measured, i);
-      experiments[c].observations.push_back({measured.times[i],
-                                             measured.is_collective() ? kSizeBands.at(band).noise : kComputeNoise,
-                                             worth / cases_in_band[{measured.source, band}] / points.at(band)});
+      const double weight = worth / cases_in_band[{measured.source, band}] / points.at(band);
+      experiments[c].observations.push_back(
+          measured.is_collective() ? Observation{measured.times[i], corner * kSizeBands.at(band).noise, corner * weight}
+                                   : Observation{measured.times[i], kComputeNoise, weight});
     }
     for (size_t p = 0; p < parameters.size(); ++p) {
       if (std::ranges::count(predictions[c].constants, parameters[p].name) > 0) experiments[c].unknowns.push_back(p);

@@ -23,7 +23,9 @@ std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std
 
 // A fit of parameters to timed cases, each with the prediction that says which constants it reads. In each size band,
 // a source's cases together are worth `worth` independent measurements.
+// A collective's error counts in proportion, and no longer squared, beyond `corner` times its band's noise.
 RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
-                       const std::vector<Prediction>& predictions, double worth, const Workers& workers);
+                       const std::vector<Prediction>& predictions, double worth, const Workers& workers,
+                       double corner = 1);
 
 }  // namespace gradwire

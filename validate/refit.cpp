@@ -19,6 +19,8 @@ namespace {
 
 constexpr size_t kRefitSizesPerBand = 3;
 constexpr double kWorthOfASource = 4;
+// Scores are absolute errors, and sources that disagree should not be split down the middle.
+constexpr double kRefitCorner = 0.3;
 constexpr int kRefitTries = 5;
 constexpr int kMostRefitPasses = 3;
 constexpr std::string_view kIntervalsPath = "validate/data/intervals.json";
@@ -138,7 +140,7 @@ class Refitter {
     std::vector<Case> sample = sample_of(cases, per_source_);
     const std::vector<Prediction> first = keep_those_that_run(sample);
     const std::vector<Parameter> parameters = parameters_for(kind, first);
-    RobustFit fit = fit_to_cases(parameters, sample, first, kWorthOfASource, workers_);
+    RobustFit fit = fit_to_cases(parameters, sample, first, kWorthOfASource, workers_, kRefitCorner);
     for (int pass = 1; fit.improve(kRefitTries) && pass < kMostRefitPasses; ++pass) fit.linearise();
     const std::vector<double> values = rounded_values(parameters, fit.values());
 

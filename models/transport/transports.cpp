@@ -140,10 +140,13 @@ std::vector<NetDevice> Transports::live_nics(int node) const {
 }
 
 void Transports::add_pcie(Leg& leg, int node, Device from, Device to, double share) const {
-  const double overhead = cluster_.node(node).spec().pcie_gen < 5 ? pcie().early_peer_overhead : pcie().overhead;
+  // A NIC's DMA to and from host memory, unlike a GPU's traffic, fills both directions of a root port.
+  const bool is_dma = from.kind != Device::Kind::kGpu && to.kind != Device::Kind::kGpu;
+  const double overhead =
+      !is_dma && cluster_.node(node).spec().pcie_gen < 5 ? pcie().early_peer_overhead : pcie().overhead;
   for (const ResourceId link : cluster_.pcie_route(node, from, to)) {
     const bool is_root_port = cluster_.kind(link) == LinkKind::kRootPort;
-    leg.uses.push_back({link, share * (is_root_port ? pcie().root_port_overhead : overhead)});
+    leg.uses.push_back({link, share * (is_root_port && !is_dma ? pcie().root_port_overhead : overhead)});
   }
 }
 
