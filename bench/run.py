@@ -1,4 +1,4 @@
-"""Times whole gradwire processes against SimGrid's ring, and prints a table. `./dev bench` builds both and runs this."""
+"""Times whole gradwire processes against SimGrid's ring, and prints a table. `./dev bench` runs this."""
 
 import json
 import os

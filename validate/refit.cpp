@@ -17,7 +17,7 @@
 namespace gradwire {
 namespace {
 
-constexpr size_t kRefitSizesPerBand = 3;
+constexpr size_t kRefitSizesPerBand = 6;
 constexpr double kWorthOfASource = 4;
 // Scores are absolute errors, and sources that disagree should not be split down the middle.
 constexpr double kRefitCorner = 0.3;
