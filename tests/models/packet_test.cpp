@@ -137,7 +137,8 @@ TEST(PacketTcp, SendsAgainWhatIsLostAndLittleElse) {
   const Json result = test::run(kPacketSockets, {small[0], small[1], "cluster.socket.loss=0.01"});
   const double expected = 0.01 * counted(result, "packets");
   EXPECT_NEAR(counted(result, "losses"), expected, 4 * std::sqrt(expected));
-  EXPECT_THAT(counted(result, "retransmissions"), is_just_above(0.9 * counted(result, "losses"), 2));
+  // A timeout sends a few segments again needlessly. Going back a whole window would send dozens for each loss.
+  EXPECT_THAT(counted(result, "retransmissions"), is_just_above(0.9 * counted(result, "losses"), 4));
   EXPECT_GT(played_us(result), played_us(test::run(kPacketSockets, small)));
 }
 
