@@ -26,8 +26,8 @@ ProductTimes LayerWriter::multiply(const Gemm& shape, double slowdown) {
 
 void LayerWriter::accumulate(double parameters) {
   // With sharding, weights and gradients are also copied between the layer's tensors and the collectives' flat buffers.
- const double flattening = run_.shards_gradients() ? 4 * run_.element_bytes() : 0;
- const double bytes = parameters * (run_.element_bytes() + 2 * run_.gradient_bytes() + flattening);
+  const double flattening = run_.shards_gradients() ? 4 * run_.element_bytes() : 0;
+  const double bytes = parameters * (run_.element_bytes() + 2 * run_.gradient_bytes() + flattening);
   layer.backward.run(kernels_.memory_bound(bytes));
 }
 
