@@ -23,6 +23,7 @@ constexpr double kWorthOfASource = 4;
 constexpr double kRefitCorner = 0.3;
 constexpr int kRefitTries = 5;
 constexpr int kMostRefitPasses = 3;
+constexpr const char* kCoreWait = "socket.core_wait";
 constexpr std::string_view kIntervalsPath = "validate/data/intervals.json";
 
 std::vector<Case> sample_of(const std::vector<Case>& cases, size_t per_source) {
@@ -90,14 +91,22 @@ class Refitter {
 
   // Unless it is asked for by name, a constant belongs to the first kind that reads it, so that training runs cannot
   // bend the network's constants to hide a mistake of their own.
-  std::set<std::string> owned_by_earlier_kinds(const std::string& kind) const {
+  std::set<std::string> owned_by_other_kinds(const std::string& kind) const {
+    if (!name_starts_.empty()) return {};
     const Names earlier(case_kinds().begin(), std::ranges::find(case_kinds(), kind));
-    if (earlier.empty() || !name_starts_.empty()) return {};
-    return constants_read_by(predict_with(sample_of(load_cases({.kinds = earlier}), per_source_), {}));
+    std::set<std::string> owned;
+    if (!earlier.empty()) owned = constants_read_by(predict_with(sample_of(load_cases({.kinds = earlier}), per_source_), {}));
+    // Only the loopback runs say how many cores they had.
+    if (kind == "sockets") {
+      owned.erase(kCoreWait);
+    } else {
+      owned.insert(kCoreWait);
+    }
+    return owned;
   }
 
   std::vector<Parameter> parameters_for(const std::string& kind, const std::vector<Prediction>& predictions) const {
-    const std::set<std::string> owned = owned_by_earlier_kinds(kind);
+    const std::set<std::string> owned = owned_by_other_kinds(kind);
     std::vector<Parameter> parameters;
     for (const std::string& name : constants_read_by(predictions)) {
       const Constant& constant = default_constants().table().at(name);
