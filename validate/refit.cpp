@@ -95,7 +95,8 @@ class Refitter {
     if (!name_starts_.empty()) return {};
     const Names earlier(case_kinds().begin(), std::ranges::find(case_kinds(), kind));
     std::set<std::string> owned;
-    if (!earlier.empty()) owned = constants_read_by(predict_with(sample_of(load_cases({.kinds = earlier}), per_source_), {}));
+    if (!earlier.empty())
+      owned = constants_read_by(predict_with(sample_of(load_cases({.kinds = earlier}), per_source_), {}));
     // Only the loopback runs say how many cores they had.
     if (kind == "sockets") {
       owned.erase(kCoreWait);
