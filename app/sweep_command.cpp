@@ -9,6 +9,7 @@
 #include "report/sweep_log.h"
 #include "scenario/files.h"
 #include "sim/error.h"
+#include "studies/variants.h"
 
 namespace gradwire {
 namespace {
@@ -20,25 +21,6 @@ std::optional<int64_t> whole_number_in(std::string_view text) {
   int64_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
-// Commas inside a JSON string, list or object do not separate.
-std::vector<std::string> split_values(std::string_view text) {
-  std::vector<std::string> values(1);
-  int depth = 0;
-  bool is_quoted = false;
-  bool is_escaped = false;
-  for (const char c : text) {
-    if (c == '"' && !is_escaped) is_quoted = !is_quoted;
-    is_escaped = c == '\\' && !is_escaped;
-    if (!is_quoted) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
-    if (c == ',' && depth == 0 && !is_quoted) {
-      values.emplace_back();
-    } else if (c != ' ' || !values.back().empty()) {
-      values.back() += c;
-    }
-  }
-  return values;
 }
 
 void add_values(const std::string& key, const std::string& text, Json& values) {
@@ -69,7 +51,7 @@ Json grid_from(const Arguments& arguments) {
       if (equals == std::string::npos || equals == 0) throw InputError("write it as cluster.nodes=2,4,8");
       const std::string key = axis.substr(0, equals);
       if (grid.contains(key)) throw InputError("that key is already varied; list all its values at once");
-      for (const std::string& text : split_values(axis.substr(equals + 1))) add_values(key, text, grid[key]);
+      for (const std::string& text : split_outside_json(axis.substr(equals + 1), ',')) add_values(key, text, grid[key]);
     } catch (const InputError& error) {
       throw InputError(fmt::format("--vary {}: {}", axis, error.what()));
     }

@@ -19,6 +19,10 @@ endif()
 
 # Code that reads and writes JSON is slow to optimise and gains little from it, so only the HOT layers get -O2.
 if(GRADWIRE_SANITIZE)
+  # Most of a file's time goes on the same library headers, so this build, and clang-tidy, take several files at once.
+  # A folder's file-local names must therefore differ.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
   set(GRADWIRE_HOT_FLAGS -O1)
   set(GRADWIRE_COLD_FLAGS -O0)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g1)

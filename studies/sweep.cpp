@@ -75,7 +75,7 @@ const SweptWorkload& swept_workload(const std::string& name) {
   return *std::ranges::find(swept_workloads(), name, &SweptWorkload::name);
 }
 
-std::string workload_of(const Json& scenario, const Json& grid) {
+std::string swept_workload(const Json& scenario, const Json& grid) {
   for (const SweptWorkload& workload : swept_workloads()) {
     if (scenario.contains(workload.name) && !scenario[workload.name].is_null()) return workload.name;
     for (const auto& axis : grid.items()) {
@@ -180,7 +180,7 @@ Sweep::Sweep(const Json& scenario, const Json& grid, const std::vector<std::stri
     throw InputError("a sweep needs a key to vary and its values, such as cluster.nodes with 2, 4 and 8");
   }
   for (const auto& axis : grid.items()) add_axis(axis.key(), axis.value());
-  workload_ = workload_of(scenario, grid);
+  workload_ = swept_workload(scenario, grid);
 
   for (const SweepFigure& figure : swept_workload(workload_).figures) columns_.emplace_back(figure.column);
   columns_.insert(columns_.end(), extra_columns.begin(), extra_columns.end());

@@ -15,26 +15,6 @@ namespace {
 
 constexpr size_t kMostVariants = 32;
 
-// A separator inside a JSON string, list or object does not count, nor does the plus of an exponent.
-std::vector<std::string> split_outside_json(std::string_view text, char separator) {
-  std::vector<std::string> parts(1);
-  int depth = 0;
-  bool is_quoted = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    is_quoted ^= c == '"';
-    if (!is_quoted) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
-    const bool is_sign =
-        c == '+' && at + 1 < text.size() && std::isdigit(static_cast<unsigned char>(text[at + 1])) != 0;
-    if (c == separator && depth == 0 && !is_quoted && !is_sign) {
-      parts.emplace_back();
-    } else if (c != ' ' || !parts.back().empty()) {
-      parts.back() += c;
-    }
-  }
-  return parts;
-}
-
 // The changes that a network's name stands for. They come first, so that a variant's own keys override them.
 std::vector<std::string> changes_for(const Names& networks, const Json& scenario) {
   std::string transport;
@@ -87,6 +67,27 @@ Variant variant_from_object(const Json& object, const std::string& fallback_name
 }
 
 }  // namespace
+
+std::vector<std::string> split_outside_json(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  int depth = 0;
+  bool is_quoted = false;
+  bool is_escaped = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    is_quoted ^= c == '"' && !is_escaped;
+    is_escaped = c == '\\' && !is_escaped;
+    if (!is_quoted) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
+    const bool is_sign =
+        c == '+' && at + 1 < text.size() && std::isdigit(static_cast<unsigned char>(text[at + 1])) != 0;
+    if (c == separator && depth == 0 && !is_quoted && !is_sign) {
+      parts.emplace_back();
+    } else if (c != ' ' || !parts.back().empty()) {
+      parts.back() += c;
+    }
+  }
+  return parts;
+}
 
 Json Variant::applied_to(Json scenario) const {
   for (const std::string& change : changes) apply_override(scenario, change);

@@ -9,6 +9,9 @@
 
 namespace gradwire::test {
 
+using Changes = std::vector<std::string>;
+inline constexpr double kMebibyte = 1 << 20;
+
 // A scenario from its text, with "a.b=value" changes.
 Json scenario(std::string_view text, const std::vector<std::string>& changes = {});
 Json run(std::string_view text, const std::vector<std::string>& changes = {});

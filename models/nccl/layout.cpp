@@ -12,7 +12,7 @@ namespace {
 constexpr Bytes kHugeCall = gibibytes(1024);
 constexpr double kChannelsOfFence = 16;
 
-std::string constant_of(Protocol protocol, const char* quantity) {
+std::string protocol_constant(Protocol protocol, const char* quantity) {
   constexpr std::array kPrefixes{"nccl.ll.", "nccl.ll128.", "nccl.simple."};
   return std::string(kPrefixes.at(static_cast<size_t>(protocol))) + quantity;
 }
@@ -29,8 +29,8 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
       block_rates_(hardware.cluster.spec().groups.size()) {
   const auto [algorithm, protocol] = choice.method;
   const bool is_p2p = algorithm == Algorithm::kP2p;
-  step_overhead_ =
-      constants().duration(is_p2p && protocol == Protocol::kSimple ? "nccl.p2p.step" : constant_of(protocol, "step"));
+  step_overhead_ = constants().duration(is_p2p && protocol == Protocol::kSimple ? "nccl.p2p.step"
+                                                                                : protocol_constant(protocol, "step"));
   if (protocol == Protocol::kSimple) {
     // A fence waits for the stores of the GPU's other blocks too.
     const double crowding = std::pow(choice.channels / kChannelsOfFence, constants().number("nccl.fence_growth"));
@@ -38,7 +38,7 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
   } else {
     traffic_ = {.inflation = protocol == Protocol::kLl ? 2 : 128.0 / 120,
                 .flagged = true,
-                .granule = constants().bytes(constant_of(protocol, "granule")).real()};
+                .granule = constants().bytes(protocol_constant(protocol, "granule")).real()};
   }
   if (is_p2p) traffic_.channels = choice.channels;
   traffic_.crowd = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1),
@@ -144,7 +144,7 @@ Rate Layout::block_rate(GpuId gpu) {
   if (rate == Rate()) {
     rate = constants().rate("nccl." + cluster().gpu(gpu).architecture + ".block_rate");
     const Protocol protocol = choice.method.protocol;
-    if (protocol != Protocol::kSimple) rate = rate * constants().number(constant_of(protocol, "block_share"));
+    if (protocol != Protocol::kSimple) rate = rate * constants().number(protocol_constant(protocol, "block_share"));
   }
   return rate * cluster().gpu_speed(gpu);
 }

@@ -18,7 +18,8 @@ using testing::HasSubstr;
 using testing::Lt;
 using testing::Not;
 
-using Changes = std::vector<std::string>;
+using test::Changes;
+using test::kMebibyte;
 
 constexpr std::string_view kPacketRing = R"({"engine": "packet",
   "cluster": {"nodes": 4, "transport": "roce", "node": {"gpus": 1, "nics": 1, "nic_rate": "100Gb/s"}, "fabric": {"kind": "switch"}},
@@ -37,7 +38,6 @@ constexpr std::string_view kPacketSwitchMl = R"({"engine": "packet",
   "cluster": {"nodes": 4, "transport": "roce", "aggregation": "switchml",
               "node": {"gpus": 1, "nics": 1, "nic_rate": "100Gb/s"}, "fabric": {"kind": "leaf-spine"}},
   "collective": {"sizes": ["16MiB"]}})";
-constexpr double kMebibyte = 1 << 20;
 
 double played_us(const Json& result) { return result["collective"]["points"][0]["time_us"]; }
 double counted(const Json& result, const char* name) { return result["packet"][name]; }

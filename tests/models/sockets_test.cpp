@@ -9,12 +9,12 @@
 namespace gradwire::test {
 namespace {
 
+using test::Changes;
+using test::kMebibyte;
 using testing::Contains;
 using testing::HasSubstr;
 using testing::IsEmpty;
-using Changes = std::vector<std::string>;
 
-constexpr double kMebibyte = 1 << 20;
 constexpr double kGigabit = 1e9 / 8;
 
 // Two channels of four flows, with cores to spare.

@@ -14,7 +14,7 @@
 namespace gradwire {
 namespace {
 
-using Changes = std::vector<std::string>;
+using test::Changes;
 using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;

@@ -8,6 +8,8 @@
 
 namespace gradwire {
 
+inline Bytes whole_bytes(double bytes) { return Bytes(checked_round(bytes)); }
+
 // The kinds of parallelism that communicate inside a layer.
 enum class Axis { kTensor, kContext, kExpert };
 inline constexpr std::array kAxes{Axis::kTensor, Axis::kContext, Axis::kExpert};

@@ -27,7 +27,6 @@ using Steps = std::vector<int>;
 
 Slot slot_of(Axis axis) { return std::array{Slot::kTensor, Slot::kContext, Slot::kExpert}[static_cast<size_t>(axis)]; }
 Part part_of(Axis axis) { return std::array{Part::kTensor, Part::kContext, Part::kExpert}[static_cast<size_t>(axis)]; }
-Bytes whole_bytes(double bytes) { return Bytes(checked_round(bytes)); }
 Collective collective(Slot slot, Call call, int repeats = 1) { return {static_cast<int>(slot), call, repeats}; }
 void extend(Steps& steps, const Steps& more) { steps.insert(steps.end(), more.begin(), more.end()); }
 

@@ -12,8 +12,6 @@ using Split = Matrix::Split;
 // Megatron pads each rank's share of the vocabulary to this.
 constexpr int64_t kVocabularyUnit = 128;
 
-Bytes whole_bytes(double bytes) { return Bytes(checked_round(bytes)); }
-
 // Writes the operators of a transformer as one GPU runs them. The counts given to `elementwise` are the reads and
 // writes of each operator, in units of the tensor named.
 class TransformerWriter : public LayerWriter {
