@@ -39,6 +39,17 @@ Footprint footprint_of(const Wiring& wiring) {
   return footprint;
 }
 
+// A faster PCIe link would gain little if its port is nearly as full, so that is named too.
+std::string port_close_behind(const Cluster& cluster, const Footprint& footprint, ResourceId fullest) {
+  if (cluster.kind(fullest) != LinkKind::kPcie) return "";
+  const auto load = [&](const Use& use) { return use.coefficient / cluster.capacity(use.resource).count(); };
+  const double most = load(*std::ranges::find(footprint.uses, fullest, &Use::resource));
+  const auto port = std::ranges::find_if(footprint.uses, [&](const Use& use) {
+    return cluster.kind(use.resource) == LinkKind::kNic && load(use) > 0.95 * most;
+  });
+  return port == footprint.uses.end() ? "" : ", and nearly " + cluster.name(port->resource);
+}
+
 }  // namespace
 
 Network::Network(const Cluster& cluster, const Constants& constants, NetworkOptions options)
@@ -303,7 +314,7 @@ std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
   }
   // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
   if (longest < cost.time * 0.4) return "latency";
-  if (fullest >= longest * 0.9) return cluster_.name(link);
+  if (fullest >= longest * 0.9) return cluster_.name(link) + port_close_behind(cluster_, *cost.footprint, link);
   if (formula.window_bound == longest) return "window over round trip";
   if (formula.blocks_bound == longest) return "thread blocks";
   if (cost.choice.method.algorithm == nccl::Algorithm::kSwitchMl)

@@ -98,6 +98,7 @@ TEST(Collective, OraclesRingGetsWhatSixteenPortsCarry) {
   const double ports = 16 * 12.5 * kRoceShare;
   const std::string ring = "nccl.env.NCCL_ALGO=Ring";
   EXPECT_THAT(bus(kOracle, {ring}), AllOf(Gt(0.95 * ports), Lt(ports)));
+  EXPECT_THAT(point(kOracle, {ring})["bottleneck"].get<std::string>(), HasSubstr("NIC"));
   EXPECT_THAT(bus(kOracle, {ring, "cluster.nodes=16"}), AllOf(Gt(0.95 * ports), Lt(ports)));
   EXPECT_LT(bus(kOracle, {ring, "cluster.nodes=16", "cluster.fabric.routing=ecmp"}), 0.7 * ports);
   // One node of a leaf's four sends out of it, so up to 4:1 costs nothing.
