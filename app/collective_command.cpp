@@ -33,11 +33,12 @@ Json collective_sizes(const Arguments& arguments) {
   if (first > last) throw InputError(fmt::format("-b {} is above -e {}; swap them", first.count(), last.count()));
   if (factor <= 1 || factor > 1e6 || step == Bytes()) throw InputError("-f must be above 1, and -i above 0; try -f 2");
   Json sizes = Json::array();
-  for (double size = first.real(); size <= last.real();
-       size = adds ? size + step.real() : std::max(size + 1, std::floor(size * factor))) {
+  double size = first.real();
+  while (size <= last.real()) {
     if (sizes.size() == kMostSizes)
       throw InputError(fmt::format("that makes more than {} sizes; take larger steps, such as -f 2", kMostSizes));
     sizes.push_back(static_cast<int64_t>(size));
+    size = adds ? size + step.real() : std::max(size + 1, std::floor(size * factor));
   }
   return sizes;
 }

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -46,7 +48,7 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
   for (const std::string& extra : parser.remaining()) {
     const std::string advice =
         extra.starts_with('-') ? suggestion(extra.substr(0, extra.find('=')), names) : "see --help";
-    throw InputError(command.name + ": unexpected argument \"" + extra + "\"; " + advice);
+    throw InputError(fmt::format("{}: unexpected argument \"{}\"; {}", command.name, extra, advice));
   }
   return arguments;
 }

@@ -196,7 +196,8 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
   Route route;
   route.add(leaf_links_.up(a, uplink));
   if (pod_of(a) != pod_of(b)) {
-    const int core = is_pooled() ? 0 : uplink * leaves_per_pod_ + hash_of(flow_hash) % leaves_per_pod_;
+    const int core =
+        is_pooled() ? 0 : uplink * leaves_per_pod_ + static_cast<int>(hash_of(flow_hash) % leaves_per_pod_);
     route.add(pod_links_.up(pod_of(a), core));
     route.add(pod_links_.down(pod_of(b), core));
   }

@@ -263,8 +263,10 @@ Range step_interval(const std::vector<Case>& cases, const std::vector<Prediction
   double held = 0;
   auto first = weighted.begin();
   for (const auto& [ratio, weight] : weighted) {
-    for (held += weight; held > 0.8 - 1e-9; held -= (first++)->second) {
+    held += weight;
+    while (held > 0.8 - 1e-9) {
       if (ratio - first->first < narrowest.high - narrowest.low) narrowest = {first->first, ratio};
+      held -= (first++)->second;
     }
   }
   // An interval that left out the prediction itself would only confuse.

@@ -31,6 +31,7 @@ class GroupRunner : private Process {
       played.start_up = network.start_up(group, activity.call.op);
       played.chunking = network.chunking(group, activity.call, choice);
       std::vector<ResourceId> resources;
+      resources.reserve(played.wiring.links.size());
       for (const ResourceId link : played.wiring.links) resources.push_back(link_numbers[link]);
       played.player.emplace(simulation_, played.wiring, resources);
     }

@@ -26,6 +26,16 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+size_t place_of(std::string_view word, std::span<const std::string_view> names, const Settings& settings,
+                const char* variable) {
+  // Until 2.14 there was one CollNet algorithm.
+  const auto found = std::ranges::find(names, bare(word) == "COLLNET" ? "COLLNETDIRECT" : bare(word), bare);
+  if (found != names.end()) return found - names.begin();
+  std::string known;
+  for (const std::string_view name : names) known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
+  settings.fail(variable, fmt::format("\"{}\" is unknown; use {}", word, known));
+}
+
 // Reads a list such as "ring;allreduce:^tree,nvls". Empty if it says nothing of this operation.
 std::optional<Allowed> allowed_by(const Settings& settings, const char* variable,
                                   std::span<const std::string_view> names, Op op) {
@@ -37,16 +47,8 @@ std::optional<Allowed> allowed_by(const Settings& settings, const char* variable
     part.remove_prefix(colon + 1);
     const bool excludes = part.starts_with('^');
     Allowed listed;
-    for (const std::string_view word : split(part.substr(excludes ? 1 : 0), ',')) {
-      // Until 2.14 there was one CollNet algorithm.
-      const auto found = std::ranges::find(names, bare(word) == "COLLNET" ? "COLLNETDIRECT" : bare(word), bare);
-      if (found == names.end()) {
-        std::string known;
-        for (const std::string_view name : names) known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
-        settings.fail(variable, fmt::format("\"{}\" is unknown; use {}", word, known));
-      }
-      listed.set(found - names.begin());
-    }
+    for (const std::string_view word : split(part.substr(excludes ? 1 : 0), ','))
+      listed.set(place_of(word, names, settings, variable));
     if (applies) allowed = excludes ? ~listed : listed;
   }
   return allowed;

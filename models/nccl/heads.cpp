@@ -53,6 +53,7 @@ class IslandHeads {
       layout_.add_block(gpu, share_);
       layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, parts);
     }
+    outputs.reserve(heads.size());
     for (TreeVertex& head : heads)
       outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head())));
     layout_.add_switch();
@@ -63,6 +64,7 @@ class IslandHeads {
     const int parts = layout_.comm.heads;
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
+    inputs.reserve(heads.size());
     for (TreeVertex& head : heads)
       inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head())));
     for (const GpuId gpu : island_.members) {

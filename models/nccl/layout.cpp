@@ -65,12 +65,13 @@ int Layout::fold_channels() {
                         transport == Transport::kFastSocket;
   if (!hardware_.may_fold || (comm.nodes() > 1 && is_drawn)) return choice.channels;
   const auto repeats_after = [&](int period) {
-    return choice.channels % period == 0 && std::ranges::all_of(comm.islands, [&](const Island& island) {
-             for (int channel = period; channel < choice.channels; ++channel) {
-               if (segment(island, channel) != segment(island, channel - period)) return false;
-             }
-             return true;
-           });
+    if (choice.channels % period != 0) return false;
+    for (const Island& island : comm.islands) {
+      for (int channel = period; channel < choice.channels; ++channel) {
+        if (segment(island, channel) != segment(island, channel - period)) return false;
+      }
+    }
+    return true;
   };
   int period = 1;
   while (!repeats_after(period)) ++period;

@@ -40,6 +40,19 @@ std::vector<Stop> stops_of(const Layout& layout, int channel) {
   return stops;
 }
 
+void add_ring_workers(Layout& layout, const std::vector<Stop>& stops, const std::vector<ConnectionId>& onward) {
+  Wiring& wiring = layout.wiring();
+  const size_t n = stops.size();
+  for (size_t i = 0; i < n; ++i) {
+    const std::span in(&onward[(i + n - 1) % n], wiring.is_ring || i > 0 ? 1 : 0);
+    const std::span out(&onward[i], wiring.is_ring || i < n - 1 ? 1 : 0);
+    layout.add_block(stops[i].gpu);
+    if (wiring.is_ring) wiring.add_stage({}, out);
+    wiring.add_stage(in, out, wiring.is_ring ? wiring.depth - 1 : 1);
+    if (wiring.is_ring) wiring.add_stage(in, {});
+  }
+}
+
 }  // namespace
 
 // A chunk goes n - 1 hops to be reduced or gathered, and twice that for both. A broadcast or a reduction is the ring
@@ -62,14 +75,7 @@ void lay_rings(Layout& layout) {
       onward[i] = stops[i].leaves_island ? layout.connect_across(stops[i].out, next.in, channel)
                                          : layout.connect_inside(stops[i].gpu, next.gpu);
     }
-    for (int i = 0; i < n; ++i) {
-      const std::span in(&onward[(i + n - 1) % n], wiring.is_ring || i > 0 ? 1 : 0);
-      const std::span out(&onward[i], wiring.is_ring || i < n - 1 ? 1 : 0);
-      layout.add_block(stops[i].gpu);
-      if (wiring.is_ring) wiring.add_stage({}, out);
-      wiring.add_stage(in, out, wiring.is_ring ? wiring.depth - 1 : 1);
-      if (wiring.is_ring) wiring.add_stage(in, {});
-    }
+    add_ring_workers(layout, stops, onward);
   }
 }
 

@@ -4,6 +4,21 @@
 #include "models/nccl/tuner.h"
 
 namespace gradwire::nccl {
+namespace {
+
+std::vector<TreeVertex> chain_through(Layout& layout, const Island& island, int channel, bool is_balanced) {
+  std::vector<TreeVertex> chain;
+  chain.reserve(island.members.size());
+  for (const int member : layout.segment(island, channel).order) chain.push_back({island.members[member]});
+  if (is_balanced && chain.size() > 2) std::rotate(chain.begin() + 1, chain.end() - 1, chain.end());
+  for (size_t i = 1; i < chain.size(); ++i) {
+    const ConnectionId up = layout.connect_inside(chain[i].gpu, chain[i - 1].gpu);
+    adopt(chain[i - 1], chain[i], up, layout.connect_inside(chain[i - 1].gpu, chain[i].gpu));
+  }
+  return chain;
+}
+
+}  // namespace
 
 // A chain through each island, from the GPU at the NIC; then a binary tree, or reducing switches, over the islands.
 void lay_trees(Layout& layout) {
@@ -16,15 +31,8 @@ void lay_trees(Layout& layout) {
 
   for (int channel = 0; channel < layout.choice.channels; ++channel) {
     std::vector<std::vector<TreeVertex>> chains;
-    for (const Island& island : comm.islands) {
-      std::vector<TreeVertex>& chain = chains.emplace_back();
-      for (const int member : layout.segment(island, channel).order) chain.push_back({island.members[member]});
-      if (is_balanced && chain.size() > 2) std::rotate(chain.begin() + 1, chain.end() - 1, chain.end());
-      for (size_t i = 1; i < chain.size(); ++i) {
-        const ConnectionId up = layout.connect_inside(chain[i].gpu, chain[i - 1].gpu);
-        adopt(chain[i - 1], chain[i], up, layout.connect_inside(chain[i - 1].gpu, chain[i].gpu));
-      }
-    }
+    chains.reserve(comm.nodes());
+    for (const Island& island : comm.islands) chains.push_back(chain_through(layout, island, channel, is_balanced));
     const auto junction = [&](int node, int side) {
       const Island& island = comm.islands[node];
       const Segment& segment = layout.segment(island, channel);

@@ -84,7 +84,7 @@ TEST(Chunking, RingSimpleSendsSlicesOfOneMibFourAtATime) {
   Bed bed(R"({"from": "dgx-a100", "nodes": 1})");
   const Method method{Algorithm::kRing, Protocol::kSimple};
   const Chunking chunking =
-      bed.network.chunking(bed.everyone(), {Op::kAllReduce, mebibytes(3 * 24 * 8 * 2)}, {method, 24});
+      bed.network.chunking(bed.everyone(), {Op::kAllReduce, mebibytes(int64_t{3} * 24 * 8 * 2)}, {method, 24});
   EXPECT_EQ(chunking.rounds, 3);
   EXPECT_EQ(chunking.slices, 2);
   EXPECT_EQ(chunking.slice, mebibytes(1));

@@ -11,7 +11,7 @@ namespace {
 
 constexpr Rate kPortRate = gigabits_per_second(100);
 
-Fabric fabric_of(FabricSpec spec, int nodes, int nics, const std::vector<Fault>& faults = {}) {
+Fabric fabric_of(const FabricSpec& spec, int nodes, int nics, const std::vector<Fault>& faults = {}) {
   return {spec, nodes, nics, kPortRate, faults};
 }
 
