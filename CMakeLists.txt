@@ -29,8 +29,9 @@ gradwire_layer(validate LIBRARIES Eigen3::Eigen)
 gradwire_layer(report)
 gradwire_layer(app LIBRARIES CLI11::CLI11)
 
-# Traces run to gigabytes.
-set_source_files_properties(scenario/formats/json_records.cpp PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
+# Traces run to gigabytes, and every run reads the constants.
+set_source_files_properties(scenario/formats/json_records.cpp scenario/default_constants.cpp
+                            PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
 gradwire_embed(gradwire_scenario topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
                validate/reference/*.jsonl report/assets/*)

@@ -62,6 +62,8 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
   for (const Command& command : all) {
     names.push_back(command.name);
     CLI::App& subcommand = *parser.add_subcommand(command.name, command.summary)->allow_extras();
+    // Declaring every command's options would take longer than a small simulation.
+    if (std::ranges::find(arguments, command.name) == arguments.end()) continue;
     for (const Option& option : command.options) declare(subcommand, option);
   }
   if (!arguments.empty() && !arguments[0].starts_with('-') && std::ranges::find(names, arguments[0]) == names.end()) {

@@ -37,27 +37,6 @@ const Json& cluster_presets() {
   return kPresets;
 }
 
-const Constants& default_constants() {
-  static const Constants kConstants = [] {
-    Constants::Table table;
-    for (const EmbeddedFile& file : embedded_files()) {
-      if (!file.path.starts_with("models/data/")) continue;
-      const Json entries = parsed(file);
-      for (const auto& [name, entry] : entries.items()) {
-        const double value = entry.at("value");
-        table[name] = {value,
-                       entry.at("unit"),
-                       entry.at("status"),
-                       entry.at("source"),
-                       entry.value("low", value),
-                       entry.value("high", value)};
-      }
-    }
-    return Constants(std::move(table));
-  }();
-  return kConstants;
-}
-
 std::vector<std::string> names_in(const Json& presets) {
   std::vector<std::string> names;
   for (const auto& item : presets.items()) names.push_back(item.key());

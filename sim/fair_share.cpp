@@ -72,7 +72,10 @@ std::span<const ActivityId> FairShare::solve() {
     component_.clear();
     visit_activity(seed);
     for (size_t next = first; next < reached_.size(); ++next) {
-      for (const Use& use : activities_[reached_[next]].demand.uses) visit_resource(use.resource);
+      for (const Use& use : activities_[reached_[next]].demand.uses) {
+        const Resource& resource = resources_[use.resource];
+        if (resource.is_contended() && resource.visit != visit_) visit_resource(use.resource);
+      }
     }
     if (!component_.empty()) fill(first);
   }
@@ -92,7 +95,6 @@ void FairShare::visit_activity(ActivityId id) {
 
 void FairShare::visit_resource(ResourceId id) {
   Resource& resource = resources_[id];
-  if (resource.visit == visit_ || !resource.is_contended()) return;
   resource.visit = visit_;
   resource.spare = resource.capacity;
   resource.rising_weight = 0;

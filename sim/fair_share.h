@@ -50,7 +50,7 @@ class FairShare {
     double rising_weight = 0;
     size_t rising_members = 0;
 
-    bool is_contended() const { return members.size() > 1 && solo_load > capacity * (1 + 1e-9); }
+    bool is_contended() const { return solo_load > capacity * (1 + 1e-9) && members.size() > 1; }
   };
   struct Activity {
     Demand demand;

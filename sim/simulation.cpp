@@ -6,26 +6,14 @@
 #include "sim/cancellation.h"
 
 namespace gradwire {
-namespace {
 
-constexpr auto kLater = [](const auto& a, const auto& b) {
-  return a.time.count() != b.time.count() ? a.time.count() > b.time.count() : a.sequence > b.sequence;
-};
-
-}  // namespace
-
-void Simulation::push(Duration delay, Wakeup wakeup, ActivityId activity) {
-  const Event event{now_ + delay, ++sequence_, wakeup.process, wakeup.tag, activity};
-  if (delay == Duration()) {
-    immediate_.push_back(event);
-    return;
-  }
-  if (event.time.count() >> 62 != 0) checked_round(event.time.real());
-  future_.push_back(event);
-  std::push_heap(future_.begin(), future_.end(), kLater);
+void Simulation::push(Duration delay, const Event& event) {
+  const Duration time = now_ + delay;
+  if (time.count() >> 62 != 0) checked_round(time.real());
+  events_.push(time, event);
 }
 
-void Simulation::after(Duration delay, Wakeup wakeup) { push(delay, wakeup, kTimer); }
+void Simulation::after(Duration delay, Wakeup wakeup) { push(delay, {wakeup, kTimer}); }
 
 void Simulation::start(double work, const Demand& demand, Wakeup done) {
   if (work <= 0 || demand.uses.empty()) {
@@ -34,7 +22,7 @@ void Simulation::start(double work, const Demand& demand, Wakeup done) {
   }
   const ActivityId id = shares_.add(demand);
   if (id >= progress_.size()) progress_.resize(id + 1);
-  progress_[id] = {.remaining = work, .rate = 0, .since = now_, .finish_sequence = 0, .done = done};
+  progress_[id] = {.remaining = work, .rate = 0, .since = now_, .forecast = progress_[id].forecast, .done = done};
 }
 
 void Simulation::reschedule_changed() {
@@ -45,36 +33,31 @@ void Simulation::reschedule_changed() {
     progress.remaining = std::max(0.0, progress.remaining - progress.rate * in_seconds(now_ - progress.since));
     progress.rate = rate;
     progress.since = now_;
-    push(seconds(progress.remaining / rate), progress.done, id);
-    progress.finish_sequence = sequence_;
+    push(seconds(progress.remaining / rate), {progress.done, id, ++progress.forecast});
   }
 }
 
 void Simulation::dispatch(const Event& event) {
   if (event.activity != kTimer) {
-    if (progress_[event.activity].finish_sequence != event.sequence) return;
+    if (progress_[event.activity].forecast != event.forecast) return;
     shares_.remove(event.activity);
   }
-  now_ = event.time;
+  now_ = events_.present();
   if (events_run_++ % 256 == 0) throw_if_cancelled();
-  event.process->wake(event.tag);
+  event.wakeup.process->wake(event.wakeup.tag);
 }
 
 void Simulation::run() {
   while (true) {
-    const bool heap_is_due = !future_.empty() && future_.front().time == now_;
-    if (!heap_is_due && !immediate_.empty()) {
-      const Event event = immediate_.front();
-      immediate_.pop_front();
-      dispatch(event);
-    } else if (!heap_is_due && !shares_.is_solved()) {
+    if (events_.has_due()) {
+      dispatch(events_.pop_due());
+    } else if (!shares_.is_solved()) {
       reschedule_changed();
-    } else if (!future_.empty()) {
-      std::pop_heap(future_.begin(), future_.end(), kLater);
-      const Event event = future_.back();
-      future_.pop_back();
-      dispatch(event);
+    } else if (events_.has_later()) {
+      events_.advance();
     } else {
+      // The last events may have been stale.
+      events_.rewind(now_);
       return;
     }
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <deque>
 #include <vector>
 
+#include "sim/event_queue.h"
 #include "sim/fair_share.h"
 #include "sim/units.h"
 
@@ -40,30 +40,26 @@ class Simulation {
   static constexpr ActivityId kTimer = ~0U;
 
   struct Event {
-    Duration time;
-    uint64_t sequence;
-    Process* process;
-    uint32_t tag;
+    Wakeup wakeup;
     ActivityId activity;
+    uint32_t forecast;
   };
   // Progress is lazy: it is brought up to date only when the rate changes.
   struct Progress {
     double remaining;
     double rate;
     Duration since;
-    uint64_t finish_sequence;  // Finish events with another number are stale.
+    uint32_t forecast;  // Counts the times that its end was set. Events with another count are stale.
     Wakeup done;
   };
 
-  void push(Duration delay, Wakeup wakeup, ActivityId activity);
+  void push(Duration delay, const Event& event);
   void reschedule_changed();
   void dispatch(const Event& event);
 
   Duration now_;
-  uint64_t sequence_ = 0;
   uint64_t events_run_ = 0;
-  std::vector<Event> future_;  // A heap.
-  std::deque<Event> immediate_;
+  EventQueue<Event> events_;
   FairShare shares_;
   std::vector<Progress> progress_;
 };

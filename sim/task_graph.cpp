@@ -20,9 +20,16 @@ int replace_last(std::vector<int>& last, int index, int task) {
 void Script::add(int stream, int meeting_slot, std::span<const int> after) {
   const int task = static_cast<int>(tasks_.size());
   tasks_.push_back({meeting_slot});
-  follow(replace_last(last_on_stream_, stream, task));
-  if (meeting_slot != kAlone) follow(replace_last(last_in_slot_, meeting_slot, task));
+  const int on_stream = replace_last(last_on_stream_, stream, task);
+  const int in_slot = meeting_slot == kAlone ? on_stream : replace_last(last_in_slot_, meeting_slot, task);
+  follow(on_stream);
+  if (in_slot != on_stream) follow(in_slot);
   for (const int predecessor : after) follow(predecessor);
+}
+
+void Script::reserve(size_t tasks) {
+  tasks_.reserve(tasks);
+  edges_.reserve(2 * tasks);
 }
 
 void Script::follow(int predecessor) {

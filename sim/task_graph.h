@@ -15,6 +15,7 @@ class Script {
 
   // A task waits for the one before it on its stream, for the one before it in its meeting slot, and for `after`.
   void add(int stream, int meeting_slot, std::span<const int> after);
+  void reserve(size_t tasks);
   size_t size() const { return tasks_.size(); }
 
  private:

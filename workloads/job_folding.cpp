@@ -8,6 +8,7 @@
 
 #include "sim/error.h"
 #include "sim/hash.h"
+#include "sim/redundant_resources.h"
 #include "sim/symmetry.h"
 
 namespace gradwire {
@@ -56,6 +57,7 @@ class Folder {
   Uses folded_uses(const Uses& uses, uint32_t user, const Partition& classes) const;
   void add_meetings(const Partition& classes);
   void add_actors(const Partition& classes);
+  void drop_redundant_links();
 
   double pace_of(const Rank& rank) const { return rank.pace / cluster_.gpu_speed(rank.gpu); }
 
@@ -239,6 +241,19 @@ void Folder::add_actors(const Partition& classes) {
   }
 }
 
+void Folder::drop_redundant_links() {
+  std::vector<PossibleActivity> possible;
+  int owner = 0;
+  for (FoldedJob::Meeting& meeting : folded_.meetings) {
+    for (FoldedJob::Activity& activity : meeting.activities) possible.push_back({&activity.uses, activity.cap, owner});
+    ++owner;
+  }
+  for (FoldedJob::Actor& actor : folded_.actors) {
+    for (Uses* uses : {&actor.to_host, &actor.from_host}) possible.push_back({uses, kUnlimited, owner++});
+  }
+  drop_redundant_resources(possible, folded_.capacities);
+}
+
 FoldedJob Folder::fold() {
   find_group_uses();
   if (!free_network_) cost_groups();
@@ -252,6 +267,7 @@ FoldedJob Folder::fold() {
     folded_.link_numbers[link] = static_cast<int>(classes.class_of[vertex] - classes.class_of[first_link_]);
     if (classes.is_first(vertex)) folded_.capacities.push_back(cluster_.capacity(link).count());
   }
+  if (network_.options().shortcuts.fold) drop_redundant_links();
   return std::move(folded_);
 }
 

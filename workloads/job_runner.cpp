@@ -42,7 +42,10 @@ class GroupRunner : private Process {
     repeats_ = repeats;
     done_ = done;
     if (!played_.empty()) return wake(kNextCall);
-    simulation_.after(meeting_.activities[call].delay * repeats, {this, kStarted});
+    const FoldedJob::Activity& activity = meeting_.activities[call];
+    if (!activity.uses.empty()) return simulation_.after(activity.delay * repeats, {this, kStarted});
+    // Nothing can slow it, so one event will do.
+    simulation_.after(activity.delay * repeats + seconds(activity.work * repeats / activity.cap), done);
   }
 
  private:
@@ -115,6 +118,7 @@ JobRunner::JobRunner(const Job& job, Network& network, const RunOptions& options
     : job_(job), options_(options), folded_(fold_job(job, network, options.free_network)) {
   for (const Program& program : job.programs) {
     Script& script = scripts_.emplace_back();
+    script.reserve(program.steps.size());
     for (const Step& step : program.steps) {
       const auto* collective = std::get_if<Collective>(&step.work);
       script.add(step.stream, collective != nullptr ? collective->group_slot : Script::kAlone, step.after);

@@ -31,12 +31,20 @@ Wiring without_slack_links(const Wiring& wiring) {
     }
   }
   pruned.uses.clear();
+  pruned.capacities.clear();
+  constexpr ResourceId kSlack = ~0U;
+  std::vector<ResourceId> numbers(wiring.capacities.size(), kSlack);
+  for (size_t link = 0; link < numbers.size(); ++link) {
+    if (most_load[link] <= wiring.capacities[link] * (1 + 1e-9)) continue;
+    numbers[link] = pruned.capacities.size();
+    pruned.capacities.push_back(wiring.capacities[link]);
+  }
   Uses kept;
   for (Wiring::Connection& connection : pruned.connections) {
     for (const auto member : kParts) {
       kept.clear();
       for (const Use& use : wiring.uses_of(connection.*member)) {
-        if (most_load[use.resource] > wiring.capacities[use.resource] * (1 + 1e-9)) kept.push_back(use);
+        if (numbers[use.resource] != kSlack) kept.push_back({numbers[use.resource], use.coefficient});
       }
       connection.*member = pruned.add_part(kept, (connection.*member).cap);
     }

@@ -44,25 +44,20 @@ class Pairs {
   const Path& path(int from, int to) {
     const GpuId source = layout_.comm.gpus[from];
     const GpuId target = layout_.comm.gpus[to];
-    if (places_[from].island == places_[to].island) {
+    if (is_local(from, to)) {
       layout_.transports().local_path(source, target, layout_.traffic(0), path_);
     } else {
-      layout_.transports().network_path(way_out(from, places_[to].own.nic), places_[to].own, layout_.traffic(0), path_);
+      layout_.transports().network_path(way_out(from, to), way_in(to), layout_.traffic(0), path_);
     }
     return path_;
   }
 
-  int lanes = 1;  // Pairs that a rank sends to at once.
-  double block_share = 1;
-
- private:
-  struct Place {
-    const Island* island;
-    Endpoint own;
-  };
+  bool is_local(int from, int to) const { return places_[from].island == places_[to].island; }
+  const Endpoint& way_in(int to) const { return places_[to].own; }
 
   // With PXN a rank sends from the target's rail.
-  Endpoint way_out(int from, NetDevice target) const {
+  Endpoint way_out(int from, int to) const {
+    const NetDevice target = way_in(to).nic;
     const Place& place = places_[from];
     const GpuId source = layout_.comm.gpus[from];
     if (place.own.gpu != source) return {source, place.own.nic, place.own.gpu};
@@ -76,10 +71,108 @@ class Pairs {
     return place.own;
   }
 
+  int lanes = 1;  // Pairs that a rank sends to at once.
+  double block_share = 1;
+
+ private:
+  struct Place {
+    const Island* island;
+    Endpoint own;
+  };
+
   Layout& layout_;
   std::vector<Place> places_;
   bool keeps_to_rails_ = false;
   Path path_;
+};
+
+// Adds up the paths of many pairs. What lies inside the nodes is the same for all that leave or arrive by one NIC, so
+// those parts are only counted, and are laid once at the end.
+class LoadCounter {
+ public:
+  LoadCounter(Layout& layout, Pairs& pairs, AllToAllLoads& result)
+      : layout_(layout),
+        pairs_(pairs),
+        result_(result),
+        traffic_(layout.traffic(0)),
+        has_sockets_(is_kernel_tcp(layout.cluster().spec().transport)),
+        loads_(layout.cluster().link_count()),
+        departures_(layout.comm.ranks()),
+        arrivals_(layout.comm.ranks()) {}
+
+  void add(int from, int to, int weight) {
+    if (has_sockets_ || pairs_.is_local(from, to)) {
+      const Path& path = pairs_.path(from, to);
+      add_loads(path, weight);
+      add_timing(path);
+      return;
+    }
+    Side& departure = departure_of(from, to);
+    Side& arrival = arrivals_[to];
+    departure.pairs += weight;
+    arrival.pairs += weight;
+    part_.wire.uses.clear();
+    const Duration flight = layout_.transports().add_crossing(departure.end, pairs_.way_in(to), traffic_, part_);
+    for (const Use& use : part_.wire.uses) loads_[use.resource] += weight * use.coefficient;
+    if (flight <= departure.longest_flight && flight <= arrival.longest_flight) return;
+    add_timing(pairs_.path(from, to));
+    for (Side* side : {&departure, &arrival}) side->longest_flight = std::max(side->longest_flight, flight);
+  }
+
+  void finish() {
+    for (int rank = 0; rank < layout_.comm.ranks(); ++rank) {
+      for (const Side& departure : departures_[rank]) {
+        if (departure.pairs == 0) continue;
+        part_.clear();
+        layout_.transports().add_sending_side(departure.end, traffic_.inflation, part_);
+        add_loads(part_, departure.pairs);
+      }
+      if (arrivals_[rank].pairs == 0) continue;
+      part_.clear();
+      layout_.transports().add_receiving_side(pairs_.way_in(rank), traffic_.inflation, part_);
+      add_loads(part_, arrivals_[rank].pairs);
+    }
+    for (ResourceId link = 0; link < loads_.size(); ++link) {
+      if (loads_[link] > 0) result_.loads.push_back({link, loads_[link]});
+    }
+  }
+
+ private:
+  struct Side {
+    Endpoint end;
+    int pairs = 0;
+    Duration longest_flight{-1};
+  };
+
+  Side& departure_of(int from, int to) {
+    std::vector<Side>& by_rail = departures_[from];
+    const size_t rail = pairs_.way_in(to).nic.first_port;
+    if (rail >= by_rail.size()) by_rail.resize(rail + 1);
+    if (by_rail[rail].pairs == 0) by_rail[rail].end = pairs_.way_out(from, to);
+    return by_rail[rail];
+  }
+
+  void add_loads(const Path& path, int weight) {
+    for (const Leg* leg : {&path.store, &path.wire, &path.load}) {
+      for (const Use& use : leg->uses) loads_[use.resource] += weight * use.coefficient;
+    }
+  }
+
+  void add_timing(const Path& path) {
+    result_.latency = std::max(result_.latency, layout_.fence() + path.timing.latency + path.timing.message_time);
+    result_.per_slice = std::max(result_.per_slice, path.timing.message_time);
+    result_.pair_rate = std::min(result_.pair_rate, path.wire.cap);
+  }
+
+  Layout& layout_;
+  Pairs& pairs_;
+  AllToAllLoads& result_;
+  Traffic traffic_;
+  bool has_sockets_;
+  std::vector<double> loads_;
+  std::vector<std::vector<Side>> departures_;  // By rank, and by the target's rail.
+  std::vector<Side> arrivals_;
+  Path part_;
 };
 
 }  // namespace
@@ -146,30 +239,19 @@ AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& com
   for (const GpuId gpu : comm.gpus)
     result.pair_rate = std::min(result.pair_rate, layout.block_rate(gpu) * pairs.block_share);
 
-  std::vector<double> loads(hardware.cluster.link_count());
-  const auto add_pair = [&](int from, int to, int weight) {
-    const Path& path = pairs.path(from, to);
-    for (const Leg* leg : {&path.store, &path.wire, &path.load}) {
-      for (const Use& use : leg->uses) loads[use.resource] += weight * use.coefficient;
-    }
-    result.latency = std::max(result.latency, layout.fence() + path.timing.latency + path.timing.message_time);
-    result.per_slice = std::max(result.per_slice, path.timing.message_time);
-    result.pair_rate = std::min(result.pair_rate, path.wire.cap);
-  };
+  LoadCounter counter(layout, pairs, result);
   // Near groups are unlike far ones, so the stride grows with the distance either way round.
   for (int shift = 0; shift < groups;) {
     const int weight = std::clamp(std::min(shift, (groups - shift) / 2), 1, stride);
     for (int from = 0; from < n; ++from) {
       const int first = (from / group_size + shift + weight / 2) % groups * group_size;
       for (int to = first; to < first + group_size; ++to) {
-        if (to != from) add_pair(from, to, weight);
+        if (to != from) counter.add(from, to, weight);
       }
     }
     shift += weight;
   }
-  for (ResourceId link = 0; link < loads.size(); ++link) {
-    if (loads[link] > 0) result.loads.push_back({link, loads[link]});
-  }
+  counter.finish();
   return result;
 }
 

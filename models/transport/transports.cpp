@@ -56,8 +56,7 @@ const Transports::Pcie& Transports::pcie() const {
   return *pcie_;
 }
 
-const Transports::Net& Transports::net() const {
-  if (net_) return *net_;
+Transports::Net Transports::read_net() const {
   const Transport transport = cluster_.spec().transport;
   const bool is_ethernet =
       transport != Transport::kInfiniband && transport != Transport::kOmnipath && transport != Transport::kSlingshot;
@@ -85,7 +84,7 @@ const Transports::Net& Transports::net() const {
                                .value_or(transport == Transport::kSlingshot ? Distance::kPhb : Distance::kPix);
     net.allows_relay = settings_.since(12) && !settings_.flag("NCCL_PXN_DISABLE", false);
   }
-  return net_.emplace(std::move(net));
+  return net;
 }
 
 Distance Transports::distance(GpuId from, GpuId to) const {
@@ -212,35 +211,42 @@ void Transports::add_receiving_side(const Endpoint& to, double inflation, Path& 
   add_pcie(path.wire, node, Device::nic(to.nic.first_port), buffer, inflation);
 }
 
-void Transports::network_path(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const {
-  path.clear();
-  add_sending_side(from, traffic.inflation, path);
+Duration Transports::add_crossing(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const {
   const Fabric& fabric = cluster_.fabric();
+  const Net& network = net();
+  const Port first_source{from.nic.node, from.nic.first_port};
+  const Port first_target{to.nic.node, to.nic.first_port};
   const uint64_t connection_hash = hash_of(seed_, from.gpu, to.gpu, traffic.channel);
-  const int switches = fabric.switches_between({from.nic.node, from.nic.first_port}, {to.nic.node, to.nic.first_port});
+  const int switches = fabric.switches_between(first_source, first_target);
   // Each queue pair keeps the path that its hash gave it, and carries an equal share.
   const bool is_hashed = switches > 1 && fabric.spec().routing == Routing::kEcmp;
-  const int flows = std::max(from.nic.ports, to.nic.ports) * (is_hashed ? net().queue_pairs * traffic.channels : 1);
+  const int flows = std::max(from.nic.ports, to.nic.ports) * (is_hashed ? network.queue_pairs * traffic.channels : 1);
   for (int flow = 0; flow < flows; ++flow) {
     const Port source{from.nic.node, from.nic.first_port + flow % from.nic.ports};
     const Port target{to.nic.node, to.nic.first_port + flow % to.nic.ports};
     cluster_.add_network_uses(source, target, hash_of(connection_hash, flow),
-                              traffic.inflation * net().overhead / flows, path.wire.uses);
+                              traffic.inflation * network.overhead / flows, path.wire.uses);
   }
+  path.crossing = {from.nic, to.nic, traffic.inflation, traffic.channels, connection_hash};
+  return network.latency + Duration(network.switch_latency.count() * (switches - 1)) +
+         fabric.cable_latency(first_source, first_target);
+}
+
+void Transports::network_path(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const {
+  path.clear();
+  add_sending_side(from, traffic.inflation, path);
+  const Duration flight = add_crossing(from, to, traffic, path);
   add_receiving_side(to, traffic.inflation, path);
 
-  const Duration flight = net().latency + net().switch_latency * (switches - 1) +
-                          fabric.cable_latency({from.nic.node, from.nic.first_port}, {to.nic.node, to.nic.first_port});
   path.timing.latency += flight;
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.message_time = net().message_time;
   path.timing.messages = net().messages;
   path.timing.messages.eager_limit /= traffic.inflation;
   path.timing.has_wire = true;
-  path.crossing = {from.nic, to.nic, traffic.inflation, traffic.channels, connection_hash};
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
-    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd, connection_hash);
+    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd, path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
     path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;
   } else if (!is_staged && !traffic.flagged && cluster_.gpu(to.gpu).sm_version < 90) {

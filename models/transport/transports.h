@@ -48,6 +48,10 @@ class Transports {
   // Between two GPUs of one node or NVLink domain.
   void local_path(GpuId from, GpuId to, const Traffic& traffic, Path& path) const;
   void network_path(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const;
+  // Its three parts, which are all its links unless it runs on the kernel's TCP. The middle one gives its latency.
+  void add_sending_side(const Endpoint& from, double inflation, Path& path) const;
+  Duration add_crossing(const Endpoint& from, const Endpoint& to, const Traffic& traffic, Path& path) const;
+  void add_receiving_side(const Endpoint& to, double inflation, Path& path) const;
   // Half a network path: to or from a switch that reduces, `switches` away.
   void path_to_switch(const Endpoint& from, int switches, Path& path) const;
   void path_from_switch(const Endpoint& to, int switches, Path& path) const;
@@ -91,12 +95,11 @@ class Transports {
 
   const Local& local_of(GpuId gpu) const;
   const Pcie& pcie() const;
-  const Net& net() const;
+  const Net& net() const { return net_ ? *net_ : net_.emplace(read_net()); }
+  Net read_net() const;
   bool allows_p2p(GpuId from, GpuId to) const;
   void add_pcie(Leg& leg, int node, Device from, Device to, double share) const;
   void add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const;
-  void add_sending_side(const Endpoint& from, double inflation, Path& path) const;
-  void add_receiving_side(const Endpoint& to, double inflation, Path& path) const;
 
   const Cluster& cluster_;
   const Constants& constants_;
