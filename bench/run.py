@@ -36,17 +36,30 @@ WORK = [
 ]
 
 
-def measure(command: list[str], runs: int = 3) -> tuple[float, float]:
-    """The least wall time in seconds, and the peak memory in MiB."""
+def run(command: list[str]) -> str:
+    """Returns what it wrote to standard error."""
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    if ran.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{ran.stderr}")
+    return ran.stderr
+
+
+def least_seconds(command: list[str], runs: int) -> float:
     times = []
     for _ in range(runs):
         start = time.perf_counter()
-        # GNU time is small, whereas a child of this interpreter would count the interpreter's memory as its own.
-        ran = subprocess.run(["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False)
+        run(command)
         times.append(time.perf_counter() - start)
-        if ran.returncode != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{ran.stderr}")
-    return min(times), int(ran.stderr.split()[-1]) / 1024
+    return min(times)
+
+
+def peak_mib(command: list[str]) -> float:
+    # GNU time is small, whereas a child of this interpreter would count the interpreter's memory as its own.
+    return int(run(["/usr/bin/time", "-f", "%M", *command]).split()[-1]) / 1024
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    return least_seconds(command, runs=5), peak_mib(command)
 
 
 def print_targets(gradwire: str, yardstick: float) -> None:
@@ -75,5 +88,5 @@ def print_growth(gradwire: str) -> None:
 
 if __name__ == "__main__":
     program, simgrid_ring = sys.argv[1:]
-    print_targets(program, measure([simgrid_ring], runs=1)[0])
+    print_targets(program, least_seconds([simgrid_ring], runs=1))
     print_growth(program)

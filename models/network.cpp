@@ -216,44 +216,8 @@ std::pair<Duration, ResourceId> Network::link_bound(const Cost& cost) const {
   return {seconds(fullest.first * cost.work), fullest.second};
 }
 
-std::vector<int> Network::shape_in_node(const Group& group) const {
-  const int node = cluster_.node_of(group.comm_.gpus.front());
-  for (const Fault& fault : cluster_.spec().faults) {
-    const bool is_of_gpu =
-        fault.part == Fault::Part::kGpu || fault.part == Fault::Part::kNvlink || fault.part == Fault::Part::kPcie;
-    if (is_of_gpu && cluster_.node_of(fault.index) == node) return {};
-  }
-  std::vector<int> shape{cluster_.group_of(node)};
-  for (const GpuId gpu : group.comm_.gpus) {
-    if (cluster_.node_of(gpu) != node) return {};
-    shape.push_back(cluster_.index_in_node(gpu));
-  }
-  return shape;
-}
-
 Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) {
   throw_if_cancelled();
-  const bool may_recall = options_.shortcuts.memoise && !forced && group.comm_.ranks() > 1;
-  const std::pair key(may_recall ? shape_in_node(group) : std::vector<int>(), call);
-  if (key.first.empty()) return work_out(group, call, forced);
-  const int node = cluster_.node_of(group.comm_.gpus.front());
-  const auto known = node_costs_.find(key);
-  if (known == node_costs_.end()) return (node_costs_[key] = {node, work_out(group, call, forced)}).cost;
-
-  Cost cost = known->second.cost;
-  std::shared_ptr<const Footprint>& footprint = group.footprints_[{call.op, cost.choice}];
-  if (!footprint) {
-    Footprint moved = *cost.footprint;
-    // Nodes of a kind number their links alike.
-    const ResourceId shift = cluster_.nic_port({node, 0}) - cluster_.nic_port({known->second.node, 0});
-    for (Use& use : moved.uses) use.resource += shift;
-    footprint = std::make_shared<const Footprint>(std::move(moved));
-  }
-  cost.footprint = footprint;
-  return cost;
-}
-
-Cost Network::work_out(Group& group, Call call, std::optional<nccl::Method> forced) {
   Cost cost{.choice = choose(group, call, forced)};
   if (group.comm_.ranks() < 2) {
     cost.footprint = std::make_shared<const Footprint>();

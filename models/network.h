@@ -111,15 +111,6 @@ class Network {
     bool from_closed_form;
   };
 
-  // The cost of a call inside one healthy node, which holds for the same GPUs of every such node.
-  struct NodeCost {
-    int node;
-    Cost cost;
-  };
-
-  Cost work_out(Group& group, Call call, std::optional<nccl::Method> forced);
-  // The kind of its node and its places there. Empty unless it is inside one node whose GPUs have no fault.
-  std::vector<int> shape_in_node(const Group& group) const;
   nccl::Hardware hardware() const {
     const bool may_fold = options_.shortcuts.fold && options_.engine == Engine::kFlow;
     return {cluster_, constants_, options_.nccl, transports_, options_.switchml, may_fold};
@@ -140,7 +131,6 @@ class Network {
   nccl::Communicators communicators_;
   std::map<uint64_t, Wiring> folded_;
   std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, Timing> timings_;
-  std::map<std::pair<std::vector<int>, Call>, NodeCost> node_costs_;
   std::set<std::string> warnings_;
 };
 

@@ -29,7 +29,7 @@ Job read_workload(Fields& fields, Tenant& tenant) {
   if (fields.has("training")) {
     PreparedTraining prepared = prepare_training(fields.object("training"), tenant.context);
     tenant.report_training = std::move(prepared.report);
-    return std::move(prepared.job);
+    return prepared.job;
   }
   Fields& collective = fields.object("collective");
   const CollectiveSweep& sweep = tenant.collective.emplace(read_collective(collective, tenant.context)).sweep;

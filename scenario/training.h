@@ -12,7 +12,7 @@ namespace gradwire {
 int training_gpus(const Json& training);
 
 struct PreparedTraining {
-  Job job;
+  const Job& job;  // Lives as long as `report`.
   // The result's `training` object, from the run of `job`. It uses the Context, which must still be there.
   std::function<Json(const JobResult&)> report;
 };

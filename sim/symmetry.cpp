@@ -46,15 +46,16 @@ uint32_t ColouredGraph::add_vertex(uint64_t colour) {
 Partition ColouredGraph::refine(int most_rounds) const {
   std::vector<uint64_t> colours = colours_;
   std::vector<uint64_t> next(colours.size());
+  const auto spread = [&](uint32_t Edge::*giver, uint32_t Edge::*taker) {
+    for (size_t vertex = 0; vertex < colours.size(); ++vertex) next[vertex] = scramble(colours[vertex] + 1);
+    // A sum of hashes stands for a multiset.
+    for (const Edge& edge : edges_) next[edge.*taker] += scramble(colours[edge.*giver] + edge.label);
+    colours.swap(next);
+  };
   size_t classes = 0;
   for (int round = 0; round < most_rounds; ++round) {
-    for (size_t vertex = 0; vertex < colours.size(); ++vertex) next[vertex] = hash_of(colours[vertex]);
-    // A sum of hashes stands for a multiset.
-    for (const Edge& edge : edges_) {
-      next[edge.from] += scramble(colours[edge.to] + edge.label);
-      next[edge.to] += scramble(colours[edge.from] + ~edge.label);
-    }
-    colours.swap(next);
+    spread(&Edge::from, &Edge::to);
+    spread(&Edge::to, &Edge::from);
     Partition partition = by_colour(colours);
     if (partition.first.size() == classes || partition.first.size() == colours.size()) return partition;
     classes = partition.first.size();

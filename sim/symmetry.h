@@ -26,6 +26,7 @@ class ColouredGraph {
   uint32_t add_vertex(uint64_t colour);
   void add_edge(uint32_t from, uint32_t to, uint64_t label) { edges_.push_back({from, to, label}); }
 
+  // A round passes colours along the edges and then back.
   // Gives every vertex a class of its own if the classes have not settled after `most_rounds`.
   Partition refine(int most_rounds) const;
 

@@ -35,6 +35,9 @@ class Cluster {
   bool is_alive(Port port) const { return capacity(nic_port(port)) > Rate(); }
 
   size_t link_count() const { return rates_.size(); }
+  // Nodes of a kind number their links alike from here.
+  ResourceId first_link(int node) const { return hosts_[node].first_link; }
+  ResourceId first_fabric_link() const { return first_fabric_link_; }
   Rate capacity(ResourceId link) const { return Rate(rates_[link]); }
   // What the link carries when nothing is wrong with it.
   Rate nominal_capacity(ResourceId link) const;

@@ -205,6 +205,20 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
   return route;
 }
 
+bool Fabric::repeats_itself() const {
+  if (graph_) return false;
+  if (leaves_ == 1) return true;
+  return is_pooled() && spec_.kind != FabricKind::kMultiPlane && (pods_ == 1 || leaves_per_pod_ % rails_ == 0);
+}
+
+Route Fabric::first_links_above(int node) const {
+  const int leaf = leaf_of({node, 0});
+  Route links;
+  if (leaves_ > 1) links.add(leaf_links_.up(leaf, 0));
+  if (pods_ > 1) links.add(pod_links_.up(pod_of(leaf), 0));
+  return links;
+}
+
 // Spines and cores have 64 ports. A cable has an optic at each end, except inside a dragonfly's pod, which is copper.
 FabricParts Fabric::parts() const {
   if (graph_) {

@@ -45,6 +45,11 @@ class Fabric {
   // What long cables add, one way.
   Duration cable_latency(Port from, Port to) const;
 
+  // Whether, but for faults, a route depends only on which leaves and pods its ends share.
+  bool repeats_itself() const;
+  // In such a fabric: the first link of a node's leaves, and that of its pod. The rest follow each alike everywhere.
+  Route first_links_above(int node) const;
+
   FabricParts parts() const;
 
  private:

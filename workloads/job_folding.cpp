@@ -10,6 +10,7 @@
 #include "sim/hash.h"
 #include "sim/redundant_resources.h"
 #include "sim/symmetry.h"
+#include "workloads/group_costs.h"
 
 namespace gradwire {
 namespace {
@@ -131,15 +132,16 @@ void Folder::count_user(const Uses& uses, int user) {
 }
 
 void Folder::cost_groups() {
+  GroupCosts group_costs(network_);
+  std::vector<GpuId> gpus;
   for (size_t index = 0; index < job_.groups.size(); ++index) {
     const SlotUse* use = group_uses_[index];
     if (use == nullptr) continue;
-    std::vector<GpuId> gpus;
-    gpus.reserve(job_.groups[index].size());
+    gpus.clear();
     for (const int rank : job_.groups[index]) gpus.push_back(job_.ranks[rank].gpu);
-    Group group = network_.group(std::move(gpus));
+    costs_[index] = group_costs.of(gpus, use->calls);
     for (size_t call = 0; call < use->calls.size(); ++call) {
-      const Cost& cost = costs_[index].emplace_back(network_.cost(group, use->calls[call]));
+      const Cost& cost = costs_[index][call];
       count_user(cost.footprint->uses, static_cast<int>(first_group_ + index));
       cost.footprint->count(cost.work * use->counts[call], folded_.link_bytes);
     }

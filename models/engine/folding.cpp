@@ -13,11 +13,13 @@ constexpr std::array kParts{&Wiring::Connection::store, &Wiring::Connection::wir
 
 // A lone fault in a long ring splits the classes one neighbour a round, so the search for symmetry has a budget.
 int rounds_for(const Wiring& wiring) {
-  return std::clamp<int64_t>(4'000'000 / (wiring.connections.size() + 1), 40, 300);
+  return std::clamp<int64_t>(2'000'000 / (wiring.connections.size() + 1), 24, 160);
 }
 
 Wiring without_slack_links(const Wiring& wiring) {
-  Wiring pruned = wiring;
+  Wiring pruned{wiring.workers, wiring.connections, wiring.stages, wiring.ends};
+  pruned.depth = wiring.depth;
+  pruned.is_ring = wiring.is_ring;
   std::vector<double> most_load(wiring.capacities.size());
   for (Wiring::Connection& connection : pruned.connections) {
     connection.store.cap = std::min(connection.store.cap, wiring.workers[connection.sender].rate);
@@ -30,8 +32,6 @@ Wiring without_slack_links(const Wiring& wiring) {
       for (const Use& use : wiring.uses_of(part)) most_load[use.resource] += use.coefficient * part.cap.count();
     }
   }
-  pruned.uses.clear();
-  pruned.capacities.clear();
   constexpr ResourceId kSlack = ~0U;
   std::vector<ResourceId> numbers(wiring.capacities.size(), kSlack);
   for (size_t link = 0; link < numbers.size(); ++link) {
@@ -67,14 +67,22 @@ ColouredGraph graph_of(const Wiring& wiring) {
     }
   }
   for (const double capacity : wiring.capacities) graph.add_vertex(hash_of(capacity));
+  // One edge stands for all the stages in which a worker sends on a connection, and one for those that receive.
+  std::vector<uint64_t> sending(first_link);
+  std::vector<uint64_t> receiving(first_link);
+  const uint32_t first_worker = first_link + wiring.capacities.size();
   for (const Wiring::Worker& worker : wiring.workers) {
-    const uint32_t vertex = graph.add_vertex(hash_of(worker.rate.count(), worker.overhead.count()));
+    graph.add_vertex(hash_of(worker.rate.count(), worker.overhead.count()));
     int position = 0;
     for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
       const uint64_t label = hash_of(position++, stage.repeats, stage.scale);
-      for (const ConnectionId id : wiring.at(stage.inputs)) graph.add_edge(id, vertex, label);
-      for (const ConnectionId id : wiring.at(stage.outputs)) graph.add_edge(vertex, id, label);
+      for (const ConnectionId id : wiring.at(stage.inputs)) receiving[id] += scramble(label);
+      for (const ConnectionId id : wiring.at(stage.outputs)) sending[id] += label;
     }
+  }
+  for (ConnectionId id = 0; id < first_link; ++id) {
+    graph.add_edge(id, first_worker + wiring.connections[id].sender, sending[id]);
+    graph.add_edge(id, first_worker + wiring.connections[id].receiver, receiving[id]);
   }
   return graph;
 }

@@ -80,6 +80,13 @@ uint64_t Wiring::signature() const {
   return digest.value();
 }
 
+void WiringBuilder::reserve(size_t connections) {
+  wiring.connections.reserve(connections);
+  wiring.workers.reserve(connections);
+  wiring.stages.reserve(3 * connections);
+  wiring.uses.reserve(8 * connections);
+}
+
 Wiring::Part WiringBuilder::add(const Leg& leg) {
   const Wiring::Part part = wiring.add_part(leg.uses, leg.cap);
   for (Use& use : std::span(wiring.uses).subspan(part.uses.first)) {

@@ -109,6 +109,8 @@ class WiringBuilder {
  public:
   explicit WiringBuilder(const Cluster& cluster) : cluster_(cluster) {}
 
+  // Room for this many connections and their workers.
+  void reserve(size_t connections);
   ConnectionId connect(const Path& path, int window);
   // Another connection on the same path.
   ConnectionId duplicate(ConnectionId connection);

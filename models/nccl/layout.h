@@ -43,6 +43,7 @@ class Layout {
   // repeat those link for link, each connection from now on carries their load as well.
   int fold_channels();
 
+  void reserve(size_t connections) { builder_.reserve(connections); }
   // A thread block fences its stores before it tells of them; a switch has no need to.
   ConnectionId connect(const Path& path, bool from_block = true);
   ConnectionId connect_inside(GpuId from, GpuId to);

@@ -20,6 +20,7 @@ void lay_pat(Layout& layout) {
 
   std::vector<ConnectionId> sent(static_cast<size_t>(steps) * n);
   const int channels = layout.fold_channels();
+  layout.reserve(sent.size() * channels);
   for (int channel = 0; channel < channels; ++channel) {
     const auto endpoint = [&](int rank) {
       const Island& island = layout.comm.islands[rank % n];

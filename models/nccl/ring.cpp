@@ -64,6 +64,7 @@ void lay_rings(Layout& layout) {
   wiring.depth = layout.op == Op::kAllReduce ? 2 * (n - 1) : n - 1;
   std::vector<ConnectionId> onward(n);
   const int channels = layout.fold_channels();
+  layout.reserve(onward.size() * channels);
   for (int channel = 0; channel < channels; ++channel) {
     std::vector<Stop> stops = stops_of(layout, channel);
     if (!wiring.is_ring) {

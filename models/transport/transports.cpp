@@ -246,7 +246,8 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
-    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd, path.crossing.hash);
+    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd,
+                         path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
     path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;
   } else if (!is_staged && !traffic.flagged && cluster_.gpu(to.gpu).sm_version < 90) {

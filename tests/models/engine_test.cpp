@@ -109,6 +109,21 @@ TEST(ClosedForm, IsWithinTenPercentOfPlayingLargeCollectives) {
   }
 }
 
+TEST(ClosedForm, AWideAllToAllLoadsEachLinkAsItsPairsDo) {
+  for (const char* change : {"fabric.routing=ecmp", "fabric.routing=adaptive", "node.gpu_direct=false"}) {
+    const auto loads = [&](bool closed_form) {
+      Bed bed(R"({"from": "dgx-h100", "nodes": 17, "fabric": {"nodes_per_leaf": 4}})", {change},
+              {.shortcuts = {.closed_form = closed_form}});
+      Group group = bed.everyone();
+      const Cost cost = bed.network.cost(group, {Op::kAllToAll, mebibytes(17)});
+      std::vector<double> bytes(bed.cluster.link_count());
+      cost.footprint->count(cost.work, bytes);
+      return bytes;
+    };
+    EXPECT_THAT(loads(true), testing::Pointwise(testing::DoubleNear(1), loads(false))) << change;
+  }
+}
+
 TEST(ClosedForm, AWideAllToAllIsWithinFivePercentOfPlayingEveryPair) {
   constexpr std::string_view kWide =
       R"({"cluster": {"from": "dgx-h100", "nodes": 17}, "collective": {"op": "alltoall", "sizes": ["256MiB"]}})";

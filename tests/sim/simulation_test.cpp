@@ -13,6 +13,7 @@
 #include <simgrid/s4u/NetZone.hpp>
 
 #include "sim/error.h"
+#include "sim/redundant_resources.h"
 #include "sim/symmetry.h"
 
 namespace gradwire {
@@ -91,6 +92,57 @@ TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
       ASSERT_NO_FATAL_FAILURE(expect_max_min(shares, capacities, live)) << "seed " << seed << ", change " << change;
     }
   }
+}
+
+TEST(FairShare, RatesStayTheSameWithoutRedundantResources) {
+  std::mt19937 random(11);
+  size_t dropped = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<double> capacities(6);
+    for (double& capacity : capacities) capacity = between(random, 1, 4);
+    // Each of four owners has two activities, and runs one.
+    std::vector<Uses> whole(8);
+    for (Uses& uses : whole) uses = some_uses(random, 6, 0.5, 2);
+    std::vector<Uses> pruned = whole;
+    std::vector<PossibleActivity> possible;
+    possible.reserve(whole.size());
+    for (int index = 0; index < 8; ++index) possible.push_back({&pruned[index], between(random, 0.2, 2), index / 2});
+    drop_redundant_resources(possible, capacities);
+
+    FairShare with;
+    FairShare without;
+    for (const double capacity : capacities) with.add_resource(capacity), without.add_resource(capacity);
+    for (size_t owner = 0; owner < 4; ++owner) {
+      const size_t index = 2 * owner + random() % 2;
+      with.add({whole[index], possible[index].cap});
+      without.add({pruned[index], possible[index].cap});
+      dropped += whole[index].size() - pruned[index].size();
+    }
+    with.solve();
+    without.solve();
+    for (ActivityId id = 0; id < 4; ++id) ASSERT_NEAR(without.rate(id), with.rate(id), 1e-8) << "trial " << trial;
+  }
+  EXPECT_GT(dropped, 300);
+}
+
+TEST(EventQueue, GivesTheOrderOfAStableSort) {
+  std::mt19937_64 random(12);
+  EventQueue<int> queue;
+  std::multimap<Duration, int> sorted;
+  for (int item = 0; item < 20000 || !sorted.empty(); ++item) {
+    if (item < 20000 && (sorted.empty() || random() % 5 < 3)) {
+      // Delays of every magnitude, many of them equal.
+      const Duration time = queue.present() + Duration(static_cast<int64_t>(random() % 4 << random() % 48));
+      queue.push(time, item);
+      sorted.emplace(time, item);
+      continue;
+    }
+    if (!queue.has_due()) queue.advance();
+    ASSERT_EQ(queue.pop_due(), sorted.begin()->second);
+    ASSERT_EQ(queue.present(), sorted.begin()->first);
+    sorted.erase(sorted.begin());
+  }
+  EXPECT_FALSE(queue.has_due() || queue.has_later());
 }
 
 TEST(Simulation, FlowsEndWhenTheyDoInSimGrid) {

@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
 
+#include <map>
 #include <random>
 
 #include "sim/error.h"
 #include "tests/bed.h"
+#include "workloads/group_costs.h"
 #include "workloads/job_runner.h"
 
 namespace gradwire {
@@ -104,6 +106,47 @@ TEST(Job, FoldingIsExactAndGivesWayToAFault) {
     EXPECT_NEAR(few.time / all.time, 1, 1e-6);
     EXPECT_EQ(all.simulated_ranks, 8);
     EXPECT_EQ(few.simulated_ranks == 1, is_healthy);
+  }
+}
+
+std::map<ResourceId, double> loads_of(const Cost& cost) {
+  std::map<ResourceId, double> loads;
+  for (const Use& use : cost.footprint->uses) loads[use.resource] += use.coefficient * cost.work;
+  return loads;
+}
+
+TEST(Job, RecalledCostsAreThoseWorkedOutAfresh) {
+  const std::vector<test::Changes> clusters{
+      {"fabric.kind=rail"},
+      {"fabric.kind=rail", "fabric.leaves_per_pod=4", "nvlink_domain=4"},
+      {"fabric.kind=rail", "fabric.leaves_per_pod=3"},
+      {"fabric.kind=fat-tree", "fabric.leaves_per_pod=2", "fabric.oversubscription=4"},
+      {"fabric.kind=dragonfly", "fabric.leaves_per_pod=3"},
+      {"fabric.kind=multi-plane", "nodes=32", "node.gpus=1"},
+      {"fabric.routing=ecmp"},
+      {"transport=socket", "node.gpu_direct=false"},
+      {R"(faults=[{"kind": "slow-nic", "node": 5, "factor": 0.4}, {"kind": "slow-gpu", "rank": 17, "factor": 0.5}])"},
+      {R"(faults=[{"kind": "slow-spine", "spine": 0, "factor": 0.4}])"},
+  };
+  const std::vector<Call> calls{{Op::kAllReduce, mebibytes(4)}, {Op::kAllToAll, mebibytes(4)}};
+  std::mt19937 random(9);
+  for (const test::Changes& changes : clusters) {
+    Bed bed(R"({"nodes": 16, "transport": "roce", "node": {"gpus": 2, "nics": 2}, "fabric": {"nodes_per_leaf": 2}})",
+            changes);
+    GroupCosts recalling(bed.network);
+    for (int trial = 0; trial < 60; ++trial) {
+      const auto stride = static_cast<GpuId>(1 << random() % 4);
+      const auto first = static_cast<GpuId>(random() % (32 - 2 * stride));
+      std::vector<GpuId> gpus{first, first + stride};
+      if (trial % 2 == 0) gpus.push_back(first + 2 * stride);
+      Group group = bed.network.group(gpus);
+      const std::vector<Cost> recalled = recalling.of(gpus, calls);
+      for (size_t call = 0; call < calls.size(); ++call) {
+        const Cost fresh = bed.network.cost(group, calls[call]);
+        ASSERT_EQ(recalled[call].time, fresh.time) << changes.front() << ", trial " << trial;
+        ASSERT_EQ(loads_of(recalled[call]), loads_of(fresh)) << changes.front() << ", trial " << trial;
+      }
+    }
   }
 }
 
