@@ -49,7 +49,8 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
   if (op == Op::kAllToAll && comm.ranks() > 2) wiring().efficiency = constants().number("nccl.alltoall.efficiency");
   if (algorithm == Algorithm::kTree && comm.nodes() > 2)
     wiring().efficiency = constants().number("nccl.tree.efficiency");
-  traffic_.inflation /= wiring().efficiency;
+  traffic_.efficiency = wiring().efficiency;
+  traffic_.inflation /= traffic_.efficiency;
 }
 
 Traffic Layout::traffic(int channel) const {

@@ -34,7 +34,10 @@ class Pairs {
 
     const int peers = layout.op == Op::kAllToAll ? comm.ranks() : 1;
     const int channels = p2p_channels(layout.settings(), comm);
-    lanes = std::clamp(kBatch * channels / layout.choice.channels, 1, std::max(1, peers - 1));
+    const int others = std::max(1, peers - 1);
+    // A batch that is not full gives each pair more warps, so the batches are in effect all alike.
+    const int64_t turns = ceil_div(others, std::max(1, kBatch * channels / layout.choice.channels));
+    lanes = static_cast<int>(ceil_div(others, turns));
     // Sending and receiving split each block, and pairs on the same channels split those halves.
     const double sharers =
         std::max(1.0, 1.0 * (lanes == peers - 1 ? peers : lanes) * layout.choice.channels / channels);

@@ -242,7 +242,7 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.message_time = net().message_time;
   path.timing.messages = net().messages;
-  path.timing.messages.eager_limit /= traffic.inflation;
+  path.timing.messages.eager_limit /= traffic.inflation * traffic.efficiency;
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {

@@ -25,7 +25,8 @@ struct Traffic {
   int channel = 0;
   int channels = 1;  // That the connection stands for; each has queue pairs of its own.
   Crowd crowd;
-  double granule = 0;  // See PathTiming.
+  double granule = 0;     // See PathTiming.
+  double efficiency = 1;  // `inflation` is divided by this, which takes up links but adds no bytes.
 };
 
 std::string_view name_of(Transport transport);
