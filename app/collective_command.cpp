@@ -62,7 +62,7 @@ Command collective_command() {
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
   return {"collective", "Simulate nccl-tests on a cluster",
-          joined({collective_options(), cluster_options(), output_options()}), run};
+          joined({collective_options(), cluster_options(), output_options(Workloads::kCollectives)}), run};
 }
 
 }  // namespace gradwire

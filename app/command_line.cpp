@@ -3,8 +3,10 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <nlohmann/json.hpp>
 
 #include "app/command.h"
+#include "app/output_files.h"
 #include "app/report_option.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
@@ -42,6 +44,8 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
     names.push_back(last_name(option));
     const CLI::Option* given = parser.get_option(names.back());
     if (given->count() == 0) continue;
+    if (option.kind != Option::Kind::kFlag && std::ranges::count(given->results(), "") > 0)
+      throw InputError(fmt::format("{}: {} is empty; give it a value, or leave it out", command.name, names.back()));
     arguments.values[names.back()] = given->results();
     if (!option.key.empty()) arguments.assignments.push_back(option.key + "=" + given->results().back());
   }
@@ -75,8 +79,10 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
     return parser.exit(error, console.out, console.err) == 0 ? 0 : 2;
   }
   for (const Command& command : all) {
-    if (parser.got_subcommand(command.name))
-      return command.run(arguments_of(*parser.get_subcommand(command.name), command), console);
+    if (!parser.got_subcommand(command.name)) continue;
+    const Arguments given = arguments_of(*parser.get_subcommand(command.name), command);
+    check_output_files(command.name, given, {});
+    return command.run(given, console);
   }
   console.err << parser.help();
   return 2;

@@ -5,6 +5,7 @@
 #include "app/scenario_options.h"
 #include "app/training_options.h"
 #include "report/plan.h"
+#include "sim/error.h"
 #include "studies/plan.h"
 
 namespace gradwire {
@@ -25,6 +26,10 @@ int run_plan_command(const Arguments& arguments, Console& console) {
   Json request{{"scenario", scenario_from(arguments, base)}};
   if (arguments.has("--cluster")) request["clusters"] = comma_separated(arguments.list("--cluster"));
   if (arguments.has("--gpus")) request["gpus"] = comma_separated(arguments.list("--gpus"));
+  for (const Json& size : request.value("gpus", Json::array())) {
+    if (size.get<std::string>().starts_with('0'))
+      throw InputError("--gpus " + arguments.value("--gpus") + ": commas separate sizes; write 1024, not 1,024");
+  }
   for (const std::string key : {"objective", "deadline", "budget", "top", "simulations"}) {
     if (arguments.has("--" + key)) apply_override(request, key + "=" + arguments.value("--" + key));
   }

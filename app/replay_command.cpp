@@ -19,7 +19,7 @@ Command replay_command() {
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
   return {"replay", "Replay a trace, with its communication simulated on a cluster",
-          joined({own, cluster_options(), output_options()}), run};
+          joined({own, cluster_options(), output_options(Workloads::kSteps)}), run};
 }
 
 }  // namespace gradwire

@@ -18,7 +18,6 @@ std::vector<Command> with_report_option(std::vector<Command> commands) {
       for (const std::string other : {"--print-scenario", "--refit", "--plan"}) {
         if (arguments.has(other)) throw InputError("--report does not go with " + other + "; leave one out");
       }
-      require_writable(arguments.value("--report"));
       arguments.values["command"] = {name};
       return run(arguments, console);
     };

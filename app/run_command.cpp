@@ -22,7 +22,10 @@ Command run_command() {
     }
   };
   return {"run", "Simulate a scenario file",
-          joined({{{"scenario", "A JSON file, or - for standard input"}}, override_options(), output_options()}), run};
+          joined({{{"scenario", "A JSON file, or - for standard input"}},
+                  override_options(),
+                  output_options(Workloads::kAny)}),
+          run};
 }
 
 }  // namespace gradwire

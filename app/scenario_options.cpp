@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "app/output_files.h"
 #include "app/progress.h"
 #include "app/report_option.h"
 #include "report/collective.h"
@@ -80,12 +81,16 @@ std::vector<Option> cluster_options() {
        override_options()});
 }
 
-std::vector<Option> output_options() {
-  return {{"--print-scenario", "Print the scenario instead of running it", Kind::kFlag},
-          {"--links", "Write each link's bytes and utilisation to this CSV file"},
-          {"--explain", "Collectives: show what each algorithm and protocol would take", Kind::kFlag},
-          {"--tuner-csv", "Collectives: write the fastest choices to this file, for NCCL's tuner plugin"},
-          {"--timeline", "Training and replay: write a trace that Perfetto opens to this file"}};
+std::vector<Option> output_options(Workloads workloads) {
+  std::vector<Option> options{{"--print-scenario", "Print the scenario instead of running it", Kind::kFlag},
+                              {"--links", "Write each link's bytes and utilisation to this CSV file"}};
+  if (workloads != Workloads::kSteps) {
+    options.push_back({"--explain", "Show what each algorithm and protocol would take", Kind::kFlag});
+    options.push_back({"--tuner-csv", "Write the fastest choices to this file, for NCCL's tuner plugin"});
+  }
+  if (workloads != Workloads::kCollectives)
+    options.push_back({"--timeline", "Write a trace that Perfetto opens to this file"});
+  return options;
 }
 
 Json scenario_from(const Arguments& arguments, Json base) {
@@ -124,9 +129,7 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
   require_workload(scenario, arguments, "--timeline", timed);
   if (arguments.has("--links") && scenario.contains("jobs"))
     throw InputError("--links needs a scenario with one workload, not \"jobs\"");
-  for (const char* option : {"--links", "--tuner-csv", "--timeline"}) {
-    if (arguments.has(option)) require_writable(arguments.value(option));
-  }
+  check_output_files("", arguments, scenario);
 
   Json result = [&] {
     Progress progress(console, "simulating");

@@ -11,7 +11,8 @@ std::vector<Option> cluster_options();
 // --set and --json alone.
 std::vector<Option> override_options();
 // --print-scenario, and the files and extras that simulate_and_print can give.
-std::vector<Option> output_options();
+enum class Workloads { kAny, kCollectives, kSteps };
+std::vector<Option> output_options(Workloads workloads);
 std::vector<Option> joined(std::initializer_list<std::vector<Option>> lists);
 
 // `base` with the options that have keys applied to it, then --env, then --set.

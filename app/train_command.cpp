@@ -41,7 +41,7 @@ Command train_command() {
   };
   const Option gpus{"--gpus", "Number of GPUs", Option::Kind::kValue, "training.gpus"};
   return {"train", "Predict a training run's step, memory, days and dollars",
-          joined({{gpus}, training_options(), cluster_options(), output_options()}), run};
+          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}), run};
 }
 
 }  // namespace gradwire

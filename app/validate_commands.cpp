@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <ostream>
@@ -98,16 +99,21 @@ Json log_request(const Arguments& arguments, const std::string& logs) {
   return request;
 }
 
+// A cluster file's paths are read from its own folder.
+std::string cluster_file_text(Json cluster, const std::filesystem::path& file) {
+  for (const char* place : {"/node/topology", "/fabric/file"}) {
+    const Json::json_pointer key(place);
+    if (cluster.contains(key) && cluster[key].is_string())
+      cluster[key] =
+          proximate(std::filesystem::path(cluster[key].get<std::string>()), absolute(file).parent_path()).string();
+  }
+  return cluster.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
 int run_calibrate(const Arguments& arguments, Console& console) {
   const std::string output = arguments.value("--output");
-  if (!output.empty()) require_writable(output);
-  for (const std::string& log : arguments.list("logs")) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(log, output, ignored))
-      throw InputError("-o " + output + " is one of the logs; choose another name");
-  }
   const Json result = with_progress(calibrate, log_request(arguments, "logs"), console, "fitting");
-  if (!output.empty()) write_file(output, result["cluster"].dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  if (!output.empty()) write_file(output, cluster_file_text(result["cluster"], output));
   const std::string ending =
       output.empty() ? "\nAdd -o FILE to keep this cluster.\n" : "\nWrote " + output + "; give it to --cluster.\n";
   print_result(
@@ -119,9 +125,13 @@ int run_calibrate(const Arguments& arguments, Console& console) {
 Names hosts_from(const std::string& given) {
   std::error_code ignored;
   const bool is_file = given.find('/') != std::string::npos || std::filesystem::exists(given, ignored);
-  std::istringstream text(is_file ? to_utf8(read_file(given)) : given);
+  std::string list = is_file ? to_utf8(read_file(given)) : given;
+  if (!is_file)
+    std::ranges::replace_if(
+        list, [](char letter) { return letter == ',' || letter == ' '; }, '\n');
+  std::istringstream text(list);
   Names hosts;
-  for (std::string line; std::getline(text, line, is_file ? '\n' : ',');) {
+  for (std::string line; std::getline(text, line);) {
     std::string host;
     if (std::istringstream(line) >> host && !host.starts_with('#')) hosts.push_back(host);
   }

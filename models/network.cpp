@@ -269,7 +269,9 @@ std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
   if (cost.delay >= cost.time / 2) return "latency";
   const auto [fullest, link] = link_bound(cost);
   if (is_too_wide_to_wire(group, call.op)) return fullest > cost.time / 2 ? cluster_.name(link) : "thread blocks";
-  const ClosedForm formula = closed_form(wiring(group, call.op, cost.choice), chunking(group, call, cost.choice));
+  const auto small = folded_.find(cost.footprint->signature);
+  const ClosedForm formula = closed_form(small != folded_.end() ? small->second : wiring(group, call.op, cost.choice),
+                                         chunking(group, call, cost.choice));
   const Duration longest = std::max({fullest, formula.blocks_bound, formula.connection_bound, formula.window_bound});
   if (options_.packets != nullptr && start_up(group, call.op) + formula.time < cost.time * 0.9) {
     std::string hindrance =

@@ -122,7 +122,9 @@ Answer diagnosis_answer(const Json& diagnosis) {
   const std::string setting = fmt::format("Runs read: {}; slower than expected: {}; with wrong values: {}", runs.size(),
                                           count("slow"), count("wrong_values"));
   if (diagnosis["healthy"] == true) return {"The cluster is healthy: no run is much slower than expected.", setting};
+  if (diagnosis["conclusive"] == false) return {"Inconclusive: the cluster as described cannot be this fast.", setting};
   std::vector<std::string> findings;
+  if (count("failed") > 0) findings.emplace_back("a run ended in an error");
   if (count("wrong_values") > 0) findings.emplace_back("a collective gave wrong values");
   if (!diagnosis["suspects"].empty()) {
     const Json& suspect = diagnosis["suspects"][0];

@@ -97,7 +97,8 @@ std::string sizes_text(const Json& variants) {
                  {to_string(microseconds(point["time_us"])), fmt::format("{:.2f}x", point["speedup"].get<double>())});
     }
   }
-  return aligned(rows, std::string(rows[0].size(), 'r'));
+  return aligned(rows, std::string(rows[0].size(), 'r')) +
+         "  Times jump where NCCL changes algorithm; `gradwire collective --explain` shows its choices.\n";
 }
 
 std::string spread_text(const Json& scan, const Json& variants) {

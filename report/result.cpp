@@ -60,9 +60,9 @@ std::string result_text(const Json& result) {
   const std::string packets = result.contains("packet") ? packet_text(result["packet"]["calls"]) : "";
   if (result.contains("training")) return training_text(result) + packets;
   const Json& fabric = result["fabric"];
-  const std::string header =
-      fmt::format("# {} ({} switches, {} cables, {} optics)\n", cluster_text(result["scenario"]["cluster"]),
-                  fabric["switches"].dump(), fabric["cables"].dump(), fabric["optics"].dump());
+  const std::string header = fmt::format(
+      "# {} ({} switch{}, {} cables, {} optics)\n", cluster_text(result["scenario"]["cluster"]),
+      fabric["switches"].dump(), fabric["switches"] == 1 ? "" : "es", fabric["cables"].dump(), fabric["optics"].dump());
   if (result.contains("trace")) return header + trace_text(result["trace"]) + packets;
   return header + (result.contains("jobs") ? jobs_text(result["jobs"]) : collective_text(result["collective"])) +
          packets;

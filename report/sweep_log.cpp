@@ -95,7 +95,7 @@ void SweepLog::open_locked() {
 
 // Whether a line without an id can be the first that a sweep wrote.
 bool SweepLog::is_opening(std::string_view line, bool is_whole) const {
-  if (is_whole) return is_csv_ && cells_of_line(line).back() == "id";
+  if (is_whole) return is_csv_ && line.substr(0, line.find_first_of("\r\n")).ends_with(",warnings,error,id");
   const std::string start = is_csv_ ? header() : "{" + line_dump(sweep_.columns().front());
   return start.starts_with(line.substr(0, start.size()));
 }
@@ -110,6 +110,7 @@ void SweepLog::recover(std::string_view earlier) {
     const std::string_view line = take_log_line(earlier);
     const std::optional<SweepRowId> id = id_of_line(line);
     const bool is_whole = line.ends_with('\n');
+    if (line.find_first_not_of(" \r\n") == std::string_view::npos) continue;
     if (!id && (number == 1 ? is_opening(line, is_whole) : !is_whole)) continue;
     if (!id) {
       throw InputError(fmt::format("{}: line {} is not a sweep's row; name another file, or remove it", path_, number));

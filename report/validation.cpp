@@ -86,13 +86,27 @@ std::string points_table(const Json& run) {
   return fmt::format("# {}: {}\n{}\n", run["log"].get<std::string>(), shape_text(run), aligned(rows, "rrrrrrl"));
 }
 
+const char* verdict_of(const Json& run) {
+  for (const auto& [key, word] :
+       {std::pair{"wrong_values", "WRONG VALUES"}, {"failed", "FAILED"}, {"slow", "SLOW"}, {"too_fast", "TOO FAST"}}) {
+    if (run[key] == true) return word;
+  }
+  return "ok";
+}
+
+const char* conclusion_of(const Json& result) {
+  if (result["conclusive"] == true) return result["healthy"] ? "Healthy." : "Not healthy.";
+  return result["healthy"] ? "Healthy as far as these small sizes show."
+                           : "Inconclusive: the cluster as described cannot be this fast.";
+}
+
 std::string verdicts_table(const Json& runs) {
   std::vector<Row> rows{{"log", "run", "small", "medium", "large", "verdict"}};
   for (const Json& run : runs) {
     Row& row = rows.emplace_back(Row{run["log"], shape_text(run)});
     for (const char* band : {"small", "medium", "large"})
       row.push_back(run["slowdown"].contains(band) ? fmt::format("{:.2f}x", run["slowdown"][band].get<double>()) : "-");
-    row.emplace_back(run["wrong_values"] ? "WRONG VALUES" : run["slow"] ? "SLOW" : "ok");
+    row.emplace_back(verdict_of(run));
   }
   return aligned(rows, "llrrrl");
 }
@@ -192,7 +206,7 @@ std::string diagnosis_text(const Json& result) {
     if (result["runs"].size() <= kMostTables || run["log"] == result.value("explained_log", ""))
       text += points_table(run);
   }
-  text += verdicts_table(result["runs"]) + (result["healthy"] ? "\nHealthy.\n" : "\nNot healthy.\n");
+  text += verdicts_table(result["runs"]) + "\n" + conclusion_of(result) + "\n";
   for (const Json& suspect : result["suspects"]) text += suspect_line(suspect);
   return result.contains("explained_log") ? text + causes_text(result) : text;
 }

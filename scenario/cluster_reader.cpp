@@ -4,12 +4,14 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "scenario/catalog.h"
 #include "scenario/fabric_import.h"
 #include "scenario/network_reader.h"
 #include "scenario/node_reader.h"
 #include "scenario/quantities.h"
+#include "sim/error.h"
 
 namespace gradwire {
 namespace {
@@ -188,18 +190,7 @@ void check_size(Fields& cluster, const ClusterSpec& spec) {
   }
 }
 
-}  // namespace
-
-Names transport_names() {
-  Names names;
-  for (int index = 0; index <= static_cast<int>(Transport::kFastSocket); ++index)
-    names.emplace_back(name_of(static_cast<Transport>(index)));
-  return names;
-}
-
-ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
-  const Json& written = scenario.raw("cluster");
-  const Json object = written.is_string() ? Json{{"from", written}} : written;
+ClusterSection read_cluster_object(Fields& scenario, const Json& object, int gpus_wanted, bool is_from_file) {
   Json merged = with_base(object, cluster_presets(), "cluster.from", true);
   drop_replaced_fabric(merged, object);
   std::optional<FabricListing> listing = load_fabric_file(merged, object);
@@ -229,7 +220,42 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
     if (is_kernel_tcp(spec.transport))
       group.node.proxy_rate = socket_thread_rate(group.node, section.sockets, section.constants);
   }
+  if (is_from_file) cluster.finish();
   return section;
+}
+
+// Whether an error is about a key of the cluster that `overrides` does not give.
+bool blames_other_key(const std::string& message, const Json& overrides) {
+  if (!message.starts_with("cluster.") || message.starts_with("cluster.from")) return false;
+  const Json* given = &overrides;
+  std::istringstream keys(message.substr(0, message.find_first_of(":[")).substr(std::size("cluster")));
+  for (std::string key; std::getline(keys, key, '.'); given = &(*given)[key]) {
+    if (!given->contains(key)) return true;
+    if (key == "constants") break;
+  }
+  return false;
+}
+
+}  // namespace
+
+Names transport_names() {
+  Names names;
+  for (int index = 0; index <= static_cast<int>(Transport::kFastSocket); ++index)
+    names.emplace_back(name_of(static_cast<Transport>(index)));
+  return names;
+}
+
+ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
+  const Json& written = scenario.raw("cluster");
+  const Json object = written.is_string() ? Json{{"from", written}} : written;
+  const std::string from = object.contains("from") && object["from"].is_string() ? object["from"] : "";
+  const bool is_from_file = !from.empty() && find_preset(cluster_presets(), from) == nullptr;
+  try {
+    return read_cluster_object(scenario, object, gpus_wanted, is_from_file);
+  } catch (const InputError& error) {
+    if (!is_from_file || !blames_other_key(error.what(), object)) throw;
+    throw InputError(from + ": " + error.what());
+  }
 }
 
 std::vector<std::string> assumptions_of(const ClusterSpec& spec) {

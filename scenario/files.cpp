@@ -76,6 +76,7 @@ void require_writable(const std::string& path) {
   if (path.empty()) fail("write", "\"\"", ENOENT);
   if (std::filesystem::is_directory(path, ignored)) fail("write", path, EISDIR);
   const std::string draft = draft_of(target_of(path));
+  if (std::filesystem::exists(path, ignored) && access(path.c_str(), W_OK) != 0) fail("write", path, errno);
   if (!std::ofstream(draft)) fail("write", path, errno);
   std::filesystem::remove(draft, ignored);
 }
@@ -88,9 +89,11 @@ void write_file(const std::string& path, std::string_view text) {
   file << text;
   file.close();
   std::error_code error(file ? 0 : errno, std::generic_category());
+  std::error_code ignored;
+  if (const auto earlier = std::filesystem::status(target, ignored); std::filesystem::is_regular_file(earlier))
+    std::filesystem::permissions(draft, earlier.permissions(), ignored);
   if (!error && !in_place) std::filesystem::rename(draft, target, error);
   if (!error) return;
-  std::error_code ignored;
   if (!in_place) std::filesystem::remove(draft, ignored);
   fail("write", path, error.value());
 }

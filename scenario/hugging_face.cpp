@@ -78,6 +78,7 @@ class Config {
 
 void add_experts(const Config& config, Json& shape) {
   const int64_t experts = config.count({"n_routed_experts", "num_local_experts", "num_experts"});
+  if (experts == 0 && config.count({"num_experts_per_tok"}) > 1) config.required({"num_local_experts"});
   if (experts <= 1) return;
   const int64_t layers = shape["layers"];
   const int64_t width = std::max<int64_t>(1, config.count({"moe_intermediate_size"}, shape["ffn"]));
@@ -94,6 +95,9 @@ void add_experts(const Config& config, Json& shape) {
 }
 
 void warn_of_the_rest(const Config& config, const std::string& path, std::vector<std::string>& warnings) {
+  if (!config.is_among(kPlainMlp) &&
+      config.find({"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"}).is_null())
+    warnings.push_back(path + ": intermediate_size is missing, and is taken to be four times the hidden size");
   if (config.is_multimodal()) warnings.push_back(path + ": only the language model is simulated, not its other towers");
   if (!config.find({"sliding_window"}).is_null() && config.find({"use_sliding_window"}) != false) {
     warnings.push_back(path + ": sliding windows are simulated as full attention, which is slower on longer sequences");

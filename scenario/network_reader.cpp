@@ -41,7 +41,7 @@ NcclVersion read_nccl_version(Fields& fields, std::string_view key, const std::s
   }
   const bool ends_well = at == end || *at == '-' || *at == '+';
   if (count < 2 || !ends_well || parts[0] != 2 || parts[1] < 4 || parts[1] > 99 || parts[2] < 0 || parts[2] > 99) {
-    fields.fail(key, "use a release from 2.4 on, in quotes, such as \"2.19.3\"");
+    fields.fail(key, "use a release of NCCL 2 from 2.4 on, such as \"2.19.3\" (in a file, with its quotes)");
   }
   return {text, nccl::version_code(2, parts[1], parts[2])};
 }

@@ -127,6 +127,8 @@ double parse_seconds(std::string_view text) {
 double parse_count(std::string_view text) {
   const auto [number, unit] = split(text, "300B");
   const std::optional<double> factor = prefix_factor(lower(unit) == "b" ? "g" : unit, 1000);
+  if (!factor && (unit == "%" || unit == ":1"))
+    throw InputError(fmt::format("write the number alone, without \"{}\"", unit));
   if (!factor) throw InputError("that is not a number; write it as 512, \"1e9\" or \"300B\"");
   return number * *factor;
 }

@@ -15,9 +15,15 @@ namespace gradwire {
 namespace {
 
 constexpr size_t kMostJobs = 64;
+constexpr double kCrowdedOut = 3;
 
 struct Tenant {
+  Tenant(std::string job_name, const Context& whole)
+      : name(std::move(job_name)), context{whole.cluster, whole.constants, whole.network, {},
+                                           whole.seed,    whole.outputs,   warnings} {}
+
   std::string name;
+  std::vector<std::string> warnings;
   Context context;
   std::optional<CollectiveSection> collective;
   std::function<Json(const JobResult&)> report_training;
@@ -48,7 +54,7 @@ void simulate_jobs(Fields& scenario, const Context& whole_cluster, Json& result)
   std::vector<Job> jobs;
   for (const std::string& index : indexes) {
     Fields& fields = list.object(index);
-    Tenant& tenant = tenants.emplace_back(Tenant{fields.text("name", "job " + index), whole_cluster});
+    Tenant& tenant = tenants.emplace_back(fields.text("name", "job " + index), whole_cluster);
     if (free.empty()) list.fail(index, "no node is left for this job; raise cluster.nodes");
     const int count = fields.is_list("placement")
                           ? 0
@@ -70,12 +76,18 @@ void simulate_jobs(Fields& scenario, const Context& whole_cluster, Json& result)
     } else {
       report["training"] = tenant.report_training(run);
     }
+    for (const std::string& warning : tenant.warnings) whole_cluster.warnings.push_back(tenant.name + ": " + warning);
   }
   for (size_t index = 0; index < jobs.size(); ++index) {
     const Duration shared = time_among_neighbours(jobs, alone, index, whole_cluster.network);
     reports[index].update({{"alone_s", in_seconds(alone[index])},
                            {"shared_s", in_seconds(shared)},
                            {"slowdown", alone[index] > Duration() ? shared / alone[index] : 1.0}});
+    if (shared <= alone[index] * kCrowdedOut) continue;
+    whole_cluster.warnings.push_back(
+        tenants[index].name +
+        ": a full link is shared by connection here, so a job with many, such as an all-to-all, crowds out one with "
+        "few; switches that share by port or traffic class would slow it less");
   }
   result["jobs"] = std::move(reports);
 }

@@ -34,7 +34,8 @@ void simulate_training(Fields& scenario, const Context& context, Json& result) {
 
 void warn_of_unchecked_fabric(const Cluster& cluster, std::vector<std::string>& warnings) {
   const FabricSpec& fabric = cluster.fabric().spec();
-  if (cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf) &&
+  if (fabric.kind != FabricKind::kSwitch &&
+      cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf) &&
       (fabric.routing == Routing::kEcmp || fabric.oversubscription > 1)) {
     warnings.emplace_back(
         "no published measurement checks hash collisions or oversubscription here; with ECMP, try several seeds");
@@ -44,6 +45,8 @@ void warn_of_unchecked_fabric(const Cluster& cluster, std::vector<std::string>& 
 void warn_of_idle_keys(const Json& cluster, const ClusterSpec& spec, std::vector<std::string>& warnings) {
   if (cluster.contains("switchml") && spec.aggregation != Aggregation::kSwitchml)
     warnings.emplace_back("cluster.switchml has no effect unless cluster.aggregation is \"switchml\"");
+  if (spec.fabric.kind == FabricKind::kSwitch && spec.fabric.oversubscription != 1)
+    warnings.emplace_back("cluster.fabric.oversubscription has no effect on one switch");
   const Json& socket = cluster["socket"];
   const bool sets_flows = socket.contains("flow_rate") || socket.contains("flow_rates") || socket["flow_spread"] != 0 ||
                           socket["flow_drift"] != 0 || socket["loss"] != 0;

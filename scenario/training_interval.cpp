@@ -54,7 +54,7 @@ Range step_time_factors(const TrainingRun& run, const Placement& placement, cons
   const std::vector<std::string> reasons = extrapolations(run, placement, context.cluster);
   if (reasons.empty()) return factors;
   context.warnings.push_back(
-      fmt::format("no validated run has {}, so the 80% interval is widened by judgement", fmt::join(reasons, "; or ")));
+      fmt::format("the 80% interval is widened by judgement, as no validated run has: {}", fmt::join(reasons, "; ")));
   return {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
 }
 

@@ -86,6 +86,8 @@ Sharding usual_sharding(Framework framework) {
 
 void read_layout(Fields& training, Framework framework, int gpus_per_node, TrainingRun& run) {
   Layout& layout = run.layout;
+  if (std::ranges::count(training.keys(), "dp") > 0)
+    training.fail("dp", "it follows from the others, as gpus / (tp x pp x cp); leave it out");
   for (const auto& [key, degree] : {std::pair{"tp", &layout.tp},
                                     {"pp", &layout.pp},
                                     {"vpp", &layout.vpp},

@@ -28,6 +28,7 @@ std::string to_string(Bytes bytes) {
 
 std::string to_string(Duration duration) {
   const double value = in_seconds(duration);
+  if (value >= 1000) return fmt::format("{:.0f} s", value);
   if (value >= 1) return fmt::format("{:.4g} s", value);
   if (value >= 1e-3) return fmt::format("{:.4g} ms", value * 1e3);
   return fmt::format("{:.4g} us", value * 1e6);

@@ -382,7 +382,8 @@ Json Comparison::run() {
   }
   const Json& first = sides_.front().result;
   const auto work_of = [](const Json& result) {
-    return result.contains("collective") ? result["scenario"]["collective"]["sizes"] : Json(workload_of(result));
+    if (!result.contains("collective")) return Json(workload_of(result));
+    return Json::array({result["scenario"]["collective"]["op"], result["scenario"]["collective"]["sizes"]});
   };
   for (const Side& side : sides_) {
     if (work_of(side.result) == work_of(first)) continue;

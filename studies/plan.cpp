@@ -66,8 +66,9 @@ std::vector<PlanSite> plan_sites(Fields& request) {
   for (const Json& cluster : candidate_clusters(request, scenario)) {
     const std::vector<int64_t> sizes = candidate_sizes(request, scenario, cluster);
     ++number;
-    std::string name =
-        cluster.contains("from") && cluster["from"].is_string() ? cluster["from"].get<std::string>() : "cluster";
+    std::string name = cluster.contains("from") && cluster["from"].is_string() ? cluster["from"].get<std::string>()
+                       : cluster.contains("groups")                            ? "mixed"
+                                                                               : "custom";
     if (std::ranges::find(sites, name, &PlanSite::name) != sites.end()) name += fmt::format(" #{}", number);
     for (const int64_t gpus : sizes) {
       PlanSite& site = sites.emplace_back(PlanSite{name, gpus, scenario});

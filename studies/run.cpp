@@ -1,18 +1,49 @@
 #include "studies/run.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
+#include "scenario/fields.h"
+#include "sim/error.h"
 #include "studies/layout_search.h"
 
 namespace gradwire {
+namespace {
+
+bool lacks_layout(const Json& owner) {
+  if (!owner.contains("training") || !owner["training"].is_object()) return false;
+  const std::array keys{"tp", "pp", "vpp", "cp", "ep", "micro_batch", "sharding", "recompute", "sequence_parallel"};
+  return std::ranges::all_of(keys, [&](const char* key) { return owner["training"].value(key, Json()).is_null(); });
+}
+
+// Each job gets the layout that suits it alone, on nodes side by side unless it lists its own.
+Json with_layouts_of_jobs(Json scenario, const Workers& workers) {
+  Json alone = scenario;
+  alone.erase("jobs");
+  int first_free = 0;
+  for (Json& job : scenario["jobs"]) {
+    try {
+      Fields fields(job, "");
+      std::vector<int> nodes(fields.integer("nodes", {1, 1 << 24}, 1));
+      std::iota(nodes.begin(), nodes.end(), first_free);
+      alone["placement"] = fields.is_list("placement") ? fields.raw("placement") : Json(nodes);
+      first_free += static_cast<int>(alone["placement"].size());
+      if (!lacks_layout(job)) continue;
+      alone["training"] = job["training"];
+      job["training"] = with_best_layout(alone, workers)["training"];
+    } catch (const InputError&) {
+      break;  // Simulating says the same, under the job's own keys.
+    }
+  }
+  return scenario;
+}
+
+}  // namespace
 
 Json with_missing_layout(const Json& scenario, const Workers& workers) {
-  if (!scenario.contains("training") || !scenario["training"].is_object()) return scenario;
-  const Json& training = scenario["training"];
-  for (const char* key : {"tp", "pp", "vpp", "cp", "ep", "micro_batch", "sharding", "recompute", "sequence_parallel"}) {
-    if (training.contains(key) && !training[key].is_null()) return scenario;
-  }
-  return with_best_layout(scenario, workers);
+  if (scenario.contains("jobs") && scenario["jobs"].is_array()) return with_layouts_of_jobs(scenario, workers);
+  return lacks_layout(scenario) ? with_best_layout(scenario, workers) : scenario;
 }
 
 }  // namespace gradwire

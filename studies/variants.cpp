@@ -6,6 +6,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "scenario/catalog.h"
 #include "scenario/cluster_reader.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
@@ -45,6 +46,8 @@ Variant parse_variant(const std::string& text, const Json& scenario) {
       variant.changes.push_back(part);
     } else if (name != known.end()) {
       networks.push_back(*name);
+    } else if (find_preset(cluster_presets(), part) != nullptr) {
+      throw InputError(fmt::format("variants: \"{0}\" is a cluster; write it as {0}:cluster.from={0}", part));
     } else if (part != "base") {
       throw InputError(
           fmt::format("variants: \"{}\" is not a network, \"base\" or a.b=value; {}", part, suggestion(part, known)));

@@ -227,7 +227,12 @@ FabricParts Fabric::parts() const {
   }
   FabricParts parts{.switches = ports_ > 0 ? leaves_ : 0, .cables = ports_, .optics = 2 * ports_};
   if (leaves_ == 1) return parts;
-  const int64_t uplinks = int64_t{leaves_} * uplinks_;
+  int64_t uplinks = int64_t{leaves_} * uplinks_;
+  // Nobody builds for more nodes than there are: half-empty leaves get fewer uplinks, or give way to one switch.
+  if (leaves_per_rail_ == 1) {
+    if (ports_ <= kSwitchPorts) return {1, ports_, 2 * ports_};
+    uplinks = ceil_div(uplinks * (ports_ / rails_), spec_.nodes_per_leaf);
+  }
   if (spec_.kind == FabricKind::kDragonfly) {
     const int64_t global = pods_ > 1 ? uplinks / 2 : 0;
     parts.cables += (leaves_per_pod_ > 1 ? uplinks / 2 : 0) + global;

@@ -13,6 +13,8 @@
 namespace gradwire {
 namespace {
 
+constexpr const char* kCaseForm = R"(: write each case as {"scenario": ..., "measured": ...})";
+
 const Names& case_grades() {
   static const Names kGrades{"core", "rough", "faulty"};
   return kGrades;
@@ -28,6 +30,9 @@ void read_collective_times(Fields& scenario, Fields& measured, Case& read) {
 }
 
 void read_training_figures(Fields& measured, Case& read) {
+  for (const std::string& key : measured.has("step_s") ? Names() : measured.keys()) {
+    if (key.starts_with("step") || key.starts_with("time")) measured.fail(key, "give a step's seconds as step_s");
+  }
   if (measured.has("step_s")) read.times.push_back(measured.number("step_s", {1e-9, 1e9}));
   if (measured.has("fits")) read.fits = measured.boolean("fits");
   if (measured.has("peak_memory_gib"))
@@ -79,16 +84,28 @@ CaseFilter read_case_filter(Fields& request) {
 
 std::vector<Case> parse_cases(std::string_view text, const std::string& origin, const std::string& kind,
                               const CaseFilter& filter) {
+  // A whole document, holding one case or a list of them, does as well.
+  if (const Json document = Json::accept(text, true) ? parse_json(text, origin) : Json();
+      document.is_array() || (document.is_object() && std::ranges::count(text, '\n') > 1)) {
+    std::string lines;
+    for (const Json& one : document.is_array() ? document : Json::array({document})) {
+      if (!one.is_object()) throw InputError(origin + kCaseForm);
+      lines += one.dump() + '\n';
+    }
+    return parse_cases(lines, origin, kind, filter);
+  }
   std::vector<Case> cases;
   Json common = Json::object();
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    const std::string_view start = line.substr(std::min(line.size(), line.find_first_not_of(" \t\r")));
+    if (start.empty() || start.starts_with('#') || start.starts_with("//")) continue;
     const std::string place = fmt::format("{}:{}", origin, number);
     const Json written = parse_json(line, place);
-    if (!written.is_object()) throw InputError(place + R"(: write each case as {"scenario": ..., "measured": ...})");
+    if (!written.is_object()) throw InputError(place + kCaseForm);
     if (written.contains("common")) {
+      if (written.contains("scenario")) throw InputError(place + ": put \"common\" on a line of its own");
       common = written["common"];
       continue;
     }
@@ -109,7 +126,11 @@ std::vector<Case> parse_cases(std::string_view text, const std::string& origin, 
 
 std::vector<Case> load_cases(const CaseFilter& filter) {
   std::vector<Case> cases;
-  if (!filter.file.empty()) cases = parse_cases(to_utf8(read_file(filter.file)), filter.file, "", filter);
+  if (!filter.file.empty()) {
+    const std::string text = to_utf8(read_file(filter.file));
+    if (text.find('{') == std::string::npos) throw InputError(filter.file + ": it holds no case" + kCaseForm);
+    cases = parse_cases(text, filter.file, "", filter);
+  }
   for (const std::string& kind : case_kinds()) {
     if (!filter.file.empty() || !wants_kind(filter, kind)) continue;
     const std::string path = "validate/reference/" + kind + ".jsonl";

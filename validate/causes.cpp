@@ -24,6 +24,7 @@ constexpr double kTooFast = 2;  // Nothing outruns its link, so a point that is 
 constexpr double kProof = 12;   // For what NCCL's own lines, or the probe's, say.
 constexpr double kHint = 3;
 constexpr double kHopelessGap = 0.5;  // In the logarithm of the peak bandwidth.
+constexpr double kHopelessMisfit = 1;
 constexpr size_t kCauseSizesPerBand = 8;
 
 // One way for a cause to happen.
@@ -57,6 +58,9 @@ const char* how_to_confirm(const std::string& cause) {
       {"slow-nvlink", "read nvidia-smi nvlink --status on every host"},
       {"p2p-off",
        "run with NCCL_DEBUG=INFO and look for \"via SHM\"; check NCCL_P2P_DISABLE and nvidia-smi topo -p2p r"},
+      {"other-algorithm",
+       "look for NCCL_ALGO and NCCL_PROTO in the job's environment and /etc/nccl.conf, or a tuner plugin; if that is "
+       "intended, repeat it here with --env"},
       {"nvls-off", "run with NCCL_DEBUG=INFO and look for NVLS multicast support; check the fabric manager"}};
   return kAdvice.at(cause);
 }
@@ -76,6 +80,7 @@ class CandidateList {
       add_faults_of(node, largest.nodes > 1);
     add_pcie_faults();
     if (largest.gpus_per_node() > 1) add_node_faults();
+    if (!(*largest.measured.scenario)["nccl"]["env"].contains("NCCL_ALGO")) add_forced_methods(largest.log.op);
   }
 
   std::vector<FaultCandidate> list;
@@ -165,6 +170,16 @@ class CandidateList {
       fixed("pcie-downgrade",
             fmt::format(R"({{"cluster": {{"node": {{"pcie_gen": {}}}}}}})", node_.pcie_gen - halvings),
             fmt::format("every PCIe link runs at generation {}, not {}", node_.pcie_gen - halvings, node_.pcie_gen));
+    }
+  }
+
+  void add_forced_methods(const std::string& op) {
+    for (const std::string algorithm : {"Ring", "Tree"}) {
+      if (algorithm == "Tree" && op != "all_reduce") continue;
+      const std::string forced = R"({"nccl": {"env": {"NCCL_ALGO": ")" + algorithm;
+      fixed("other-algorithm", forced + R"("}}})", "NCCL ran " + algorithm + " at every size");
+      fixed("other-algorithm", forced + R"(", "NCCL_PROTO": "Simple"}}})",
+            "NCCL ran " + algorithm + " with the Simple protocol at every size");
     }
   }
 
@@ -377,7 +392,7 @@ std::vector<std::pair<std::string, Trial>> best_of_each_cause(const std::vector<
     Trial trial = trials[i];
     trial.cost += std::log(std::ranges::count(candidates, candidates[i].cause, &FaultCandidate::cause));
     // A fault that closes little of the gap does not explain it.
-    if (trial.misfit < 0.85 * healthy_misfit && trial.cost < best[candidates[i].cause].cost)
+    if (trial.misfit < std::min(0.85 * healthy_misfit, kHopelessMisfit) && trial.cost < best[candidates[i].cause].cost)
       best[candidates[i].cause] = trial;
   }
   return {best.begin(), best.end()};

@@ -22,6 +22,10 @@ constexpr std::array kTolerancesByBand{12.0, 6.0, 1.0};
 // Runs of one shape on one cluster should agree much better than a run and its prediction.
 constexpr double kSlowerThanPeers = 1.1;
 constexpr double kSuspiciouslyFast = 0.7;
+// No error of the model explains this, so the log is of other hardware.
+constexpr double kImpossiblyFast = 0.5;
+// A median hides a size that is this many tolerances slow.
+constexpr double kCliff = 5;
 
 struct Verdict {
   Prediction expected;
@@ -30,6 +34,8 @@ struct Verdict {
   bool is_slow = false;
 
   double slowdown() const { return slowdowns.rbegin()->second; }
+  bool has_large_sizes() const { return slowdowns.contains(kSizeBands.size() - 1); }
+  bool is_of_other_hardware() const { return has_large_sizes() && slowdown() < kImpossiblyFast; }
 };
 
 // The run as it should have gone: without the settings in its log that turn hardware off. Of the two timings of each
@@ -95,7 +101,7 @@ std::vector<std::vector<size_t>> comparable_runs(const std::vector<MeasuredRun>&
 void compare_with_peers(const std::vector<size_t>& group, std::vector<Verdict>& verdicts) {
   std::vector<double> slowdowns;
   for (const size_t i : group) {
-    if (verdicts[i].slowdowns.contains(kSizeBands.size() - 1)) slowdowns.push_back(verdicts[i].slowdown());
+    if (verdicts[i].has_large_sizes()) slowdowns.push_back(verdicts[i].slowdown());
   }
   if (slowdowns.size() < group.size()) return;
   // The first quartile stays healthy even where one bad host is in most of the pairs.
@@ -166,6 +172,8 @@ Json describe_verdict(const MeasuredRun& run, const Verdict& verdict) {
   described["hosts"] = run.hosts;
   described["slow"] = verdict.is_slow;
   described["wrong_values"] = run.log.has_wrong_values;
+  described["failed"] = !run.log.failure.empty();
+  described["too_fast"] = verdict.is_of_other_hardware();
   for (const auto& [band, slowdown] : verdict.slowdowns) described["slowdown"][kSizeBands.at(band).name] = slowdown;
   Op op{};
   while (name_of(op) != run.log.op) op = static_cast<Op>(static_cast<int>(op) + 1);
@@ -185,13 +193,22 @@ Json describe_verdict(const MeasuredRun& run, const Verdict& verdict) {
   return described;
 }
 
-void warn_of_weak_verdict(const MeasuredRun& run, const Verdict& verdict, Names& warnings) {
-  if (!verdict.slowdowns.contains(kSizeBands.size() - 1)) {
-    warnings.push_back(run.measured.id + ": it has no size of 64 MiB or more, so most faults would not show");
+void warn_of_weak_verdict(const MeasuredRun& run, const Verdict& verdict, double tolerance, Names& warnings) {
+  const auto warn = [&](const std::string& text) { warnings.push_back(run.measured.id + ": " + text); };
+  if (!verdict.has_large_sizes()) {
+    warn("it has no size of 64 MiB or more, so most faults would not show");
   } else if (verdict.slowdown() < kSuspiciouslyFast) {
-    warnings.push_back(
-        fmt::format("{}: it is {:.1f} times as fast as expected, so the cluster's description or the model is wrong",
-                    run.measured.id, 1 / verdict.slowdown()));
+    warn(fmt::format("it is {:.1f} times as fast as expected, so the cluster's description or the model is wrong",
+                     1 / verdict.slowdown()));
+  }
+  if (verdict.is_slow) return;
+  if (run.log.lacks_ending && run.log.failure.empty())
+    warn("it stops before nccl-tests' closing lines, so the run may not have finished");
+  for (size_t i = run.measured.sizes.size(); i-- > 0;) {
+    const double slowdown = run.measured.times[i] / verdict.expected.times[i];
+    if (slowdown <= 1 + kCliff * tolerance * kTolerancesByBand.at(band_of(run.measured.sizes[i]))) continue;
+    return warn(fmt::format("it passes as a whole, but {} takes {:.1f} times as long as expected; run it again",
+                            to_string(Bytes(checked_round(run.measured.sizes[i]))), slowdown));
   }
 }
 
@@ -258,15 +275,19 @@ Json diagnose(const Json& request, const Workers& workers) {
   }
 
   const bool is_slow = std::ranges::any_of(verdicts, &Verdict::is_slow);
-  const bool is_wrong = std::ranges::any_of(runs, [](const MeasuredRun& run) { return run.log.has_wrong_values; });
-  Json result{{"healthy", !is_slow && !is_wrong},
+  const bool is_broken = std::ranges::any_of(
+      runs, [](const MeasuredRun& run) { return run.log.has_wrong_values || !run.log.failure.empty(); });
+  const bool is_mismatched = std::ranges::any_of(verdicts, &Verdict::is_of_other_hardware);
+  const bool shows_faults = std::ranges::any_of(verdicts, &Verdict::has_large_sizes);
+  Json result{{"healthy", !is_slow && !is_broken && !is_mismatched},
+              {"conclusive", is_slow || is_broken || (shows_faults && !is_mismatched)},
               {"runs", Json::array()},
               {"suspects", std::move(suspects)},
               {"causes", Json::array()},
               {"evidence", Json::array()}};
   for (size_t i = 0; i < runs.size(); ++i) {
     result["runs"].push_back(describe_verdict(runs[i], verdicts[i]));
-    warn_of_weak_verdict(runs[i], verdicts[i], evidence.warnings);
+    warn_of_weak_verdict(runs[i], verdicts[i], tolerance, evidence.warnings);
   }
   if (is_slow) {
     const std::vector<MeasuredRun> chosen = runs_to_explain(runs, verdicts);

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "models/collective.h"
 #include "scenario/catalog.h"
 #include "scenario/cluster_reader.h"
 #include "scenario/files.h"
+#include "scenario/formats/byte_stream.h"
 #include "scenario/node_reader.h"
 #include "scenario/quantities.h"
 #include "sim/error.h"
@@ -135,6 +137,9 @@ int infer_nodes(int ranks, const ShapeHints& hints) {
   if (holds(hints.nodes)) return hints.nodes;
   if (hints.gpus_per_node == 0 && ranks % hints.cluster_gpus == 0) return ranks / hints.cluster_gpus;
   if (hints.gpus_per_node == 0 && holds(hints.cluster_nodes)) return hints.cluster_nodes;
+  if (hints.gpus_per_node > 0)
+    throw InputError(
+        fmt::format("the log has {} ranks, which --gpus-per-node {} does not divide", ranks, hints.gpus_per_node));
   throw InputError(
       fmt::format("the log has {} ranks but does not say on how many nodes; give --nodes or --gpus-per-node", ranks));
 }
@@ -182,6 +187,11 @@ MeasuredRun settle_run(const LogRun& log, const ShapeHints& hints, const std::st
         fmt::format("it lists rank {}, but its figures are those of {} ranks", log.places.rbegin()->first, ranks));
   if (!hints.op.empty() && hints.op != run.log.op)
     warnings.push_back(fmt::format("it is of {}, whatever --op says", run.log.op));
+  if ((hints.nodes > 0 && hints.nodes != run.nodes) ||
+      (hints.gpus_per_node > 0 && hints.gpus_per_node != run.gpus_per_node()))
+    warnings.push_back(
+        fmt::format("it ran on {} node(s) of {} GPU(s), whatever the flags say", run.nodes, run.gpus_per_node()));
+  if (!log.failure.empty()) warnings.push_back("it ends in an error: " + log.failure);
   if (log.is_loopback)
     warnings.emplace_back("its ranks shared one GPU over loopback, which says nothing of NVLink or RDMA");
   for (const LogRow& row : log.rows) {
@@ -275,7 +285,8 @@ Evidence read_evidence(Fields& request) {
   if (logs.keys().empty()) throw InputError("give at least one log of nccl-tests or gradwire-probe");
   for (const std::string& index : logs.keys()) {
     const std::string path = logs.text(index);
-    const LogFile file = parse_log_file(to_utf8(read_file(path)), path);
+    std::ifstream source = open_file(path);
+    const LogFile file = parse_log_file(ByteStream(source, path).text(), path);
     for (const std::string& warning : file.warnings) evidence.warnings.push_back(fmt::format("{}: {}", path, warning));
     add_runs(file, path, hints, evidence);
     add_cases(file, path, evidence);

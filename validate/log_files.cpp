@@ -204,18 +204,36 @@ bool is_case_line(const Json& line) {
   return line.is_object() && (line.contains("scenario") || line.contains("common"));
 }
 
-LogFile parse_json_log(const std::string& text, const std::string& origin) {
-  LogFile file;
-  const size_t start = text.find('{');
-  const std::string first_line = text.substr(start, text.find('\n', start) - start);
-  if (Json::accept(first_line) && is_case_line(parse_json(first_line, origin))) {
-    file.cases = parse_cases(text, origin, "", {});
-    return file;
+// A fit takes only the times of core cases.
+LogFile read_case_file(const std::string& text, const std::string& origin) {
+  LogFile file{.cases = parse_cases(text, origin, "", {})};
+  for (const Case& one : file.cases) {
+    if (one.times.empty()) file.warnings.push_back(one.id + " has no measured time, and is passed over");
   }
+  for (const char* grade : {"rough", "faulty"}) {
+    if (const size_t count = parse_cases(text, origin, "", {.grade = grade}).size(); count > 0)
+      file.warnings.push_back(fmt::format("{} case(s) of grade {} are passed over", count, grade));
+  }
+  return file;
+}
+
+// Where the text begins, after any lines of comment. nccl-tests' own begin with # too, but no brace follows them.
+size_t after_comments(const std::string& text) {
+  size_t start = text.find_first_not_of(" \t\r\n");
+  while (start < text.size() && (text[start] == '#' || text.compare(start, 2, "//") == 0))
+    start = text.find_first_not_of(" \t\r\n", text.find('\n', start));
+  return start;
+}
+
+LogFile parse_json_log(const std::string& text, size_t start, const std::string& origin) {
+  const std::string first_line = text.substr(start, text.find('\n', start) - start);
+  if (text[start] == '[' || (Json::accept(first_line) && is_case_line(parse_json(first_line, origin))))
+    return read_case_file(text, origin);
+  LogFile file;
   const std::string repaired = closed_after_last_entry(text);
   if (!repaired.empty()) file.warnings.emplace_back("the file is cut off; its whole entries are read");
   const Json json = parse_json(repaired.empty() ? text : repaired, origin);
-  if (is_case_line(json)) file.cases = parse_cases(json.dump(), origin, "", {});
+  if (is_case_line(json)) return read_case_file(json.dump(), origin);
   try {
     Fields document(json, "");
     if (document.raw("format") == "gradwire-probe") {
@@ -232,12 +250,15 @@ LogFile parse_json_log(const std::string& text, const std::string& origin) {
 }  // namespace
 
 LogFile parse_log_file(const std::string& text, const std::string& origin) {
-  const size_t start = text.find_first_not_of(" \t\r\n");
-  const bool is_json = start != std::string::npos && text[start] == '{';
-  LogFile file = is_json ? parse_json_log(text, origin) : LogFile{.runs = parse_nccl_tests(text)};
+  const size_t start = after_comments(text);
+  // Launchers' prefixes begin with a square bracket too.
+  const bool is_json = start < text.size() && (text[start] == '{' || (text[start] == '[' && Json::accept(text, true)));
+  LogFile file = is_json ? parse_json_log(text, start, origin) : LogFile{.runs = parse_nccl_tests(text)};
   std::erase_if(file.runs, [](const LogRun& run) { return run.rows.empty(); });
   std::erase_if(file.cases, [](const Case& one) { return one.times.empty(); });
   if (file.runs.empty() && file.cases.empty()) {
+    if (text.find(" failure ") != std::string::npos)
+      throw InputError(origin + ": the test failed before its first timing; read the log for the cause");
     throw InputError(origin +
                      ": there is no timing in it; give the output of nccl-tests or gradwire-probe, or a file of cases");
   }

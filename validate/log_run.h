@@ -53,6 +53,8 @@ struct LogRun {
   std::string network;             // "Socket", "IB", ..., if NCCL's debug lines say.
   std::optional<bool> gpu_direct;  // Likewise.
   bool has_wrong_values = false;
+  std::string failure;        // The line with which the test gave up, if it did.
+  bool lacks_ending = false;  // A text log stops before its closing lines.
   bool is_loopback = false;
   std::vector<double> pacing_gbps;
   Names warnings;

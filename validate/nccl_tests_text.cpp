@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -91,8 +91,9 @@ struct TimedGroup {
 class NcclTestsParser {
  public:
   std::vector<LogRun> parse(std::string_view text) {
+    const char ending = text.find('\n') == std::string_view::npos ? '\r' : '\n';
     while (!text.empty()) {
-      const std::string_view line = text.substr(0, text.find('\n'));
+      const std::string_view line = text.substr(0, text.find(ending));
       text.remove_prefix(std::min(text.size(), line.size() + 1));
       read_line(words_of_line(line));
     }
@@ -106,6 +107,9 @@ class NcclTestsParser {
     const LogWords own = words.first(debug);
     const size_t start = start_of_row(own);
     const bool is_comment = std::ranges::any_of(own, [](const std::string& word) { return word.starts_with('#'); });
+    if (word_after(words, "Test", 2) == "failure" && run_.failure.empty())
+      run_.failure =
+          fmt::format("{:.200}", fmt::format("{}", fmt::join(words.subspan(index_of_word(words, "Test")), " ")));
     if (start < own.size()) {
       end_row();
       row_.assign(own.begin() + start, own.end());
@@ -167,6 +171,7 @@ class NcclTestsParser {
       unit_ = has_word(words, "bytes") && has_word(words, "N") ? 1e-3 : 1e-6;
       prints_cpu_time_ = has_word(words, "cputime");
     }
+    if (has_word(words, "bounds") || has_word(words, "Avg")) run_.lacks_ending = false;
     if (has_word(words, "bounds") && has_word(words, "FAILED")) run_.has_wrong_values = true;
     for (const std::string& word : words) {
       const std::string code = word.substr(word.find('=') + 1);
@@ -228,6 +233,7 @@ class NcclTestsParser {
 
   void add_row(double bytes, const std::vector<TimedGroup>& groups) {
     if (run_.rows.empty()) run_.op = std::exchange(named_op_, "");
+    run_.lacks_ending = true;
     const TimedGroup& first = groups.front();
     run_.rows.push_back(
         {bytes, first.seconds, std::min(first.seconds, groups.back().seconds), first.algbw, first.busbw});
@@ -253,6 +259,10 @@ class NcclTestsParser {
       LogRun& last = runs_.back();
       last.rows.push_back(run_.rows.front());
       last.has_wrong_values = last.has_wrong_values || run_.has_wrong_values;
+      last.lacks_ending = run_.lacks_ending;
+      if (last.failure.empty()) last.failure = run_.failure;
+    } else if (run_.rows.empty() && !runs_.empty() && runs_.back().failure.empty()) {
+      runs_.back().failure = run_.failure;
     } else if (!run_.rows.empty()) {
       runs_.push_back(run_);
       last_has_single_sizes_ = run_.rows.size() == 1;

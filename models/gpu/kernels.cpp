@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "sim/error.h"
+
 namespace gradwire {
 namespace {
 
@@ -76,6 +78,8 @@ double KernelModel::tiled_seconds(const Gemm& shape) const {
 }
 
 Duration KernelModel::gemm(const Gemm& shape) const {
+  if (gpu_.peak(shape.format) == FlopRate())
+    throw InputError(gpu_.name + " cannot multiply in this number format; give the GPU that it ran on");
   const double element = bytes_per_element(shape.format);
   const double m = shape.m;
   const double n = shape.n;

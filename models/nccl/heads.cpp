@@ -89,7 +89,8 @@ void lay_heads(Layout& layout) {
   const bool uses_trees = layout.choice.method.algorithm == Algorithm::kNvlsTree;
   const double share = layout.constants().number("nccl.nvls.block_share");
   layout.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
-  for (int channel = 0; channel < layout.choice.channels; ++channel) {
+  const int channels = layout.fold_channels(uses_trees ? 2 : 1);
+  for (int channel = 0; channel < channels; ++channel) {
     std::vector<IslandHeads> islands;
     islands.reserve(comm.nodes());
     for (const Island& island : comm.islands) islands.emplace_back(layout, island, share);

@@ -59,12 +59,16 @@ Traffic Layout::traffic(int channel) const {
   return traffic;
 }
 
-int Layout::fold_channels() {
-  const Transport transport = cluster().spec().transport;
+int Layout::fold_channels(int period) {
   // Each connection draws its own way through the fabric, or its own sockets.
-  const bool is_drawn = cluster().fabric().spec().routing == Routing::kEcmp || transport == Transport::kSocket ||
-                        transport == Transport::kFastSocket;
-  if (!hardware_.may_fold || (comm.nodes() > 1 && is_drawn)) return choice.channels;
+  const bool is_drawn =
+      cluster().fabric().spec().routing == Routing::kEcmp || is_kernel_tcp(cluster().spec().transport);
+  if (!hardware_.may_fold || (comm.nodes() > 1 && is_drawn) || choice.channels % period != 0) return choice.channels;
+  copies_ = choice.channels / period;
+  return period;
+}
+
+int Layout::fold_channels() {
   const auto repeats_after = [&](int period) {
     if (choice.channels % period != 0) return false;
     for (const Island& island : comm.islands) {
@@ -76,8 +80,7 @@ int Layout::fold_channels() {
   };
   int period = 1;
   while (!repeats_after(period)) ++period;
-  copies_ = choice.channels / period;
-  return period;
+  return fold_channels(period);
 }
 
 ConnectionId Layout::connect(const Path& path, bool from_block) {

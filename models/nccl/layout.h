@@ -42,6 +42,8 @@ class Layout {
   // How many channels to lay, for an algorithm whose channels differ only in their segments. Where the rest would
   // repeat those link for link, each connection from now on carries their load as well.
   int fold_channels();
+  // The same, for channels that repeat after `period` whatever their segments.
+  int fold_channels(int period);
 
   void reserve(size_t connections) { builder_.reserve(connections); }
   // A thread block fences its stores before it tells of them; a switch has no need to.

@@ -28,6 +28,35 @@ TEST(CommandLine, APrintedScenarioAndAResolvedOneGiveTheSameAnswer) {
   EXPECT_EQ(Json::parse(command("run - --json", direct["scenario"].dump()).out)["collective"], direct["collective"]);
 }
 
+TEST(CommandLine, AnOutputNeverReplacesAnInputOrAFileOfAnotherKind) {
+  const test::Scratch scratch;
+  const std::string cluster = scratch.write("cluster.json", R"({"from": "dgx-a100"})");
+  const std::string scenario =
+      scratch.write("run.json", R"({"cluster": "cluster.json", "training": {"model": "resnet-50"}})");
+  const std::string notes = scratch.write("notes.txt", "mine\n");
+  const std::string table = scratch.write("table.csv", "name,id\nfoo,7");
+  for (const auto& [line, file] : {std::pair("train --model resnet-50 --cluster " + cluster + " --timeline ", cluster),
+                                   {"run " + scenario + " --timeline ", cluster},
+                                   {"run " + scenario + " --report ", notes},
+                                   {"sweep " + scenario + " --vary seed=1 -o ", table}}) {
+    const std::string before = read_file(file);
+    EXPECT_EQ(command(line + file).status, 2) << line;
+    EXPECT_EQ(read_file(file), before) << line;
+  }
+  constexpr auto kPrivate = std::filesystem::perms::owner_read | std::filesystem::perms::owner_write;
+  std::filesystem::permissions(table, kPrivate);
+  EXPECT_EQ(command("run " + scenario + " --links " + table).status, 0);
+  EXPECT_EQ(std::filesystem::status(table).permissions(), kPrivate);
+}
+
+TEST(CommandLine, AnErrorNamesTheClusterFileOnlyIfTheKeyIsFromThere) {
+  const test::Scratch scratch;
+  const std::string typo = scratch.write("typo.json", R"({"node": {"nicz": 4}})");
+  EXPECT_THAT(command("hardware --cluster " + typo).err, HasSubstr(typo + ": cluster.node.nicz"));
+  const std::string good = scratch.write("good.json", R"({"node": {"nics": 4}})");
+  EXPECT_THAT(command("hardware --nic-rate 100G --cluster " + good).err, HasSubstr("gradwire: cluster.node.nic_rate"));
+}
+
 TEST(CommandLine, BadInputExitsTwoWithTheKeyTheValueAndTheFix) {
   const std::string base = "collective -b 1M --cluster dgx-a100 ";
   const std::vector<std::pair<std::string, std::vector<std::string>>> cases{
@@ -40,6 +69,8 @@ TEST(CommandLine, BadInputExitsTwoWithTheKeyTheValueAndTheFix) {
       {base + "--nodse 2", {"--nodse", "--nodes"}},
       {base + "--links /no/such/folder/links.csv", {"/no/such/folder/links.csv"}},
       {"collective --cluster dgx-h10", {"dgx-h10", "dgx-h100"}},
+      {"plan --model llama3-8b --gpus 1,024", {"1,024", "1024"}},
+      {"train --model llama3-8b --set training.dp=4", {"training.dp", "gpus / (tp"}},
       {"run missing.json", {"missing.json"}},
       {"colective", {"colective", "collective"}}};
   for (const auto& [line, words] : cases) {

@@ -12,6 +12,7 @@
 #include "sim/error.h"
 #include "studies/layout_search.h"
 #include "studies/layouts.h"
+#include "studies/run.h"
 #include "tests/support.h"
 #include "validate/cases.h"
 
@@ -35,7 +36,8 @@ double step_seconds_of(const Json& scenario) {
 }
 
 TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
-  for (const char* change : {"training.software_year=2026", "training.software_year=2021"}) {
+  for (const char* change : {"training.software_year=2026", "training.software_year=2021",
+                             R"(training.model={"layers": 4, "hidden": 2048, "heads": 2, "experts": 4, "top_k": 2})"}) {
     const Json scenario = test::scenario(kRunToPlan, {change});
     double best = kUnlimited;
     for (const LayoutCandidate& candidate : candidate_layouts(scenario, {})) {
@@ -51,6 +53,21 @@ TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
     EXPECT_EQ(search["is_exhaustive"], true);
     EXPECT_LE(step_seconds_of(with_best_layout(scenario)), best / 0.99);
   }
+}
+
+TEST(Plan, TrainComesNearALongSearchForAMixtureOfExperts) {
+  const Json scenario =
+      test::scenario(R"({"cluster": "aws-p4de", "training": {"model": "mixtral-8x22b", "gpus": 256}})");
+  const double best = search_layouts(scenario, 1, 96)["results"][0]["training"]["step_s"];
+  EXPECT_LT(step_seconds_of(with_best_layout(scenario)), 1.05 * best);
+}
+
+TEST(Plan, AJobAmongOthersGetsTheLayoutThatItWouldAlone) {
+  const Json alone = with_missing_layout(test::scenario(kRunToPlan))["training"];
+  Json shared = test::scenario(R"({"cluster": {"from": "aws-p4d", "nodes": 4},
+      "jobs": [{"nodes": 2, "collective": {"sizes": "1MiB"}}, {"nodes": 2}]})");
+  shared["jobs"][1]["training"] = test::scenario(kRunToPlan)["training"];
+  EXPECT_EQ(with_missing_layout(shared)["jobs"][1]["training"], alone);
 }
 
 TEST(Plan, TheAnswerDoesNotDependOnTheThreads) {

@@ -51,6 +51,14 @@ TEST(Fabric, CountsThePartsOfTwoTiersOf64PortSwitches) {
   EXPECT_EQ(parts.optics, 4 * kPorts);
 }
 
+TEST(Fabric, AFewNodesAreNotBilledForFullLeaves) {
+  EXPECT_EQ(fabric_of({}, 8, 8).parts().switches, 1);
+  // Eight rails, and a cable up for each port.
+  const FabricParts parts = fabric_of({}, 16, 8).parts();
+  EXPECT_EQ(parts.cables, 2 * 16 * 8);
+  EXPECT_EQ(parts.switches, 8 + 16 * 8 / 64);
+}
+
 TEST(Fabric, PlanesAreNotJoined) {
   const Fabric fabric = fabric_of({.kind = FabricKind::kMultiPlane, .nodes_per_leaf = 2, .leaves_per_pod = 2}, 4, 2);
   EXPECT_EQ(fabric.route({0, 1}, {3, 1}, 0).size(), 2);

@@ -175,6 +175,36 @@ TEST(Diagnose, PassesAHealthyClusterButNotWrongValues) {
             true);
 }
 
+TEST(Diagnose, DoesNotPassACrashOrALogOfOtherHardware) {
+  const Scratch scratch;
+  const std::string log = simulated_log();
+  const std::string cut = log.substr(0, log.find("# Avg"));
+  EXPECT_THAT(diagnosis_of(scratch.write("cut", cut), 0)["warnings"].dump(), HasSubstr("may not have finished"));
+  const Json crash = diagnosis_of(scratch.write("crash", cut + "gpu1: Test NCCL failure common.cu:401 'lost'\n"), 1);
+  EXPECT_THAT(crash["warnings"].dump(), HasSubstr("common.cu:401 'lost'"));
+  EXPECT_EQ(diagnosis_of(scratch.write("fast", log) + " --nic-rate 25Gb/s", 1)["conclusive"], false);
+}
+
+TEST(Diagnose, TellsAForcedAlgorithmFromAFault) {
+  const Scratch scratch;
+  const std::string tree = scratch.write("tree", simulated_log("--env NCCL_ALGO=Tree --env NCCL_PROTO=Simple"));
+  const Json diagnosis = diagnosis_of(tree + " --tolerance 1", 1);
+  EXPECT_EQ(diagnosis["causes"].at(0)["cause"], "other-algorithm");
+}
+
+TEST(Cases, AreReadAsLinesOrAsOneDocumentAndNoneIsDroppedInSilence) {
+  const Json one = Json::parse(R"({"scenario": {"training": {"model": "llama3-8b"}}, "measured": {"step_s": 2}})");
+  for (const std::string& text : {"// Ours.\n" + one.dump() + "\n", one.dump(2), Json::array({one}).dump(2)})
+    EXPECT_THAT(parse_log_file(text, "file").cases.at(0).times, ElementsAre(2)) << text;
+  Json rough = one;
+  rough["grade"] = "rough";
+  EXPECT_THAT(parse_log_file(one.dump() + "\n" + rough.dump(), "file").warnings, ElementsAre(HasSubstr("rough")));
+  Json misspelt = one;
+  misspelt["measured"] = {{"step_time", 2}, {"fits", true}};
+  EXPECT_THAT([&] { parse_log_file(misspelt.dump(), "file"); },
+              testing::ThrowsMessage<InputError>(HasSubstr("step_s")));
+}
+
 TEST(Diagnose, NamesAnInjectedFaultAndItsSeverity) {
   const Scratch scratch;
   EXPECT_EQ(diagnosis_of(scratch.write("a", simulated_log("--transport socket")), 1)["causes"].at(0)["cause"],

@@ -309,5 +309,10 @@ TEST(Training, TheTimelineSpansTheStepWithoutOverlapInAThread) {
   EXPECT_NEAR(end / 1e6, training["step_s"], 1e-8);
 }
 
+TEST(Training, TheEndStagesGiveUpALayerForTheEmbeddings) {
+  EXPECT_THAT(even_layers(80, 8, true), testing::ElementsAre(9, 10, 10, 10, 10, 11, 11, 9));
+  EXPECT_THAT(even_layers(14, 4, true), testing::ElementsAre(3, 4, 4, 3));
+}
+
 }  // namespace
 }  // namespace gradwire

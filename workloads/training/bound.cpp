@@ -75,17 +75,29 @@ class Bound {
     return std::max(time, in_seconds(run_.software.launch_time) * pass.launches);
   }
 
+  // Gathers or reduces these parameters' shards, the dense ones and then the experts.
+  double among_shards(const Parameters& parameters, double bytes_each) const {
+    return transfer(Op::kAllGather, parameters.dense * bytes_each, layout_.tp, run_.shards()) +
+           transfer(Op::kAllGather, parameters.expert * bytes_each, layout_.tp * layout_.ep, run_.expert_shards());
+  }
+
+  // With help from a switch, an all-reduce moves as little as an all-gather.
+  double among_replicas(const Parameters& parameters) const {
+    const auto of_pool = [&](double count, int shards, int sharing) {
+      return transfer(Op::kAllGather, count * run_.gradient_bytes() / shards, layout_.tp * sharing,
+                      std::max(1, run_.data_ranks() / sharing));
+    };
+    return of_pool(parameters.dense, run_.shards(), run_.shards()) +
+           of_pool(parameters.expert, run_.expert_shards(), layout_.ep * run_.expert_shards());
+  }
+
   // A step begins and ends in the first chunk, whose gather and reduction have one micro-batch's pass to hide behind.
   double exposed_at_ends(const Stage& stage) const {
     const Layer& first = stage.chunks.front().whole;
     const Software& software = run_.software;
-    const double parameters = first.parameters.dense;
-    const double gradients = parameters * run_.gradient_bytes();
-    const double gather = transfer(Op::kAllGather, parameters * run_.element_bytes(), layout_.tp, run_.shards());
-    // With help from a switch, an all-reduce moves as little as an all-gather.
-    const double reduce = std::max(transfer(Op::kAllGather, gradients, layout_.tp, run_.shards()),
-                                   transfer(Op::kAllGather, gradients / run_.shards(), layout_.tp * run_.shards(),
-                                            run_.data_ranks() / run_.shards()));
+    const double gather = among_shards(first.parameters, run_.element_bytes());
+    const double reduce =
+        std::max(among_shards(first.parameters, run_.gradient_bytes()), among_replicas(first.parameters));
     return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage.pace) : 0)) +
            std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage.pace) : 0));
   }
@@ -97,9 +109,8 @@ class Bound {
 
   double data_transfers(const Stage& stage) const {
     const double passes = stage.batch.micro_batches;
-    const double bytes = stage.parameters.dense * (run_.element_bytes() * (run_.shards_parameters() ? 2 * passes : 1) +
-                                                   run_.gradient_bytes() * (run_.shards_gradients() ? passes : 1));
-    return transfer(Op::kAllGather, bytes, layout_.tp, run_.shards());
+    return among_shards(stage.parameters, run_.element_bytes() * (run_.shards_parameters() ? 2 * passes : 1) +
+                                              run_.gradient_bytes() * (run_.shards_gradients() ? passes : 1));
   }
 
   const TrainingRun& run_;

@@ -15,7 +15,7 @@ std::vector<int> even_layers(int layers, int chunks, bool embeddings_count_as_la
     --counts.front();
     --counts.back();
   }
-  for (int i = 0; i < short_chunks; ++i) --counts[extra > 0 ? i + 1 : (i + chunks - 1) % chunks];
+  for (int i = 0; i < short_chunks; ++i) --counts[(i + chunks - 1) % chunks];
   return counts;
 }
 

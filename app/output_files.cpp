@@ -1,0 +1,72 @@
+#include "app/output_files.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "scenario/files.h"
+#include "sim/error.h"
+
+namespace gradwire {
+namespace {
+
+struct OutputKind {
+  const char* option;
+  const char* extension;
+  std::string_view opening;  // Of a file that this option wrote.
+};
+
+constexpr std::array kOutputKinds{
+    OutputKind{"--report", ".html", "<!DOCTYPE html>"}, OutputKind{"--links", ".csv", "link,"},
+    OutputKind{"--tuner-csv", ".csv", "# collective_type"}, OutputKind{"--timeline", ".json", "{\"displayTimeUnit\""},
+    OutputKind{"--output", ".json", "{"}};
+
+// A path may stand alone, in a list with commas, or after a key.
+bool names_file(const Json& value, const std::filesystem::path& file) {
+  if (value.is_structured())
+    return std::ranges::any_of(value, [&](const Json& part) { return names_file(part, file); });
+  if (!value.is_string()) return false;
+  std::error_code ignored;
+  if (std::filesystem::equivalent(value.get<std::string>(), file, ignored)) return true;
+  std::istringstream list(value.get<std::string>());
+  for (std::string item; std::getline(list, item, ',');) {
+    if (std::filesystem::equivalent(item.substr(item.find('=') + 1), file, ignored)) return true;
+  }
+  return false;
+}
+
+bool is_of_kind(const std::filesystem::path& file, const OutputKind& kind) {
+  std::string start(256, ' ');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  if (start.find("\"gradwire-probe\"") != std::string::npos) return false;
+  return file.extension() == kind.extension || start.starts_with(kind.opening) ||
+         start.find_first_not_of(" \r\n") == std::string::npos;
+}
+
+}  // namespace
+
+void check_output_files(const std::string& command, const Arguments& arguments, const Json& scenario) {
+  for (const OutputKind& kind : kOutputKinds) {
+    // A sweep goes on from its own output, and checks it line by line.
+    if (!arguments.has(kind.option) || command == "sweep") continue;
+    const std::string path = arguments.value(kind.option);
+    require_writable(path);
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path, ignored)) continue;
+    Json others = arguments.values;
+    others.erase(kind.option);
+    if (names_file(others, path) || names_file(scenario, path))
+      throw InputError(fmt::format("{} {}: this command also uses that file; choose another name", kind.option, path));
+    if (!is_of_kind(path, kind)) {
+      throw InputError(fmt::format("{} {}: that file holds something else; name a new {} file, or remove it first",
+                                   kind.option, path, kind.extension));
+    }
+  }
+}
+
+}  // namespace gradwire
