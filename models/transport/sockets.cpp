@@ -215,8 +215,10 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   if (setup.threads > 0) return;
   // A proxy that copies for itself cannot copy while it handles a message, half of whose cost falls on each end.
   const double handling = in_seconds(constants_.duration("socket.message_time")) / 2 * setup.thread_rate.count();
-  const double load = inflation + (crowd.message > Bytes() ? handling / crowd.message.real() : 0);
-  for (const GpuId gpu : {from, to}) path.wire.uses.push_back({cluster_.proxy_thread(gpu), load});
+  const double for_messages = crowd.message > Bytes() ? handling * channels / crowd.message.real() : 0;
+  const double sending = std::min(constants_.number("socket.sender_share"), 1.0);
+  for (const auto& [gpu, share] : {std::pair(from, sending), {to, 1 - sending}})
+    path.wire.uses.push_back({cluster_.proxy_thread(gpu), 2 * share * inflation + for_messages});
 }
 
 }  // namespace gradwire
