@@ -59,7 +59,7 @@ def peak_mib(command: list[str]) -> float:
 
 
 def measure(command: list[str]) -> tuple[float, float]:
-    return least_seconds(command, runs=5), peak_mib(command)
+    return least_seconds(command, runs=3), peak_mib(command)
 
 
 def print_targets(gradwire: str, yardstick: float) -> None:
@@ -88,5 +88,5 @@ def print_growth(gradwire: str) -> None:
 
 if __name__ == "__main__":
     program, simgrid_ring = sys.argv[1:]
-    print_targets(program, least_seconds([simgrid_ring], runs=1))
+    print_targets(program, least_seconds([simgrid_ring], runs=3))
     print_growth(program)

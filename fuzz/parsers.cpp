@@ -10,19 +10,29 @@
 #include <numeric>
 #include <sstream>
 
+#include "scenario/cluster_reader.h"
 #include "scenario/files.h"
 #include "scenario/formats/hardware.h"
 #include "scenario/formats/traces.h"
 #include "scenario/hugging_face.h"
 #include "scenario/quantities.h"
+#include "scenario/simulate.h"
 #include "sim/error.h"
-#include "validate/log_run.h"
+#include "topologies/cluster.h"
+#include "validate/log_files.h"
 
 namespace gradwire {
 namespace {
 
 void require(bool holds) {
   if (!holds) std::abort();
+}
+
+// For readers that take a path: the input as a file in memory.
+std::string path_of(const std::string& input) {
+  static const int kFile = memfd_create("input", 0);
+  require(ftruncate(kFile, 0) == 0 && pwrite(kFile, input.data(), input.size(), 0) == std::ssize(input));
+  return "/proc/self/fd/" + std::to_string(kFile);
 }
 
 // A document, and then an override on the last line.
@@ -63,25 +73,36 @@ void fuzz_node(const std::string& input) {
     const NodeListing::Part& part = listing.parts[index];
     require(part.parent < index && (part.parent < 0) == (part.kind == NodeListing::Kind::kCpu));
   }
+  const Cluster built(cluster_spec_of({{"node", {{"topology", path_of(input)}, {"gpu", "h100-sxm"}}}}));
 }
 
 void fuzz_fabric(const std::string& input) {
   const SwitchList list = read_ns3_topology(to_utf8(input), "input").switches;
   for (const SwitchList::Cable& cable : list.cables) require(std::max(cable.from, cable.to) < std::ssize(list.names));
+  const Cluster built(cluster_spec_of({{"fabric", {{"file", path_of(input)}}}}));
 }
 
-void fuzz_nccl_tests(const std::string& input) {
-  for (const LogRun& run : parse_nccl_tests(to_utf8(input))) {
+void fuzz_log(const std::string& input) {
+  for (const LogRun& run : parse_log_file(to_utf8(input), "input").runs) {
     for (const LogRow& row : run.rows) require(row.bytes >= 0 && std::isfinite(row.seconds));
   }
 }
 
-// Its reader takes a path, so the input becomes a file in memory.
 void fuzz_hugging_face(const std::string& input) {
-  static const int kFile = memfd_create("config.json", 0);
-  require(ftruncate(kFile, 0) == 0 && pwrite(kFile, input.data(), input.size(), 0) == std::ssize(input));
   std::vector<std::string> warnings;
-  shape_from_hugging_face("/proc/self/fd/" + std::to_string(kFile), warnings);
+  shape_from_hugging_face(path_of(input), warnings);
+}
+
+// Simulates it too, if it is small. A NaN or an infinity would be written as null.
+void fuzz_scenario(const std::string& input) {
+  const Json scenario = with_plain_keys(parse_json(input, "input"));
+  const std::string text = scenario.dump();
+  // These could name a file, or start the packet engine's program.
+  for (const char* word : {"\"/", "..", "packet"}) {
+    if (text.find(word) != std::string::npos) return;
+  }
+  if (!scenario.contains("cluster") || Cluster(cluster_spec_of(scenario["cluster"])).gpu_count() > 32) return;
+  require(simulate(scenario).dump().find(":null") == std::string::npos);
 }
 
 }  // namespace
@@ -89,13 +110,11 @@ void fuzz_hugging_face(const std::string& input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace gradwire;
-  static const std::map<std::string, void (*)(const std::string&)> kParsers{{"json", fuzz_json},
-                                                                            {"quantity", fuzz_quantity},
-                                                                            {"trace", fuzz_trace},
-                                                                            {"node", fuzz_node},
-                                                                            {"fabric", fuzz_fabric},
-                                                                            {"nccl_tests", fuzz_nccl_tests},
-                                                                            {"hugging_face", fuzz_hugging_face}};
+  static const std::map<std::string, void (*)(const std::string&)> kParsers{
+      {"json", fuzz_json},         {"quantity", fuzz_quantity},
+      {"trace", fuzz_trace},       {"node", fuzz_node},
+      {"fabric", fuzz_fabric},     {"log", fuzz_log},
+      {"scenario", fuzz_scenario}, {"hugging_face", fuzz_hugging_face}};
   const char* name = std::getenv("PARSER");
   try {
     kParsers.at(name != nullptr ? name : "json")({data, size});

@@ -191,7 +191,7 @@ void check_size(Fields& cluster, const ClusterSpec& spec) {
 }
 
 ClusterSection read_cluster_object(Fields& scenario, const Json& object, int gpus_wanted, bool is_from_file) {
-  Json merged = with_base(object, cluster_presets(), "cluster.from", true);
+  Json merged = object.contains("from") ? with_base(object, cluster_presets(), "cluster.from", true) : object;
   drop_replaced_fabric(merged, object);
   std::optional<FabricListing> listing = load_fabric_file(merged, object);
   Fields& cluster = scenario.object_as("cluster", merged);

@@ -297,6 +297,8 @@ Trial try_candidate(const FaultCandidate& candidate, const std::vector<Case>& ca
     const std::vector<Residual> residuals = residuals_with(cases, trial.changes);
     trial.misfit = misfit_of(residuals, 0, 1);
     trial.cost = likelihood_cost(residuals) + cost_of_freedom(candidate.severity, severity);
+    // A port that keeps one of its four lanes has a quarter left; one that is much worse usually goes down instead.
+    if (candidate.cause == "slow-link" && severity < 0.2) trial.cost += kHint;
     return trial;
   } catch (const InputError&) {
     return {};  // This cluster cannot have that fault.
