@@ -98,6 +98,9 @@ int run_command_line(const std::vector<std::string>& arguments, Console& console
   } catch (const InputError& error) {
     console.err << "gradwire: " << error.what() << '\n';
     return 2;
+  } catch (const std::bad_alloc&) {
+    console.err << "gradwire: out of memory; simulate fewer GPUs, or use a larger machine\n";
+    return 1;
   } catch (const std::exception& error) {
     console.err << "gradwire: " << error.what() << '\n';
     return 1;

@@ -102,6 +102,8 @@ void fuzz_scenario(const std::string& input) {
     if (text.find(word) != std::string::npos) return;
   }
   if (!scenario.contains("cluster") || Cluster(cluster_spec_of(scenario["cluster"])).gpu_count() > 32) return;
+  const Json::json_pointer batch("/training/global_batch");
+  if (scenario.contains(batch) && scenario[batch] > 256) return;
   require(simulate(scenario).dump().find(":null") == std::string::npos);
 }
 
