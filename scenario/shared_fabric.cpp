@@ -35,7 +35,10 @@ Job read_workload(Fields& fields, Tenant& tenant) {
   if (fields.has("training")) {
     PreparedTraining prepared = prepare_training(fields.object("training"), tenant.context);
     tenant.report_training = std::move(prepared.report);
-    return prepared.job;
+    // Among its neighbours it is played whole, so alone it must be too.
+    Job job = prepared.job;
+    job.periods.reset();
+    return job;
   }
   Fields& collective = fields.object("collective");
   const CollectiveSweep& sweep = tenant.collective.emplace(read_collective(collective, tenant.context)).sweep;

@@ -28,7 +28,9 @@ void simulate_training(Fields& scenario, const Context& context, Json& result) {
   const JobResult run = run_job(prepared.job, context.network, {.record_timeline = context.outputs.timeline});
   result["training"] = prepared.report(run);
   result["training"]["fabric_bytes"] = fabric_bytes(run.link_bytes, context.cluster);
-  result["folding"] = {{"ranks", prepared.job.ranks.size()}, {"simulated_ranks", run.simulated_ranks}};
+  result["folding"] = {{"ranks", prepared.job.ranks.size()},
+                       {"simulated_ranks", run.simulated_ranks},
+                       {"skipped_periods", run.skipped_periods}};
   if (context.outputs.links) result["links"] = link_table(run.link_bytes, run.time, context.cluster);
 }
 

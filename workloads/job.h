@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -54,12 +56,20 @@ struct Rank {
   std::vector<int> groups;  // Indexes into Job::groups; -1 for a slot that its program never uses.
 };
 
+// What a job's programs repeat, as a training step does its micro-batches.
+struct Periods {
+  int count = 0;
+  int settled = 0;  // An even number, after which each further one adds about the same time.
+  std::function<std::vector<Program>(int count)> programs_with;
+};
+
 // Work for a cluster. Ranks that do the same share one program, and differ in the groups that its slots stand for.
 struct Job {
   std::vector<Program> programs;
   std::vector<Rank> ranks;
   std::vector<std::vector<int>> groups;  // Ranks, in the communicator's order. A collective on one rank is free.
   std::vector<std::string> parts;        // What the time is broken down into.
+  std::optional<Periods> periods;
 };
 
 }  // namespace gradwire

@@ -18,28 +18,6 @@ namespace {
 // Classes that still split after this many rounds are on their way down to single ranks.
 constexpr int kMostRounds = 100;
 
-ProgramIndex index_of(const Program& program) {
-  ProgramIndex index;
-  index.call_of_step.resize(program.steps.size());
-  for (size_t step = 0; step < program.steps.size(); ++step) {
-    if (const auto* copy = std::get_if<HostCopy>(&program.steps[step].work)) {
-      (copy->to_host ? index.bytes_to_host : index.bytes_from_host) += copy->size.real();
-    }
-    const auto* collective = std::get_if<Collective>(&program.steps[step].work);
-    if (collective == nullptr) continue;
-    if (collective->group_slot >= std::ssize(index.slots)) index.slots.resize(collective->group_slot + 1);
-    SlotUse& slot = index.slots[collective->group_slot];
-    const size_t call = std::ranges::find(slot.calls, collective->call) - slot.calls.begin();
-    if (call == slot.calls.size()) {
-      slot.calls.push_back(collective->call);
-      slot.counts.push_back(0);
-    }
-    slot.counts[call] += collective->repeats;
-    index.call_of_step[step] = static_cast<int>(call);
-  }
-  return index;
-}
-
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
  public:
@@ -274,6 +252,28 @@ FoldedJob Folder::fold() {
 }
 
 }  // namespace
+
+ProgramIndex index_of(const Program& program) {
+  ProgramIndex index;
+  index.call_of_step.resize(program.steps.size());
+  for (size_t step = 0; step < program.steps.size(); ++step) {
+    if (const auto* copy = std::get_if<HostCopy>(&program.steps[step].work)) {
+      (copy->to_host ? index.bytes_to_host : index.bytes_from_host) += copy->size.real();
+    }
+    const auto* collective = std::get_if<Collective>(&program.steps[step].work);
+    if (collective == nullptr) continue;
+    if (collective->group_slot >= std::ssize(index.slots)) index.slots.resize(collective->group_slot + 1);
+    SlotUse& slot = index.slots[collective->group_slot];
+    const size_t call = std::ranges::find(slot.calls, collective->call) - slot.calls.begin();
+    if (call == slot.calls.size()) {
+      slot.calls.push_back(collective->call);
+      slot.counts.push_back(0);
+    }
+    slot.counts[call] += collective->repeats;
+    index.call_of_step[step] = static_cast<int>(call);
+  }
+  return index;
+}
 
 FoldedJob fold_job(const Job& job, Network& network, bool free_network) {
   return Folder(job, network, free_network).fold();

@@ -20,6 +20,8 @@ struct ProgramIndex {
   double bytes_from_host = 0;
 };
 
+ProgramIndex index_of(const Program& program);
+
 // A job with one rank, group and link standing for each set that is provably alike. The load of all the others still
 // counts, in the coefficients.
 struct FoldedJob {

@@ -16,6 +16,17 @@ namespace {
 
 // About 2 GiB of records.
 constexpr double kMostSteps = 1e8;
+// Fewer take under a tenth of a second, which is not worth any error.
+constexpr double kFewestStepsToSkip = 3e5;
+// As shares of the whole time.
+constexpr double kMostDoubtOfTime = 0.005;
+constexpr double kMostDoubtOfPart = 0.05;
+
+double steps_in(const Job& job, const FoldedJob& folded) {
+  size_t steps = 0;
+  for (const FoldedJob::Actor& actor : folded.actors) steps += job.programs[job.ranks[actor.rank].program].steps.size();
+  return static_cast<double>(steps);
+}
 
 // Carries out the calls of one group, one at a time: as one activity each, or slice by slice on the chunk engine.
 class GroupRunner : private Process {
@@ -79,7 +90,7 @@ class GroupRunner : private Process {
 
 class JobRunner : private TaskGraph {
  public:
-  JobRunner(const Job& job, Network& network, const RunOptions& options);
+  JobRunner(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options);
 
   JobResult finish();
 
@@ -107,15 +118,15 @@ class JobRunner : private TaskGraph {
 
   const Job& job_;
   RunOptions options_;
-  FoldedJob folded_;
+  const FoldedJob& folded_;
   Simulation simulation_;
   std::vector<Script> scripts_;
   std::vector<Processor> processors_;
   std::deque<GroupRunner> groups_;
 };
 
-JobRunner::JobRunner(const Job& job, Network& network, const RunOptions& options)
-    : job_(job), options_(options), folded_(fold_job(job, network, options.free_network)) {
+JobRunner::JobRunner(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options)
+    : job_(job), options_(options), folded_(folded) {
   for (const Program& program : job.programs) {
     Script& script = scripts_.emplace_back();
     script.reserve(program.steps.size());
@@ -124,9 +135,7 @@ JobRunner::JobRunner(const Job& job, Network& network, const RunOptions& options
       script.add(step.stream, collective != nullptr ? collective->group_slot : Script::kAlone, step.after);
     }
   }
-  double steps = 0;
-  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) steps += step_count(actor);
-  if (steps > kMostSteps) {
+  if (const double steps = steps_in(job, folded); steps > kMostSteps) {
     throw InputError(
         fmt::format("{} ranks are unlike each other, which makes {:.2g} steps to simulate; the limit is {:g}. Use "
                     "fewer GPUs or micro-batches, or no jitter",
@@ -244,8 +253,7 @@ void JobRunner::break_down(TaskId last, JobResult& result) const {
 
 JobResult JobRunner::finish() {
   run(simulation_);
-  JobResult result{.link_bytes = std::move(folded_.link_bytes),
-                   .simulated_ranks = static_cast<int>(folded_.actors.size())};
+  JobResult result;
   TaskId last;
   std::vector<Duration> actor_finish(folded_.actors.size());
   for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
@@ -262,10 +270,77 @@ JobResult JobRunner::finish() {
   return result;
 }
 
+// Empty if the shorter programs number their calls otherwise.
+std::optional<JobResult> run_shortened(const Job& job, const Periods& periods, int count, FoldedJob& folded,
+                                       Network& network, bool free_network) {
+  const Job shorter{periods.programs_with(count), job.ranks, job.groups, job.parts};
+  std::vector<ProgramIndex> indexes;
+  for (const Program& program : shorter.programs) {
+    const std::vector<SlotUse>& usual = folded.programs[indexes.size()].slots;
+    if (!std::ranges::equal(indexes.emplace_back(index_of(program)).slots, usual, {}, &SlotUse::calls, &SlotUse::calls))
+      return std::nullopt;
+  }
+  folded.programs.swap(indexes);
+  JobResult result = JobRunner(shorter, folded, network, {.free_network = free_network}).finish();
+  folded.programs.swap(indexes);
+  return result;
+}
+
+// `twice` continued for `spans` more times as much as it adds to `once`.
+JobResult extended(const JobResult& once, JobResult twice, double spans) {
+  const auto gain = [](Duration from, Duration to) { return std::max(Duration(), to - from); };
+  const Duration added = gain(once.time, twice.time) * spans;
+  // The two critical paths may differ, so a part can shrink. Those that grow share what is added.
+  Duration grown = gain(once.waiting, twice.waiting);
+  for (size_t part = 0; part < twice.parts.size(); ++part) grown += gain(once.parts[part], twice.parts[part]);
+  twice.time += added;
+  twice.waiting = twice.time;
+  for (size_t part = 0; part < twice.parts.size(); ++part) {
+    if (grown > Duration()) twice.parts[part] += added * (gain(once.parts[part], twice.parts[part]) / grown);
+    twice.waiting -= twice.parts[part];
+  }
+  for (size_t rank = 0; rank < twice.rank_finish.size(); ++rank)
+    twice.rank_finish[rank] += gain(once.rank_finish[rank], twice.rank_finish[rank]) * spans;
+  twice.skipped_periods = true;
+  return twice;
+}
+
+std::optional<JobResult> run_skipping_periods(const Job& job, FoldedJob& folded, Network& network, bool free_network) {
+  if (!job.periods || !network.options().shortcuts.skip_periods) return std::nullopt;
+  const Periods& periods = *job.periods;
+  if (periods.count < 8 * periods.settled || steps_in(job, folded) < kFewestStepsToSkip) return std::nullopt;
+  std::vector<JobResult> runs;
+  for (const int halves : {2, 3, 4}) {
+    std::optional<JobResult> run =
+        run_shortened(job, periods, periods.settled * halves / 2, folded, network, free_network);
+    if (!run) return std::nullopt;
+    runs.push_back(std::move(*run));
+  }
+  const double spans = 1.0 * periods.count / periods.settled - 2;
+  JobResult result = extended(runs[0], runs[2], spans);
+  // How far apart the answers would be at the pace of the first half, and at that of the second.
+  const auto doubt = [&](const auto& figure) {
+    return std::abs((figure(runs[0]) + figure(runs[2]) - 2 * figure(runs[1])) / result.time) * 2 * spans;
+  };
+  if (doubt([](const JobResult& run) { return run.time; }) > kMostDoubtOfTime) return std::nullopt;
+  for (size_t part = 0; part < job.parts.size(); ++part) {
+    if (doubt([part](const JobResult& run) { return run.parts[part]; }) > kMostDoubtOfPart) return std::nullopt;
+  }
+  return result;
+}
+
 }  // namespace
 
 JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
-  return JobRunner(job, network, options).finish();
+  FoldedJob folded = fold_job(job, network, options.free_network);
+  const auto run_whole = [&] { return JobRunner(job, folded, network, options).finish(); };
+  std::optional<JobResult> skipping = run_skipping_periods(job, folded, network, options.free_network);
+  // A timeline needs every step, but asking for one must not change the answer.
+  if (skipping && options.record_timeline) skipping->timeline = run_whole().timeline;
+  JobResult result = skipping ? std::move(*skipping) : run_whole();
+  result.link_bytes = std::move(folded.link_bytes);
+  result.simulated_ranks = static_cast<int>(folded.actors.size());
+  return result;
 }
 
 }  // namespace gradwire

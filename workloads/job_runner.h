@@ -30,6 +30,7 @@ struct JobResult {
   std::vector<Duration> rank_finish;
   std::vector<double> link_bytes;  // By resource of the cluster, headers included.
   int simulated_ranks = 0;         // The others are provably like one of these.
+  bool skipped_periods = false;
   std::vector<StepSpan> timeline;  // Of the simulated ranks, if asked for.
 };
 

@@ -309,6 +309,31 @@ TEST(Training, TheTimelineSpansTheStepWithoutOverlapInAThread) {
   EXPECT_NEAR(end / 1e6, training["step_s"], 1e-8);
 }
 
+TEST(Training, SkippingMicroBatchesIsWithinOnePercentOfPlayingThemAll) {
+  std::mt19937 random(5);
+  for (const int pp : {1, 4}) {
+    const Changes changes{"seed=" + std::to_string(random()),
+                          R"(cluster.fabric={"routing": "ecmp", "nodes_per_leaf": 1, "oversubscription": 2})",
+                          R"(cluster.faults=[{"kind": "slow-nic", "node": 1, "factor": 0.5}])",
+                          "training.jitter=0.03",
+                          "training.tp=2",
+                          "training.pp=" + std::to_string(pp),
+                          "training.global_batch=32768"};
+    const Json skipping = test::run(kEvenRun, changes);
+    const Json whole = test::run(kEvenRun, with(changes, {"shortcuts.skip_periods=false"}));
+    ASSERT_EQ(skipping["folding"]["skipped_periods"], true);
+    ASSERT_EQ(whole["folding"]["skipped_periods"], false);
+    const double step = whole["training"]["step_s"];
+    EXPECT_NEAR(skipping["training"]["step_s"].get<double>() / step, 1, 0.01);
+    double sum = 0;
+    for (const auto& [part, time] : skipping["training"]["breakdown_s"].items()) {
+      EXPECT_NEAR(time.get<double>(), part_of(whole["training"], part.c_str()), 0.02 * step) << part;
+      sum += time.get<double>();
+    }
+    EXPECT_NEAR(sum, skipping["training"]["step_s"].get<double>(), 1e-9);
+  }
+}
+
 TEST(Training, TheEndStagesGiveUpALayerForTheEmbeddings) {
   EXPECT_THAT(even_layers(80, 8, true), testing::ElementsAre(9, 10, 10, 10, 10, 11, 11, 9));
   EXPECT_THAT(even_layers(14, 4, true), testing::ElementsAre(3, 4, 4, 3));

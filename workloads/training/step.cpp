@@ -45,12 +45,30 @@ void add_pipeline_pairs(Job& job, const TrainingRun& run, bool tied) {
   }
 }
 
+// A pipeline is in its stride once it has been filled and emptied. An interleaved one can take far longer.
+std::optional<Periods> periods_of(const TrainingRun& run, const std::vector<Stage>& stages,
+                                  const Constants& constants) {
+  const int count = stages.front().batch.micro_batches;
+  const auto differs = [&](const Stage& stage) { return stage.batch.micro_batches != count; };
+  if (run.layout.vpp > 1 || std::ranges::any_of(stages, differs)) return {};
+  const auto programs_with = [run, stages, &constants](int micro_batches) {
+    std::vector<Program> programs;
+    for (Stage stage : stages) {
+      stage.batch.micro_batches = micro_batches;
+      programs.push_back(write_program(run, stage, constants));
+    }
+    return programs;
+  };
+  return Periods{count, 2 * std::max(2, run.layout.pp), programs_with};
+}
+
 }  // namespace
 
 Job training_step(const TrainingRun& run, const Placement& placement, const Constants& constants, uint64_t seed) {
   Job job;
   job.parts = {kPartNames.begin(), kPartNames.end()};
   for (const Stage& stage : placement.stages) job.programs.push_back(write_program(run, stage, constants));
+  job.periods = periods_of(run, placement.stages, constants);
 
   job.ranks.reserve(run.gpus);
   for (int rank = 0; rank < run.gpus; ++rank) {
