@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 SCENARIOS = Path(__file__).parent / "scenarios"
+ROUNDS = 5
+GROWTH = (1024, 10240, 102400)
 
 
 class Work(NamedTuple):
@@ -44,9 +46,10 @@ def run(command: list[str]) -> str:
     return ran.stderr
 
 
-def least_seconds(command: list[str], runs: int) -> float:
-    times = []
-    for _ in range(runs):
+def least_seconds(command: list[str]) -> float:
+    """Of as many runs as fit in half a second, and at least one."""
+    times: list[float] = []
+    while sum(times) < 0.5:
         start = time.perf_counter()
         run(command)
         times.append(time.perf_counter() - start)
@@ -58,35 +61,39 @@ def peak_mib(command: list[str]) -> float:
     return int(run(["/usr/bin/time", "-f", "%M", *command]).split()[-1]) / 1024
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    return least_seconds(command, runs=3), peak_mib(command)
+def growth_arguments(gpus: int) -> list[str]:
+    base = json.loads((SCENARIOS / "llama-16384.json").read_text())["training"]
+    batch = base["global_batch"] * gpus // base["gpus"]
+    return scenario("llama-16384", f"cluster.nodes={gpus // 8}", f"training.gpus={gpus}", f"training.global_batch={batch}")
 
 
-def print_targets(gradwire: str, yardstick: float) -> None:
-    print(f"T = {yardstick:.1f} s on {os.cpu_count()} cores\n")
+def target_row(work: Work, seconds: float, mib: float, yardstick: float) -> str:
+    is_met = seconds <= yardstick / work.divisor and mib <= (work.most_mib or mib)
+    limit = f"{work.most_mib} MiB" if work.most_mib else ""
+    return (
+        f"| {work.name} | {seconds:.3g} s | T/{yardstick / seconds:.0f} | T/{work.divisor} | {mib:.0f} MiB "
+        f"| {limit} | {'yes' if is_met else 'NO'} |"
+    )
+
+
+def main(gradwire: str, simgrid_ring: str) -> None:
+    commands = {work.name: [gradwire, *work.arguments] for work in WORK}
+    commands |= {f"{gpus:,}": [gradwire, *growth_arguments(gpus)] for gpus in GROWTH}
+    # A shared machine's speed drifts, so all take turns and each keeps its best.
+    rounds = [
+        {name: least_seconds(command) for name, command in {"T": [simgrid_ring], **commands}.items()}
+        for _ in range(ROUNDS)
+    ]
+    seconds = {name: min(times[name] for times in rounds) for name in rounds[0]}
+
+    print(f"T = {seconds['T']:.1f} s on {os.cpu_count()} cores\n")
     print("| Work | Time | Ratio | Target | Memory | Limit | Met |\n|---|---|---|---|---|---|---|")
     for work in WORK:
-        seconds, mib = measure([gradwire, *work.arguments])
-        is_met = seconds <= yardstick / work.divisor and mib <= (work.most_mib or mib)
-        limit = f"{work.most_mib} MiB" if work.most_mib else ""
-        print(
-            f"| {work.name} | {seconds:.3g} s | T/{yardstick / seconds:.0f} | T/{work.divisor} | {mib:.0f} MiB "
-            f"| {limit} | {'yes' if is_met else 'NO'} |",
-            flush=True,
-        )
-
-
-def print_growth(gradwire: str) -> None:
-    base = json.loads((SCENARIOS / "llama-16384.json").read_text())["training"]
+        print(target_row(work, seconds[work.name], peak_mib(commands[work.name]), seconds["T"]))
     print("\n| GPUs | Time | Memory |\n|---|---|---|")
-    for gpus in (1024, 10240, 102400):
-        batch = base["global_batch"] * gpus // base["gpus"]
-        changes = f"cluster.nodes={gpus // 8}", f"training.gpus={gpus}", f"training.global_batch={batch}"
-        seconds, mib = measure([gradwire, *scenario("llama-16384", *changes)])
-        print(f"| {gpus:,} | {seconds:.3g} s | {mib:.0f} MiB |", flush=True)
+    for name in (f"{gpus:,}" for gpus in GROWTH):
+        print(f"| {name} | {seconds[name]:.3g} s | {peak_mib(commands[name]):.0f} MiB |")
 
 
 if __name__ == "__main__":
-    program, simgrid_ring = sys.argv[1:]
-    print_targets(program, least_seconds([simgrid_ring], runs=3))
-    print_growth(program)
+    main(*sys.argv[1:])

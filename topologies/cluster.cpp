@@ -129,13 +129,14 @@ Route Cluster::pcie_route(int node, Device from, Device to) const {
 }
 
 void Cluster::add_network_uses(Port from, Port to, uint64_t flow_hash, double coefficient, Uses& uses) const {
-  if (!fabric_.spreads_flows()) {
-    for (const ResourceId link : network_route(from, to, flow_hash)) uses.push_back({link, coefficient});
-    return;
-  }
   uses.push_back({nic_port(from), coefficient});
-  for (const Use& use : fabric_.spread(from, to))
-    uses.push_back({first_fabric_link_ + use.resource, coefficient * use.coefficient});
+  if (fabric_.spreads_flows()) {
+    for (const Use& use : fabric_.spread(from, to))
+      uses.push_back({first_fabric_link_ + use.resource, coefficient * use.coefficient});
+  } else {
+    for (const ResourceId link : fabric_.route(from, to, flow_hash))
+      uses.push_back({first_fabric_link_ + link, coefficient});
+  }
   uses.push_back({nic_port(to) + 1, coefficient});
 }
 

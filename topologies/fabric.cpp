@@ -32,6 +32,11 @@ Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_r
   leaves_ = rails_ * leaves_per_rail_;
   leaves_per_pod_ = spec_.leaves_per_pod > 0 ? std::min(spec_.leaves_per_pod, leaves_) : leaves_;
   pods_ = ceil_div(leaves_, leaves_per_pod_);
+  const bool has_planes = spec_.kind == FabricKind::kMultiPlane;
+  for (int node = 0; node < nodes; ++node)
+    first_leaves_.push_back(node / spec_.nodes_per_leaf * (has_planes ? 1 : rails_));
+  for (int nic = 0; nic < std::max(1, nics_per_node); ++nic)
+    rail_steps_.push_back(nic % rails_ * (has_planes ? leaves_per_rail_ : 1));
 
   const double ports_up = 1.0 * spec_.nodes_per_leaf * std::max(1, nics_per_node) / rails_ / spec_.oversubscription;
   uplinks_ = std::max(1, static_cast<int>(std::lround(ports_up)));
@@ -123,13 +128,6 @@ std::string Fabric::name(ResourceId link) const {
   return fmt::format("{} uplink {} {}", owner, pair % tier.width, direction);
 }
 
-int Fabric::leaf_of(Port port) const {
-  if (graph_) return graph_->list().switch_of_port[port.node][port.nic];
-  const int block = port.node / spec_.nodes_per_leaf;
-  const int rail = port.nic % rails_;
-  return spec_.kind == FabricKind::kMultiPlane ? rail * leaves_per_rail_ + block : block * rails_ + rail;
-}
-
 int Fabric::switches_between(Port from, Port to) const {
   const int a = leaf_of(from);
   const int b = leaf_of(to);
@@ -149,7 +147,9 @@ int Fabric::live_uplink(int from_leaf, int to_leaf, uint64_t flow_hash) const {
   const auto is_live = [&](int uplink) {
     return rates_[leaf_links_.up(from_leaf, uplink)] > 0 && rates_[leaf_links_.down(to_leaf, uplink)] > 0;
   };
-  const int first_choice = flow_hash % leaf_links_.width;
+  // Masking gives the same as the far slower division.
+  const auto width = static_cast<uint64_t>(leaf_links_.width);
+  const auto first_choice = static_cast<int>((width & (width - 1)) == 0 ? flow_hash & (width - 1) : flow_hash % width);
   if (is_live(first_choice)) return first_choice;
   std::vector<int> live;
   for (int uplink = 0; uplink < leaf_links_.width; ++uplink) {

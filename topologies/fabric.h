@@ -35,7 +35,10 @@ class Fabric {
   std::string name(ResourceId link) const;
 
   int leaf_count() const { return leaves_; }
-  int leaf_of(Port port) const;
+  int leaf_of(Port port) const {
+    return graph_ ? graph_->list().switch_of_port[port.node][port.nic]
+                  : first_leaves_[port.node] + rail_steps_[port.nic];
+  }
   int switches_between(Port from, Port to) const;
   // The links between switches that a flow with this hash takes. Throws InputError if there is no way.
   Route route(Port from, Port to, uint64_t flow_hash) const;
@@ -63,7 +66,7 @@ class Fabric {
   };
 
   bool is_pooled() const { return spec_.routing != Routing::kEcmp; }
-  int pod_of(int leaf) const { return leaf / leaves_per_pod_; }
+  int pod_of(int leaf) const { return pods_ == 1 ? 0 : leaf / leaves_per_pod_; }
   Tier add_tier(int owners, int width, double rate);
   void add_explicit_links(const std::vector<Fault>& faults);
   void add_hashed_links(const std::vector<double>& health);
@@ -81,6 +84,9 @@ class Fabric {
   int pods_ = 1;
   int uplinks_ = 1;         // Of each leaf.
   double uplink_rate_ = 0;  // Bytes per second.
+  // A port's leaf is the sum of these two, for its node and its NIC. An all-to-all asks for every pair.
+  std::vector<int> first_leaves_;
+  std::vector<int> rail_steps_;
   Tier leaf_links_;
   Tier pod_links_;
   std::vector<double> rates_;

@@ -221,11 +221,13 @@ Duration Transports::add_crossing(const Endpoint& from, const Endpoint& to, cons
   // Each queue pair keeps the path that its hash gave it, and carries an equal share.
   const bool is_hashed = switches > 1 && fabric.spec().routing == Routing::kEcmp;
   const int flows = std::max(from.nic.ports, to.nic.ports) * (is_hashed ? network.queue_pairs * traffic.channels : 1);
+  const double share = traffic.inflation * network.overhead / flows;
+  const auto port_of = [](const NetDevice& nic, int flow) {
+    return Port{nic.node, nic.first_port + (nic.ports == 1 ? 0 : flow % nic.ports)};
+  };
   for (int flow = 0; flow < flows; ++flow) {
-    const Port source{from.nic.node, from.nic.first_port + flow % from.nic.ports};
-    const Port target{to.nic.node, to.nic.first_port + flow % to.nic.ports};
-    cluster_.add_network_uses(source, target, hash_of(connection_hash, flow),
-                              traffic.inflation * network.overhead / flows, path.wire.uses);
+    cluster_.add_network_uses(port_of(from.nic, flow), port_of(to.nic, flow), hash_of(connection_hash, flow), share,
+                              path.wire.uses);
   }
   path.crossing = {from.nic, to.nic, traffic.inflation, traffic.channels, connection_hash};
   return network.latency + Duration(network.switch_latency.count() * (switches - 1)) +
