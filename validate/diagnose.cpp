@@ -194,12 +194,14 @@ Json describe_verdict(const MeasuredRun& run, const Verdict& verdict) {
 }
 
 void warn_of_weak_verdict(const MeasuredRun& run, const Verdict& verdict, double tolerance, Names& warnings) {
+  const bool uses_sockets = std::ranges::count(verdict.expected.constants, "socket.latency") > 0;
   const auto warn = [&](const std::string& text) { warnings.push_back(run.measured.id + ": " + text); };
   if (!verdict.has_large_sizes()) {
     warn("it has no size of 64 MiB or more, so most faults would not show");
   } else if (verdict.slowdown() < kSuspiciouslyFast) {
-    warn(fmt::format("it is {:.1f} times as fast as expected, so the cluster's description or the model is wrong",
-                     1 / verdict.slowdown()));
+    warn(fmt::format("it is {:.1f} times as fast as expected, so the cluster's description or the model is wrong{}",
+                     1 / verdict.slowdown(),
+                     uses_sockets ? "; check cluster.socket.nic, which sets NCCL's threads on AWS and Google" : ""));
   }
   if (verdict.is_slow) return;
   if (run.log.lacks_ending && run.log.failure.empty())
