@@ -64,7 +64,9 @@ def peak_mib(command: list[str]) -> float:
 def growth_arguments(gpus: int) -> list[str]:
     base = json.loads((SCENARIOS / "llama-16384.json").read_text())["training"]
     batch = base["global_batch"] * gpus // base["gpus"]
-    return scenario("llama-16384", f"cluster.nodes={gpus // 8}", f"training.gpus={gpus}", f"training.global_batch={batch}")
+    return scenario(
+        "llama-16384", f"cluster.nodes={gpus // 8}", f"training.gpus={gpus}", f"training.global_batch={batch}"
+    )
 
 
 def target_row(work: Work, seconds: float, mib: float, yardstick: float) -> str:
