@@ -57,6 +57,15 @@ Case read_case(Fields& fields, const std::string& place, const std::string& kind
   return read;
 }
 
+// Empty unless the text is one document: a case, or a list of them.
+std::optional<std::string> document_as_lines(std::string_view text, const std::string& origin) {
+  if (!Json::accept(text, true)) return std::nullopt;
+  const Json document = parse_json(text, origin);
+  std::string lines;
+  for (const Json& one : document.is_array() ? document : Json::array({document})) lines += one.dump() + '\n';
+  return lines;
+}
+
 bool wants_kind(const CaseFilter& filter, const std::string& kind) {
   return filter.kinds.empty() || std::ranges::count(filter.kinds, kind) > 0;
 }
@@ -84,16 +93,8 @@ CaseFilter read_case_filter(Fields& request) {
 
 std::vector<Case> parse_cases(std::string_view text, const std::string& origin, const std::string& kind,
                               const CaseFilter& filter) {
-  // A whole document, holding one case or a list of them, does as well.
-  if (const Json document = Json::accept(text, true) ? parse_json(text, origin) : Json();
-      document.is_array() || (document.is_object() && std::ranges::count(text, '\n') > 1)) {
-    std::string lines;
-    for (const Json& one : document.is_array() ? document : Json::array({document})) {
-      if (!one.is_object()) throw InputError(origin + kCaseForm);
-      lines += one.dump() + '\n';
-    }
-    return parse_cases(lines, origin, kind, filter);
-  }
+  const std::optional<std::string> lines = document_as_lines(text, origin);
+  if (lines) text = *lines;
   std::vector<Case> cases;
   Json common = Json::object();
   for (int number = 1; !text.empty(); ++number) {
