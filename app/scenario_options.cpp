@@ -9,6 +9,7 @@
 #include "app/report_option.h"
 #include "report/collective.h"
 #include "report/result.h"
+#include "scenario/cluster_reader.h"
 #include "scenario/fields.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
@@ -20,8 +21,6 @@ namespace {
 using Kind = Option::Kind;
 
 constexpr std::array kFileKeys{"from", "model", "cluster", "files", "topology", "file"};
-
-std::string pretty(const Json& document) { return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
 
 void look_beside(Json& value, const std::filesystem::path& folder, const std::string& key) {
   if (value.is_string() && std::ranges::count(kFileKeys, key) > 0) {
@@ -43,7 +42,7 @@ void require_workload(const Json& scenario, const Arguments& arguments, const st
 void print_json_or_text(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
                         Console& console) {
   if (arguments.has("--json")) {
-    console.out << pretty(result);
+    console.out << pretty_json(result);
     return;
   }
   console.out << text() << std::flush;
@@ -94,8 +93,7 @@ std::vector<Option> output_options(Workloads workloads) {
 }
 
 Json scenario_from(const Arguments& arguments, Json base) {
-  // A name in place of the cluster is short for its `from`.
-  if (base.contains("cluster") && base["cluster"].is_string()) base["cluster"] = {{"from", Json(base["cluster"])}};
+  if (base.contains("cluster")) base["cluster"] = cluster_object(base["cluster"]);
   for (const std::string& assignment : arguments.assignments) apply_override(base, assignment);
   for (const std::string& variable : arguments.list("--env")) {
     if (variable.find('=') == std::string::npos) throw InputError("--env " + variable + ": write it as NCCL_ALGO=Ring");
@@ -120,7 +118,7 @@ void print_result(const Json& result, const std::function<std::string()>& text, 
 
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console) {
   if (arguments.has("--print-scenario")) {
-    console.out << pretty(scenario);
+    console.out << pretty_json(scenario);
     return 0;
   }
   require_workload(scenario, arguments, "--explain", "collective");

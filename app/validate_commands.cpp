@@ -107,7 +107,7 @@ std::string cluster_file_text(Json cluster, const std::filesystem::path& file) {
       cluster[key] =
           proximate(std::filesystem::path(cluster[key].get<std::string>()), absolute(file).parent_path()).string();
   }
-  return cluster.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return pretty_json(cluster);
 }
 
 int run_calibrate(const Arguments& arguments, Console& console) {

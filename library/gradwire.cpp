@@ -11,7 +11,7 @@ namespace gradwire {
 std::string run(std::string_view scenario) {
   try {
     const Json result = simulate(with_missing_layout(parse_json(scenario, "the scenario")));
-    return result.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+    return pretty_json(result);
   } catch (const InputError& error) {
     throw std::invalid_argument(error.what());
   }

@@ -30,8 +30,6 @@ namespace gradwire {
 namespace {
 
 Json from_python(const std::string& text) { return parse_json(text, "the input"); }
-std::string to_python(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 // Does the work on another thread. This one waits without the GIL, and takes it now and then to pass on the progress
 // and to run signal handlers. If either raises, the work is cancelled.
 std::string interruptibly(const std::function<Json(const Workers&)>& work, int threads = 0,
@@ -42,7 +40,7 @@ std::string interruptibly(const std::function<Json(const Workers&)>& work, int t
   const nb::gil_scoped_release released;
   std::future<std::string> result = std::async(std::launch::async, [&] {
     const CancellationScope scope(&is_cancelled);
-    return to_python(work({threads, [&](size_t now, size_t all) { total = all, done = now; }}));
+    return compact_json(work({threads, [&](size_t now, size_t all) { total = all, done = now; }}));
   });
   try {
     for (bool is_over = false; !is_over;) {
@@ -90,7 +88,7 @@ void add_sweeps(nb::module_& module) {
       .def(nb::init<const std::string&, const std::string&, const std::vector<std::string>&, const std::string&>())
       .def("size", [](const OpenSweep& open) { return open.sweep.size(); })
       .def("pending", [](const OpenSweep& open) { return open.log.pending(); })
-      .def("task", [](const OpenSweep& open, size_t point) { return to_python(open.sweep.task(point)); })
+      .def("task", [](const OpenSweep& open, size_t point) { return compact_json(open.sweep.task(point)); })
       .def("add",
            [](OpenSweep& open, size_t point, const std::string& rows) { open.log.add(point, Json::parse(rows)); })
       .def("run_pending",
@@ -100,13 +98,13 @@ void add_sweeps(nb::module_& module) {
            })
       .def("finish", [](OpenSweep& open) { open.log.finish(); })
       .def("close", [](OpenSweep& open) { open.log.close(); })
-      .def("rows", [](const OpenSweep& open) { return to_python(open.log.rows()); })
-      .def("warnings", [](const OpenSweep& open) { return to_python(open.log.warnings()); });
+      .def("rows", [](const OpenSweep& open) { return compact_json(open.log.rows()); })
+      .def("warnings", [](const OpenSweep& open) { return compact_json(open.log.warnings()); });
   module.def("run_sweep_task", [](const std::string& task) {
     return interruptibly([&](const Workers& /*workers*/) { return run_sweep_task(Json::parse(task)); });
   });
   module.def("lost_sweep_task", [](const std::string& task, const std::string& reason) {
-    return to_python(lost_sweep_task(Json::parse(task), reason));
+    return compact_json(lost_sweep_task(Json::parse(task), reason));
   });
 }
 
@@ -167,7 +165,7 @@ void add_all(nb::module_& module) {
   module.def("main", run_main);
   module.def("read_scenario", [](const std::string& path) {
     Console console = standard_console();
-    return to_python(read_scenario(path, console));
+    return compact_json(read_scenario(path, console));
   });
   module.def("run", run_scenario);
   module.def("result_text", [](const std::string& result) { return result_text(Json::parse(result)); });

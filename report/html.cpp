@@ -62,7 +62,7 @@ std::string html_escaped(std::string_view text) {
 // Without a "<", no string can close the script element that holds it.
 std::string script_data(const Json& data) {
   std::string escaped;
-  for (const char c : data.dump(-1, ' ', false, Json::error_handler_t::replace)) {
+  for (const char c : compact_json(data)) {
     escaped += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
   }
   return escaped;

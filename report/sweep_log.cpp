@@ -17,8 +17,6 @@ namespace {
 
 using RowOutcome = SweepRowId::Outcome;
 
-std::string line_dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 // Takes the text's first line from it, with its newline if it has one.
 std::string_view take_log_line(std::string_view& text) {
   const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
@@ -96,7 +94,7 @@ void SweepLog::open_locked() {
 // Whether a line without an id can be the first that a sweep wrote.
 bool SweepLog::is_opening(std::string_view line, bool is_whole) const {
   if (is_whole) return is_csv_ && line.substr(0, line.find_first_of("\r\n")).ends_with(",warnings,error,id");
-  const std::string start = is_csv_ ? header() : "{" + line_dump(sweep_.columns().front());
+  const std::string start = is_csv_ ? header() : "{" + compact_json(sweep_.columns().front());
   return start.starts_with(line.substr(0, start.size()));
 }
 
@@ -140,11 +138,11 @@ std::vector<size_t> SweepLog::pending() const {
 std::string SweepLog::header() const { return is_csv_ ? csv({sweep_.columns()}) : ""; }
 
 std::string SweepLog::line_of(const Json& row) const {
-  if (!is_csv_) return line_dump(row) + '\n';
+  if (!is_csv_) return compact_json(row) + '\n';
   Row cells;
   for (const Json& value : row) {
     const bool is_plain = value.is_string() && value.get<std::string>().find_first_of("\r\n") == std::string::npos;
-    cells.push_back(is_plain ? value.get<std::string>() : (value.is_null() ? "" : line_dump(value)));
+    cells.push_back(is_plain ? value.get<std::string>() : (value.is_null() ? "" : compact_json(value)));
   }
   return csv({cells});
 }

@@ -238,6 +238,8 @@ bool blames_other_key(const std::string& message, const Json& overrides) {
 
 }  // namespace
 
+Json cluster_object(const Json& written) { return written.is_string() ? Json{{"from", written}} : written; }
+
 Names transport_names() {
   Names names;
   for (int index = 0; index <= static_cast<int>(Transport::kFastSocket); ++index)
@@ -246,8 +248,7 @@ Names transport_names() {
 }
 
 ClusterSection read_cluster(Fields& scenario, int gpus_wanted) {
-  const Json& written = scenario.raw("cluster");
-  const Json object = written.is_string() ? Json{{"from", written}} : written;
+  const Json object = cluster_object(scenario.raw("cluster"));
   const std::string from = object.contains("from") && object["from"].is_string() ? object["from"] : "";
   const bool is_from_file = !from.empty() && find_preset(cluster_presets(), from) == nullptr;
   try {

@@ -20,6 +20,9 @@ ClusterSection read_cluster(Fields& scenario, int gpus_wanted);
 // The hardware that a `cluster` object describes, for callers that need it before they have a scenario.
 ClusterSpec cluster_spec_of(const Json& cluster, int gpus_wanted = 0);
 
+// A name or a path in place of a cluster is short for its `from`.
+Json cluster_object(const Json& written);
+
 Names transport_names();
 
 // What the hardware's files left open, for a result's warnings.

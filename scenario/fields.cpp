@@ -14,7 +14,7 @@ namespace gradwire {
 namespace {
 
 std::string shown(const Json& value) {
-  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = compact_json(value);
   return text.size() > 80 ? text.substr(0, 77) + "..." : text;
 }
 

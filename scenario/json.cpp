@@ -116,6 +116,10 @@ Json parse_json(std::string_view text, const std::string& origin) {
 
 Json read_json_file(const std::string& path) { return parse_json(read_file(path), path); }
 
+std::string compact_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string pretty_json(const Json& value) { return value.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
 void apply_override(Json& document, std::string_view assignment) {
   const size_t equals = assignment.find('=');
   if (equals == std::string_view::npos || equals == 0) {

@@ -14,6 +14,10 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text, const std::string& origin);
 Json read_json_file(const std::string& path);
 
+// On one line; and indented, with a last newline. Users' text may not be UTF-8, and such bytes are replaced.
+std::string compact_json(const Json& value);
+std::string pretty_json(const Json& value);
+
 // Applies "a.b=value". The value is JSON if it parses as such, and otherwise a string.
 void apply_override(Json& document, std::string_view assignment);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "models/transport/transports.h"
 #include "scenario/catalog.h"
 
 namespace gradwire {
@@ -24,7 +25,6 @@ std::vector<std::string> extrapolations(const TrainingRun& run, const Placement&
   const auto* transformer = std::get_if<Transformer>(&run.model);
   const auto* blocks = std::get_if<BlockList>(&run.model);
   const bool uses_fabric = cluster.island_of(placement.gpus.front()) != cluster.island_of(placement.gpus.back());
-  const bool is_rdma = spec.transport == Transport::kRoce || spec.transport == Transport::kInfiniband;
   const bool has_cards = std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.gpu->is_card; });
 
   std::vector<std::string> reasons;
@@ -34,7 +34,7 @@ std::vector<std::string> extrapolations(const TrainingRun& run, const Placement&
   note(run.gpus > kLargestValidatedRun, "so many GPUs");
   note(has_cards, "PCIe cards");
   note(placement.is_balanced, "mixed GPUs");
-  note(uses_fabric && !is_rdma, "this transport");
+  note(uses_fabric && !is_verbs(spec.transport), "this transport");
   note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp),
        "ECMP or oversubscription");
   note(uses_fabric && spec.aggregation != Aggregation::kNone, "in-network aggregation");

@@ -25,7 +25,6 @@ struct Wakeup {
 class Simulation {
  public:
   Duration now() const { return now_; }
-  uint64_t events_run() const { return events_run_; }
 
   ResourceId add_resource(double capacity) { return shares_.add_resource(capacity); }
   void set_capacity(ResourceId id, double capacity) { shares_.set_capacity(id, capacity); }

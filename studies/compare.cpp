@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "scenario/cluster_reader.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
 #include "studies/layout_search.h"
@@ -171,7 +172,7 @@ Comparison::Comparison(const Json& request, const Workers& workers) : workers_(w
   if (!fields.is_object("scenario")) fields.fail("scenario", "give the scenario that the variants change");
   Json scenario = fields.raw("scenario");
   if (scenario.contains("cluster") && scenario["cluster"].is_string())
-    scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
+    scenario["cluster"] = cluster_object(scenario["cluster"]);
   for (const Variant& variant : read_variants(fields, scenario)) {
     Side& side = sides_.emplace_back(Side{variant});
     side.scenario = naming(side, [&] { return variant.applied_to(scenario); });

@@ -28,13 +28,12 @@ struct PlanSite {
 
 // Keys that the scenario's own cluster has beside `from`, such as a price or a transport, apply to every candidate.
 std::vector<Json> candidate_clusters(Fields& request, const Json& scenario) {
-  const auto as_object = [](const Json& cluster) { return cluster.is_string() ? Json{{"from", cluster}} : cluster; };
-  const Json base = as_object(scenario.value("cluster", Json::object()));
+  const Json base = cluster_object(scenario.value("cluster", Json::object()));
   if (!request.has("clusters")) return {base};
   std::vector<Json> clusters;
   Fields& list = request.list("clusters");
   for (const std::string& index : list.keys()) {
-    const Json given = as_object(list.raw(index));
+    const Json given = cluster_object(list.raw(index));
     if (!given.is_object()) list.fail(index, "use a preset's name, a cluster file's path or a cluster object");
     merge_into(clusters.emplace_back(base), given);
   }

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "scenario/cluster_reader.h"
 #include "scenario/embedded.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
@@ -103,8 +104,6 @@ uint64_t hash_of_text(std::string_view text, uint64_t hash = 0) {
   return hash_of(hash, text.size());
 }
 
-std::string compact(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 // A string that names a file counts as the file's contents, and the order of an object's keys does not count.
 uint64_t hash_of_input(const Json& value) {
   std::error_code ignored;
@@ -112,7 +111,7 @@ uint64_t hash_of_input(const Json& value) {
     const uintmax_t size = std::filesystem::file_size(value.get<std::string>(), ignored);
     return size > kLargestHashedFile ? hash_of(size) : hash_of_text(read_file(value));
   }
-  if (!value.is_structured()) return hash_of_text(compact(value));
+  if (!value.is_structured()) return hash_of_text(compact_json(value));
   uint64_t sum = 0;
   for (const auto& item : value.items()) sum += hash_of_text(item.key(), hash_of_input(item.value()));
   return sum;
@@ -121,14 +120,14 @@ uint64_t hash_of_input(const Json& value) {
 // An object is merged into what is there, so that one axis can move several keys together.
 void assign_setting(Json& scenario, const std::string& key, const Json& value) {
   if (!value.is_object() || !value_at(scenario, key).is_object()) {
-    apply_override(scenario, key + "=" + compact(value));
+    apply_override(scenario, key + "=" + compact_json(value));
     return;
   }
   for (const auto& item : value.items()) assign_setting(scenario, key + "." + item.key(), item.value());
 }
 
 void expand_cluster_name(Json& scenario) {
-  if (value_at(scenario, "cluster").is_string()) scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
+  if (value_at(scenario, "cluster").is_string()) scenario["cluster"] = cluster_object(scenario["cluster"]);
 }
 
 Json simulate_task(const Json& task) {
@@ -202,10 +201,10 @@ Sweep::Sweep(const Json& scenario, const Json& grid, const std::vector<std::stri
 
 void Sweep::add_axis(const std::string& key, const Json& values) {
   if (key.empty() || key.find_first_of("=\r\n") != std::string::npos) {
-    throw InputError(fmt::format("{} is not a scenario key; write it as cluster.nodes", compact(key)));
+    throw InputError(fmt::format("{} is not a scenario key; write it as cluster.nodes", compact_json(key)));
   }
   if (!values.is_array() || values.empty()) {
-    throw InputError(fmt::format("{}: {}: list at least one value to sweep over", key, compact(values)));
+    throw InputError(fmt::format("{}: {}: list at least one value to sweep over", key, compact_json(values)));
   }
   if (values.size() > kMostSweepPoints / size_) {
     throw InputError(fmt::format("{}: with its {} values the grid has more than the limit of {} points; split it", key,
@@ -216,9 +215,9 @@ void Sweep::add_axis(const std::string& key, const Json& values) {
   Axis& axis = axes_.emplace_back(Axis{.key = key});
   std::set<uint64_t> seen;
   for (const Json& value : values) {
-    axis.value_hashes.push_back(hash_of_text(compact(value), hash_of_input(value)));
+    axis.value_hashes.push_back(hash_of_text(compact_json(value), hash_of_input(value)));
     if (!seen.insert(axis.value_hashes.back()).second) {
-      throw InputError(fmt::format("{}: {} is listed twice; keep one", key, compact(value)));
+      throw InputError(fmt::format("{}: {} is listed twice; keep one", key, compact_json(value)));
     }
   }
   columns_.push_back(key);

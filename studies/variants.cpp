@@ -63,8 +63,7 @@ Variant parse_variant(const std::string& text, const Json& scenario) {
 Variant variant_from_object(const Json& object, const std::string& fallback_name) {
   Variant variant{Fields(object, "variants").text("name", fallback_name)};
   for (const auto& [key, value] : object.items()) {
-    if (key != "name")
-      variant.changes.push_back(key + "=" + value.dump(-1, ' ', false, Json::error_handler_t::replace));
+    if (key != "name") variant.changes.push_back(key + "=" + compact_json(value));
   }
   return variant;
 }

@@ -34,7 +34,6 @@ class Fabric {
   Rate rate(ResourceId link) const { return Rate(rates_[link]); }
   std::string name(ResourceId link) const;
 
-  int leaf_count() const { return leaves_; }
   int leaf_of(Port port) const {
     return graph_ ? graph_->list().switch_of_port[port.node][port.nic]
                   : first_leaves_[port.node] + rail_steps_[port.nic];

@@ -17,7 +17,6 @@ enum class LinkKind : uint8_t {
   kFabric,    // Between switches, one way.
   kThread,    // A host thread that copies.
 };
-inline constexpr size_t kLinkKinds = 7;
 
 // How far apart two devices of a node are, best first, under NCCL's names.
 enum class Distance : uint8_t {

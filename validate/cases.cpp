@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "scenario/cluster_reader.h"
 #include "scenario/embedded.h"
 #include "scenario/files.h"
 #include "scenario/simulate.h"
@@ -175,7 +176,7 @@ Case thinned(const Case& whole, size_t per_band) {
 
 Prediction predict(const Case& measured, const Json& changes) {
   Json scenario = *measured.scenario;
-  if (scenario["cluster"].is_string()) scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
+  scenario["cluster"] = cluster_object(scenario["cluster"]);
   if (!changes.is_null()) merge_into(scenario, changes);
   if (measured.model) return measured.model(measured, scenario);
   if (!measured.is_training())

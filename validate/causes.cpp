@@ -9,6 +9,7 @@
 #include <set>
 
 #include "models/collective.h"
+#include "models/transport/transports.h"
 #include "scenario/catalog.h"
 #include "sim/error.h"
 #include "validate/score.h"
@@ -65,15 +66,11 @@ const char* how_to_confirm(const std::string& cause) {
   return kAdvice.at(cause);
 }
 
-bool uses_kernel_sockets(const ClusterSpec& spec) {
-  return spec.transport == Transport::kSocket || spec.transport == Transport::kFastSocket;
-}
-
 class CandidateList {
  public:
   CandidateList(const ClusterSpec& spec, const MeasuredRun& largest) : spec_(spec), node_(spec.groups.front().node) {
     if (largest.nodes > 1) add_network_faults();
-    if (largest.nodes > 1 && !uses_kernel_sockets(spec)) add_host_paths();
+    if (largest.nodes > 1 && !is_kernel_tcp(spec.transport)) add_host_paths();
     if (largest.nodes > spec.fabric.nodes_per_leaf) add_fabric_faults();
     // Trees treat their root, node 0, unlike the others.
     for (const int node : std::set{0, largest.nodes > 2 ? largest.nodes / 2 : 0})
@@ -341,7 +338,7 @@ void read_clues(const MeasuredRun& run, const ClusterSpec& spec, Clues& clues) {
               {"pcie-downgrade"}, -kProof);
     break;
   }
-  if (run.nodes == 1 || uses_kernel_sockets(spec)) return;
+  if (run.nodes == 1 || is_kernel_tcp(spec.transport)) return;
   if (log.network == "Socket" || setting("NCCL_IB_DISABLE") == "1")
     return clues.add("NCCL says that it uses sockets", {"sockets"}, -kProof);
   if (!log.network.empty()) clues.add("NCCL's network is " + log.network + ", not sockets", {"sockets"}, kProof);
@@ -403,8 +400,7 @@ std::vector<std::pair<std::string, Trial>> best_of_each_cause(const std::vector<
 }  // namespace
 
 bool needs_gpu_direct_setting(const ClusterSpec& spec) {
-  const bool is_verbs = spec.transport == Transport::kRoce || spec.transport == Transport::kInfiniband;
-  return is_verbs && spec.groups.front().node.pcie_switches == 0;
+  return is_verbs(spec.transport) && spec.groups.front().node.pcie_switches == 0;
 }
 
 Json rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec, const Workers& workers) {

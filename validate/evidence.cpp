@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "models/collective.h"
+#include "models/transport/transports.h"
 #include "scenario/catalog.h"
 #include "scenario/cluster_reader.h"
 #include "scenario/files.h"
@@ -215,7 +216,7 @@ void add_runs(const LogFile& file, const std::string& path, const ShapeHints& hi
   for (size_t i = 0; i < file.runs.size(); ++i) {
     const std::string place = file.runs.size() == 1 ? path : fmt::format("{}, run {}", path, i + 1);
     try {
-      if (file.runs[i].is_loopback && transport != Transport::kSocket && transport != Transport::kFastSocket)
+      if (file.runs[i].is_loopback && !is_kernel_tcp(transport))
         throw InputError("it ran over loopback sockets; give a cluster whose transport is \"socket\"");
       MeasuredRun& run = evidence.runs.emplace_back(settle_run(file.runs[i], hints, path));
       run.measured.id = run.measured.source = place;
@@ -251,8 +252,7 @@ void add_cases(const LogFile& file, const std::string& path, Evidence& evidence)
 
 Json read_base_scenario(Fields& request) {
   if (!request.has("cluster")) throw InputError("give --cluster: a preset (see `gradwire list`) or a cluster file");
-  const Json& written = request.raw("cluster");
-  const Json cluster = written.is_string() ? Json{{"from", written}} : written;
+  const Json cluster = cluster_object(request.raw("cluster"));
   Json scenario{{"cluster", with_base(cluster, cluster_presets(), "cluster.from", true)}};
   // A scenario file that stands for its cluster brings its NCCL settings along.
   const Json from = cluster.is_object() ? cluster.value("from", Json()) : Json();

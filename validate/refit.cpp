@@ -9,6 +9,7 @@
 #include <set>
 
 #include "scenario/catalog.h"
+#include "scenario/cluster_reader.h"
 #include "scenario/embedded.h"
 #include "sim/error.h"
 #include "validate/parameters.h"
@@ -143,7 +144,7 @@ class Refitter {
     const std::string kind = cases.front().kind;
     for (Case& one : cases) {
       Json scenario = *one.scenario;
-      if (scenario["cluster"].is_string()) scenario["cluster"] = {{"from", Json(scenario["cluster"])}};
+      scenario["cluster"] = cluster_object(scenario["cluster"]);
       merge_into(scenario, changes_);
       one.scenario = std::make_shared<Json>(std::move(scenario));
     }

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "models/engine/subprocess.h"
+#include "models/transport/transports.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -99,7 +100,7 @@ PacketRun PacketEngine::play(const PacketSchedule& schedule, double packets) {
 std::optional<std::string> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
                                              ResourceId link, Duration busy) {
   const Transport transport = cluster.spec().transport;
-  const bool is_lossless = transport == Transport::kRoce || transport == Transport::kInfiniband;
+  const bool is_lossless = is_verbs(transport);
   if (nodes < 2 || in_seconds(busy) < kLeastQueueSeconds || !(is_lossless || is_kernel_tcp(transport)))
     return std::nullopt;
   const LinkKind kind = cluster.kind(link);

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "models/engine/packet_topology.h"
+#include "models/transport/transports.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -29,7 +30,7 @@ WireProtocol wire_protocol_of(const ClusterSpec& cluster, const Wiring& wiring) 
         "engine: \"packet\" has no model of SHARP's protocol; use \"chunk\", or set cluster.aggregation to \"none\"");
   }
   if (is_kernel_tcp(cluster.transport)) return WireProtocol::kTcp;
-  if (cluster.transport == Transport::kRoce || cluster.transport == Transport::kInfiniband) return WireProtocol::kRoce;
+  if (is_verbs(cluster.transport)) return WireProtocol::kRoce;
   throw InputError(fmt::format(
       "engine: \"packet\" has no model of the protocol of cluster.transport \"{}\"; use \"chunk\", or one of "
       "roce, infiniband, socket and fast-socket",

@@ -1,5 +1,7 @@
 #include "models/nccl/eligibility.h"
 
+#include "models/transport/transports.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -86,7 +88,7 @@ Allowed default_protocols(const Cluster& cluster, const Communicator& comm) {
   const bool on_network = comm.nodes() > 1;
   // Flags in the data need stores that arrive in order. The plugins of these networks cannot promise it.
   const bool is_unordered = transport == Transport::kTcpx || (transport == Transport::kEfa && comm.sm_version < 90);
-  const bool is_staged = transport == Transport::kSocket || transport == Transport::kFastSocket;
+  const bool is_staged = is_kernel_tcp(transport);
   const bool has_near_nics =
       !on_network || (!is_staged && comm.inter <= (comm.sm_version >= 90 ? Distance::kPxn : Distance::kPix));
   Allowed allowed;

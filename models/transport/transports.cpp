@@ -10,8 +10,6 @@
 namespace gradwire {
 namespace {
 
-bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
-
 // Fast Socket runs on the same kernel stack as NCCL's own sockets.
 std::string constant_of(Transport transport, std::string_view quantity) {
   return fmt::format("{}.{}", name_of(is_kernel_tcp(transport) ? Transport::kSocket : transport), quantity);
@@ -28,6 +26,8 @@ std::string_view name_of(Transport transport) {
 bool is_kernel_tcp(Transport transport) {
   return transport == Transport::kSocket || transport == Transport::kFastSocket;
 }
+
+bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
 
 Transports::Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings,
                        SocketSpec sockets, uint64_t seed)

@@ -31,6 +31,7 @@ struct Traffic {
 
 std::string_view name_of(Transport transport);
 bool is_kernel_tcp(Transport transport);
+bool is_verbs(Transport transport);
 
 // Finds the path of a connection as NCCL's transports do: P2P, else shared memory, else the network, with or without
 // GPUDirect. Paths are written into a Path of the caller's, to spare allocations.
