@@ -63,12 +63,11 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
     const double bytes = chunking.slice.real() * connection.scale;
     const double gap = in_seconds(timing.messages.gap_at(bytes));
     const auto [steady, alone] = socket_times.of(connection);
-    Hop hop{
-        .store = time_of(connection.store, sender.rate),
-        .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
-        .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
-        .latency = in_seconds(sender.overhead + timing.message_time + timing.latency + timing.messages.delay_at(bytes)),
-        .sockets = steady};
+    Hop hop{.store = time_of(connection.store, sender.rate),
+            .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
+            .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
+            .latency = in_seconds(sender.overhead + timing.latency + timing.messages.delay_at(bytes)),
+            .sockets = steady};
     const double first_bytes = timing.has_wire ? hop.store : std::min(bytes, timing.granule) / sender.rate.count();
     hop.delay = hop.latency + (timing.streams ? first_bytes : hop.store + std::max(hop.wire, alone));
     hops.push_back(hop);
@@ -162,14 +161,13 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   for (ConnectionId id = 0; id < hops.size(); ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const Hop& hop = hops[id];
-    const double message = in_seconds(connection.timing.message_time);
     const double held = connection.timing.has_wire ? hop.latency + hop.wire : hop.delay;
     const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
-    pace = std::max(pace, connection.chunks * (message + hop.wire));
+    pace = std::max(pace, connection.chunks * hop.wire);
     const double bytes = chunking.slice.real() * connection.scale;
     const double unhindered = std::max(
         {bytes / connection.wire.cap.count(), in_seconds(connection.timing.messages.gap_at(bytes)), hop.sockets});
-    connections = std::max(connections, connection.chunks * (message + unhindered));
+    connections = std::max(connections, connection.chunks * unhindered);
     windows = std::max(windows, connection.chunks * round_trip / connection.window);
   }
   pace = std::max(pace, windows);

@@ -149,8 +149,7 @@ class ScheduleWriter {
       flight = out.flight;
     }
     add_connection(id, id, timing.latency - flight - in_stack);
-    work_ += fmt::format("wire {} {} {} {}\n{}", protocol, bytes_of(id),
-                         in_seconds(timing.message_time + timing.messages.gap), legs, flows);
+    work_ += fmt::format("wire {} {} {} {}\n{}", protocol, bytes_of(id), in_seconds(timing.messages.gap), legs, flows);
   }
 
   void set_roce() {

@@ -65,7 +65,6 @@ void Player::wake(uint32_t tag) {
   switch (static_cast<Signal>(tag % 8)) {
     case Signal::kPrepared: return move(id);
     case Signal::kMoved: workers_[id].phase = Phase::kAwaitingTails; return try_to_finish(id);
-    case Signal::kPosted: return transmit(id);
     case Signal::kWireFree: return release_wire(id);
     case Signal::kHead: ++connections_[id].heads; return try_to_start(wiring_.connections[id].receiver);
     case Signal::kTail: return arrive(id);
@@ -176,9 +175,7 @@ void Player::try_to_post(ConnectionId id) {
   state.wire_busy = true;
   --state.queued;
   --state.receiver_slots;
-  const Duration message_time = wiring_.connections[id].timing.message_time;
-  if (message_time == Duration()) return transmit(id);
-  simulation_.after(message_time, signal(Signal::kPosted, id));
+  transmit(id);
 }
 
 void Player::transmit(ConnectionId id) {

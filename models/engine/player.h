@@ -20,7 +20,7 @@ class Player : private Process {
   void play(const Chunking& chunking, Wakeup done);
 
  private:
-  enum class Signal : uint32_t { kPrepared, kMoved, kPosted, kWireFree, kHead, kTail, kCredit, kAccepted };
+  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted };
   enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
 
   struct Transfer {

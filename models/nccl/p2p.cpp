@@ -162,8 +162,7 @@ class LoadCounter {
   }
 
   void add_timing(const Path& path) {
-    result_.latency = std::max(result_.latency, layout_.fence() + path.timing.latency + path.timing.message_time);
-    result_.per_slice = std::max(result_.per_slice, path.timing.message_time);
+    result_.latency = std::max(result_.latency, layout_.fence() + path.timing.latency);
     result_.pair_rate = std::min(result_.pair_rate, path.wire.cap);
   }
 

@@ -23,7 +23,7 @@ class PeerSchedule {
 struct AllToAllLoads {
   Uses loads;          // By link of the cluster: bytes for each byte that a pair exchanges.
   Duration latency;    // Of the farthest pair.
-  Duration per_slice;  // The fixed cost of a message, to its thread block or its wire.
+  Duration per_slice;  // The fixed cost of a message, to its thread block.
   Rate pair_rate;      // What the slowest pair's thread blocks or sockets allow.
   double turns = 1;    // Pairs that one lane of a rank serves, one after another.
   double efficiency = 1;

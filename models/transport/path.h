@@ -29,7 +29,6 @@ struct MessageCosts {
 struct PathTiming {
   Duration latency;         // From the last byte sent until the receiver can act on it.
   Duration credit_latency;  // From a slot freed until the sender knows.
-  Duration message_time;    // How long the wire is busy with a message besides its bytes.
   bool has_wire = false;    // Without one, the sender's stores land in the receiver's buffer.
   bool streams = false;     // The receiver can start on a slice whose end has not arrived.
   double granule = 0;       // When it streams: the bytes that a block takes in before it passes any on.
@@ -37,9 +36,8 @@ struct PathTiming {
   SocketFlows sockets;
 
   uint64_t signature() const {
-    return hash_of(latency.count(), credit_latency.count(),
-                   message_time.count() * 4 + (has_wire ? 2 : 0) + (streams ? 1 : 0), granule, messages.gap.count(),
-                   messages.rendezvous_gap.count()) ^
+    return hash_of(latency.count(), credit_latency.count(), (has_wire ? 2 : 0) + (streams ? 1 : 0), granule,
+                   messages.gap.count(), messages.rendezvous_gap.count()) ^
            sockets.signature;
   }
 };

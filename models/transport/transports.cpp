@@ -65,7 +65,6 @@ Transports::Net Transports::read_net() const {
   Net net{.overhead = headers / constants_.number(constant_of(transport, "efficiency")),
           .latency = constants_.duration(constant_of(transport, "latency")),
           .switch_latency = constants_.duration(is_ethernet ? "fabric.ethernet_hop" : "fabric.infiniband_hop"),
-          .message_time = constants_.duration(constant_of(transport, "message_time")),
           .queue_pairs =
               is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
   net.needs_clearance = transport != Transport::kEfa && transport != Transport::kSlingshot;
@@ -75,7 +74,7 @@ Transports::Net Transports::read_net() const {
     net.messages.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
   }
   // A NIC or a kernel that takes messages from a queue sends one while the next is posted.
-  net.messages.gap = std::exchange(net.message_time, {});
+  net.messages.gap = constants_.duration(constant_of(transport, "message_time"));
   if (is_kernel_tcp(transport)) {
     net.sockets.emplace(cluster_, constants_, settings_, socket_spec_, seed_);
   } else {
@@ -242,7 +241,6 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
 
   path.timing.latency += flight;
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
-  path.timing.message_time = net().message_time;
   path.timing.messages = net().messages;
   path.timing.messages.eager_limit /= traffic.inflation * traffic.efficiency;
   path.timing.has_wire = true;
@@ -295,11 +293,7 @@ void Transports::path_to_switch(const Endpoint& from, int switches, Path& path) 
         {cluster_.nic_port({from.nic.node, from.nic.first_port + port}), net().overhead / from.nic.ports});
   }
   const Duration flight = net().latency / 2 + net().switch_latency * (switches - 1);
-  path.timing = {.latency = flight,
-                 .credit_latency = flight,
-                 .message_time = net().message_time,
-                 .has_wire = true,
-                 .streams = true};
+  path.timing = {.latency = flight, .credit_latency = flight, .has_wire = true, .streams = true};
 }
 
 void Transports::path_from_switch(const Endpoint& to, int switches, Path& path) const {

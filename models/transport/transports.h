@@ -86,7 +86,6 @@ class Transports {
     double overhead;
     Duration latency;
     Duration switch_latency;
-    Duration message_time;
     int queue_pairs;
     MessageCosts messages;
     bool needs_clearance;  // A sender waits until the receiver has named a buffer.
