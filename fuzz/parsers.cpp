@@ -63,7 +63,7 @@ void fuzz_trace(const std::string& input) {
     require(traces[0].ops[index].time >= Duration());
     for (const int earlier : traces[0].ops[index].after) require(earlier >= 0 && earlier < index);
   }
-  std::vector<std::string> warnings;
+  Warnings warnings;
   simulated_replay(traces, gpus, warnings);
 }
 
@@ -89,7 +89,7 @@ void fuzz_log(const std::string& input) {
 }
 
 void fuzz_hugging_face(const std::string& input) {
-  std::vector<std::string> warnings;
+  Warnings warnings;
   shape_from_hugging_face(path_of(input), warnings);
 }
 

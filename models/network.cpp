@@ -40,14 +40,14 @@ Footprint footprint_of(const Wiring& wiring) {
 }
 
 // A faster PCIe link would gain little if its port is nearly as full, so that is named too.
-std::string port_close_behind(const Cluster& cluster, const Footprint& footprint, ResourceId fullest) {
-  if (cluster.kind(fullest) != LinkKind::kPcie) return "";
+std::optional<ResourceId> port_close_behind(const Cluster& cluster, const Footprint& footprint, ResourceId fullest) {
+  if (cluster.kind(fullest) != LinkKind::kPcie) return {};
   const auto load = [&](const Use& use) { return use.coefficient / cluster.capacity(use.resource).count(); };
   const double most = load(*std::ranges::find(footprint.uses, fullest, &Use::resource));
   const auto port = std::ranges::find_if(footprint.uses, [&](const Use& use) {
     return cluster.kind(use.resource) == LinkKind::kNic && load(use) > 0.95 * most;
   });
-  return port == footprint.uses.end() ? "" : ", and nearly " + cluster.name(port->resource);
+  return port == footprint.uses.end() ? std::nullopt : std::optional(port->resource);
 }
 
 }  // namespace
@@ -61,11 +61,11 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
   if (options_.engine == Engine::kChunk) options_.shortcuts = {false, false, false, false};
 }
 
-std::vector<std::string> Network::warnings() const {
-  std::vector<std::string> warnings(warnings_.begin(), warnings_.end());
+Warnings Network::warnings() const {
+  Warnings warnings(warnings_.begin(), warnings_.end());
   std::ranges::move(transports_.warnings(), std::back_inserter(warnings));
   for (const std::string& name : options_.nccl.unread()) {
-    warnings.push_back(fmt::format("{} has no effect on the model in this scenario", name));
+    warnings.push_back({Warning::Code::kNoEffect, fmt::format("{} has no effect on the model in this scenario", name)});
   }
   return warnings;
 }
@@ -88,9 +88,11 @@ std::vector<Candidate> Network::candidates(const Group& group, Call call) {
   }
   const nccl::Eligible eligible = nccl::eligible_methods(cluster_, options_.nccl, comm, call.op);
   if (eligible.ignores_algo_variable) {
-    warn(fmt::format(
-        "NCCL_ALGO allows nothing that serves {} here, so it runs as Ring; NCCL 2.24 and later stop with an error",
-        name_of(call.op)));
+    warn(
+        {Warning::Code::kAdjusted,
+         fmt::format(
+             "NCCL_ALGO allows nothing that serves {} here, so it runs as Ring; NCCL 2.24 and later stop with an error",
+             name_of(call.op))});
   }
   if (eligible.methods.front().algorithm == nccl::Algorithm::kSwitchMl) return {{eligible.methods.front()}};
   const nccl::Tuner tuner(cluster_, options_.nccl, comm);
@@ -113,27 +115,32 @@ void Network::warn_of_aggregation(const Group& group, Call call, nccl::Choice ch
   if (spec.aggregation == Aggregation::kNone || group.comm_.nodes() < 2 || call.op == Op::kSend) return;
   const bool is_sharp = spec.aggregation == Aggregation::kSharp;
   if (is_sharp && spec.transport != Transport::kInfiniband) {
-    warn(fmt::format("SHARP exists only on InfiniBand; on {} this is a switch that nobody sells",
-                     name_of(spec.transport)));
+    warn({Warning::Code::kUnvalidated,
+          fmt::format("SHARP exists only on InfiniBand; on {} this is a switch that nobody sells",
+                      name_of(spec.transport))});
   }
   if (call.op != Op::kAllReduce) {
-    warn(fmt::format("{} all_reduce only: {} falls back to {}", is_sharp ? "SHARP is modelled for" : "SwitchML serves",
-                     name_of(call.op), name_of(spec.transport)));
+    warn({Warning::Code::kAdjusted,
+          fmt::format("{} all_reduce only: {} falls back to {}", is_sharp ? "SHARP is modelled for" : "SwitchML serves",
+                      name_of(call.op), name_of(spec.transport))});
   } else if (choice.method.algorithm == nccl::Algorithm::kSwitchMl) {
-    for (std::string& warning : nccl::switchml_of(hardware(), group.comm_).warnings()) warn(std::move(warning));
+    for (Warning& warning : nccl::switchml_of(hardware(), group.comm_).warnings()) warn(std::move(warning));
     if (choice.widening > 1) {
-      warn(fmt::format("SwitchML sends each {}-bit value as a 32-bit integer, which is {} times the bytes",
-                       8 * call.value_bytes, choice.widening));
+      warn({Warning::Code::kFinding,
+            fmt::format("SwitchML sends each {}-bit value as a 32-bit integer, which is {} times the bytes",
+                        8 * call.value_bytes, choice.widening)});
     }
   } else if (!is_sharp) {
-    warn("NCCL_ALGO, NCCL_PROTO or NCCL_COLLNET_ENABLE rules out CollNet, so SwitchML is not used");
+    warn({Warning::Code::kNoEffect,
+          "NCCL_ALGO, NCCL_PROTO or NCCL_COLLNET_ENABLE rules out CollNet, so SwitchML is not used"});
   }
 }
 
 const Wiring& Network::wiring(Group& group, Op op, nccl::Choice choice) {
   if (op == Op::kAllToAll && group.comm_.ranks() > kWidestPlayedAllToAll) {
     throw InputError(
-        fmt::format("engine: an all-to-all of {} ranks is beyond the limit of {} for playing every pair; use \"flow\" "
+        "engine",
+        fmt::format("an all-to-all of {} ranks is beyond the limit of {} for playing every pair; use \"flow\" "
                     "with its shortcuts",
                     group.comm_.ranks(), kWidestPlayedAllToAll));
   }
@@ -171,9 +178,9 @@ Network::Timing Network::time_wired(Group& group, Op op, const Cost& cost, const
   const Wiring& played = shortcuts.fold ? folded_[signature] : wiring(group, op, cost.choice);
   if (!shortcuts.skip_periods && !shortcuts.closed_form && slices_in(played, chunking) > kMostPlayedSlices) {
     throw InputError(
-        fmt::format("engine: playing all {:.2g} slices of this {} would take hours; use \"flow\" with its shortcuts, "
-                    "or a smaller size",
-                    slices_in(played, chunking), name_of(op)));
+        "engine", fmt::format("playing all {:.2g} slices of this {} would take hours; use \"flow\" with its shortcuts, "
+                              "or a smaller size",
+                              slices_in(played, chunking), name_of(op)));
   }
   const ClosedForm formula = closed_form(played, chunking);
   const std::optional<Duration> rehearsed = rehearse(played, chunking, shortcuts);
@@ -184,9 +191,9 @@ std::optional<Network::Timing> Network::time_in_packets(Group& group, Call call,
   if (options_.packets == nullptr || group.comm_.nodes() == 1) return std::nullopt;
   if (call.op == Op::kAllToAll && group.comm_.ranks() > kWidestAllToAllInPackets) {
     throw InputError(
-        fmt::format("engine: an all-to-all of {} ranks is beyond the limit of {} for \"packet\", which would need "
-                    "gigabytes for its connections and hours for their packets; use fewer ranks, or \"flow\"",
-                    group.comm_.ranks(), kWidestAllToAllInPackets));
+        "engine", fmt::format("an all-to-all of {} ranks is beyond the limit of {} for \"packet\", which would need "
+                              "gigabytes for its connections and hours for their packets; use fewer ranks, or \"flow\"",
+                              group.comm_.ranks(), kWidestAllToAllInPackets));
   }
   const Wiring& played = wiring(group, call.op, choice);
   Chunking chunks = chunking(group, call, choice);
@@ -264,29 +271,31 @@ Duration Network::mean_of_queued(Group& group, Call call, const Cost& cost, int 
          std::max(time_wired(group, call.op, cost, chunks).time / calls, link_bound(cost).first);
 }
 
-std::string Network::bottleneck(Group& group, Call call, const Cost& cost) {
-  if (group.comm_.ranks() < 2) return "GPU memory";
-  if (cost.delay >= cost.time / 2) return "latency";
+Bottleneck Network::bottleneck(Group& group, Call call, const Cost& cost) {
+  using enum Bottleneck::Kind;
+  if (group.comm_.ranks() < 2) return {kGpuMemory};
+  if (cost.delay >= cost.time / 2) return {kLatency};
   const auto [fullest, link] = link_bound(cost);
-  if (is_too_wide_to_wire(group, call.op)) return fullest > cost.time / 2 ? cluster_.name(link) : "thread blocks";
+  if (is_too_wide_to_wire(group, call.op))
+    return fullest > cost.time / 2 ? Bottleneck{kLink, link} : Bottleneck{kThreadBlocks};
   const auto small = folded_.find(cost.footprint->signature);
   const ClosedForm formula = closed_form(small != folded_.end() ? small->second : wiring(group, call.op, cost.choice),
                                          chunking(group, call, cost.choice));
   const Duration longest = std::max({fullest, formula.blocks_bound, formula.connection_bound, formula.window_bound});
   if (options_.packets != nullptr && start_up(group, call.op) + formula.time < cost.time * 0.9) {
-    std::string hindrance =
+    const std::optional<Bottleneck::Kind> hindrance =
         options_.packets->hindrance(wiring(group, call.op, cost.choice), chunking(group, call, cost.choice));
-    if (!hindrance.empty()) return hindrance;
+    if (hindrance) return {*hindrance};
   }
   // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
-  if (longest < cost.time * 0.4) return "latency";
-  if (fullest >= longest * 0.9) return cluster_.name(link) + port_close_behind(cluster_, *cost.footprint, link);
-  if (formula.window_bound == longest) return "window over round trip";
-  if (formula.blocks_bound == longest) return "thread blocks";
+  if (longest < cost.time * 0.4) return {kLatency};
+  if (fullest >= longest * 0.9) return {kLink, link, port_close_behind(cluster_, *cost.footprint, link)};
+  if (formula.window_bound == longest) return {kWindow};
+  if (formula.blocks_bound == longest) return {kThreadBlocks};
   if (cost.choice.method.algorithm == nccl::Algorithm::kSwitchMl)
-    return nccl::switchml_of(hardware(), group.comm_).limit();
+    return {nccl::switchml_of(hardware(), group.comm_).limit()};
   const bool is_tcp = group.comm_.nodes() > 1 && is_kernel_tcp(cluster_.spec().transport);
-  return is_tcp ? "TCP flows and their threads" : "rate of one connection";
+  return {is_tcp ? kTcpFlows : kConnectionRate};
 }
 
 }  // namespace gradwire

@@ -8,8 +8,10 @@
 #include <tuple>
 #include <vector>
 
+#include "models/bottleneck.h"
 #include "models/engine/flow.h"
 #include "models/nccl/layout.h"
+#include "sim/warning.h"
 
 namespace gradwire {
 
@@ -83,8 +85,8 @@ class Network {
   const NetworkOptions& options() const { return options_; }
   const Transports& transports() const { return transports_; }
   // Everything worth saying about the calls so far.
-  std::vector<std::string> warnings() const;
-  void warn(std::string warning) { warnings_.insert(std::move(warning)); }
+  Warnings warnings() const;
+  void warn(Warning warning) { warnings_.insert(std::move(warning)); }
 
   Group group(std::vector<GpuId> gpus);
   // What NCCL may use, its own choice first.
@@ -95,8 +97,7 @@ class Network {
   // The mean time of this many calls of a broadcast or a reduction, queued back to back. The start of its chain goes on
   // to the next call while the end finishes the last.
   Duration mean_of_queued(Group& group, Call call, const Cost& cost, int calls);
-  // A link's name, or what else holds the call back most.
-  std::string bottleneck(Group& group, Call call, const Cost& cost);
+  Bottleneck bottleneck(Group& group, Call call, const Cost& cost);
 
   // For playing a call among others. The wiring is valid until the group's next call.
   const Wiring& wiring(Group& group, Op op, nccl::Choice choice);
@@ -131,7 +132,7 @@ class Network {
   nccl::Communicators communicators_;
   std::map<uint64_t, Wiring> folded_;
   std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, Timing> timings_;
-  std::set<std::string> warnings_;
+  std::set<Warning> warnings_;
 };
 
 }  // namespace gradwire

@@ -96,18 +96,20 @@ void report_collective(const CollectiveSection& section, const Context& context,
     const SweepPoint point = run_point(sweep, size, network, group);
     const std::vector<double> link_bytes = link_bytes_of(point.cost, context.cluster);
     const double algbw = point.time > Duration() ? in_gigabytes_per_second(size / point.time) : 0;
-    points.push_back({{"bytes", size.count()},
-                      {"count", size.count() / section.element_bytes / (counts_per_rank ? ranks : 1)},
-                      {"time_us", in_microseconds(point.time)},
-                      {"algbw_GBps", algbw},
-                      {"busbw_GBps", algbw * bus_factor(sweep.op, ranks)},
-                      {"algorithm", name_of(point.cost.choice.method.algorithm)},
-                      {"protocol", name_of(point.cost.choice.method.protocol)},
-                      {"channels", point.cost.choice.channels},
-                      {"bottleneck",
-                       point.is_launch_bound ? "host launch" : network.bottleneck(group, {sweep.op, size}, point.cost)},
-                      {"fabric_bytes", fabric_bytes(link_bytes, context.cluster)},
-                      {"closed_form", point.cost.from_closed_form}});
+    points.push_back(
+        {{"bytes", size.count()},
+         {"count", size.count() / section.element_bytes / (counts_per_rank ? ranks : 1)},
+         {"time_us", in_microseconds(point.time)},
+         {"algbw_GBps", algbw},
+         {"busbw_GBps", algbw * bus_factor(sweep.op, ranks)},
+         {"algorithm", name_of(point.cost.choice.method.algorithm)},
+         {"protocol", name_of(point.cost.choice.method.protocol)},
+         {"channels", point.cost.choice.channels},
+         {"bottleneck", point.is_launch_bound
+                            ? "host launch"
+                            : describe(network.bottleneck(group, {sweep.op, size}, point.cost), context.cluster)},
+         {"fabric_bytes", fabric_bytes(link_bytes, context.cluster)},
+         {"closed_form", point.cost.from_closed_form}});
     if (context.outputs.explanation) points.back()["alternatives"] = alternatives(sweep, size, network, group);
     if (context.outputs.links && &size == &sweep.sizes.back())
       result["links"] = link_table(link_bytes, point.time, context.cluster);

@@ -94,22 +94,28 @@ void add_experts(const Config& config, Json& shape) {
   shape["ffn"] = config.count({"intermediate_size_mlp"}, shape["ffn"]);
 }
 
-void warn_of_the_rest(const Config& config, const std::string& path, std::vector<std::string>& warnings) {
+void warn_of_the_rest(const Config& config, const std::string& path, Warnings& warnings) {
   if (!config.is_among(kPlainMlp) &&
       config.find({"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"}).is_null())
-    warnings.push_back(path + ": intermediate_size is missing, and is taken to be four times the hidden size");
-  if (config.is_multimodal()) warnings.push_back(path + ": only the language model is simulated, not its other towers");
+    warnings.push_back({Warning::Code::kAssumed,
+                        path + ": intermediate_size is missing, and is taken to be four times the hidden size"});
+  if (config.is_multimodal())
+    warnings.push_back(
+        {Warning::Code::kApproximated, path + ": only the language model is simulated, not its other towers"});
   if (!config.find({"sliding_window"}).is_null() && config.find({"use_sliding_window"}) != false) {
-    warnings.push_back(path + ": sliding windows are simulated as full attention, which is slower on longer sequences");
+    warnings.push_back(
+        {Warning::Code::kApproximated,
+         path + ": sliding windows are simulated as full attention, which is slower on longer sequences"});
   }
   if (!config.find({"mamba_d_state", "ssm_state_size", "linear_num_key_heads", "hybrid_override_pattern"}).is_null()) {
-    warnings.push_back(path + ": state-space and linear-attention layers are simulated as full attention");
+    warnings.push_back({Warning::Code::kApproximated,
+                        path + ": state-space and linear-attention layers are simulated as full attention"});
   }
 }
 
 }  // namespace
 
-Json shape_from_hugging_face(const std::string& path, std::vector<std::string>& warnings) {
+Json shape_from_hugging_face(const std::string& path, Warnings& warnings) {
   const Config config(path);
   if (config.find({"is_encoder_decoder"}) == true) {
     throw InputError(path +

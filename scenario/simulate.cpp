@@ -116,7 +116,7 @@ Json simulate_once(Fields fields, const Outputs& outputs, std::optional<PacketEn
   result["constants"] = constants_read(section.constants);
   warn_of_unchecked_fabric(cluster, warnings);
   warn_of_idle_keys(result["scenario"]["cluster"], cluster.spec(), warnings);
-  for (std::string& warning : network.warnings()) warnings.push_back(std::move(warning));
+  for (const Warning& warning : network.warnings()) warnings.push_back(warning.text);
   result["warnings"] = warnings;
   return result;
 }

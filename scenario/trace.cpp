@@ -180,9 +180,10 @@ int gpus_to_hold(const TraceSection& section, const Json& cluster) {
 void report_trace(const TraceSection& section, const Context& context, Json& result) {
   const std::vector<GpuId> gpus = place_ranks(section, context);
   const RankTrace& first = section.traces.front();
-  context.warnings.insert(context.warnings.end(), first.warnings.begin(), first.warnings.end());
+  Warnings warnings = first.warnings;
   const Job job = section.keeps_recorded_times ? recorded_replay(section.traces, gpus)
-                                               : simulated_replay(section.traces, gpus, context.warnings);
+                                               : simulated_replay(section.traces, gpus, warnings);
+  for (const Warning& warning : warnings) context.warnings.push_back(warning.text);
   const JobResult run = run_job(job, context.network, {.record_timeline = true});
   const auto span_of = [&](const JobResult& any) { return in_seconds(any.time) + bubble_seconds(section, any); };
 

@@ -111,13 +111,14 @@ class TrainingReport {
 
   void add_breakdown(const JobResult& result, Json& json) const {
     const std::vector<TimeShare> shares = breakdown(run_, placement_, job_, context_.cluster, result);
-    for (const TimeShare& share : shares) json["breakdown_s"][share.name] = in_seconds(share.time);
+    for (const TimeShare& share : shares)
+      json["breakdown_s"][std::string(name_of(share.cause))] = in_seconds(share.time);
     // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
     const bool is_mostly_kernels = shares.front().time > result.time * (2.0 / 3);
     const TimeShare& largest =
         *std::ranges::max_element(shares.begin() + (is_mostly_kernels ? 0 : 1), shares.end(), {}, &TimeShare::time);
     json["busiest_link"] = busiest_link(result, context_.cluster);
-    json["bottleneck"] = bottleneck(largest.name, json["busiest_link"]);
+    json["bottleneck"] = bottleneck(std::string(name_of(largest.cause)), json["busiest_link"]);
   }
 
   // What would be saved if a step took as long as in `other`.

@@ -151,7 +151,9 @@ Offload read_offload(Fields& list) {
 }  // namespace
 
 TrainingSection read_training(Fields& training, const Context& context) {
-  const DescribedModel model = read_model(training, context.warnings);
+  Warnings warnings;
+  const DescribedModel model = read_model(training, warnings);
+  for (const Warning& warning : warnings) context.warnings.push_back(warning.text);
   // Apart, because GCC 12 destroys a nested aggregate twice if a later initialiser throws.
   std::vector<GpuId> gpus = read_gpus(training, context);
   TrainingSection section{model.name, {model.model}, std::move(gpus)};

@@ -33,7 +33,7 @@ Json preset_shape(const std::string& name) {
 }
 
 // Also turns `name` into the preset's own spelling.
-Json named_shape(Fields& owner, std::string_view key, std::string& name, std::vector<std::string>& warnings) {
+Json named_shape(Fields& owner, std::string_view key, std::string& name, Warnings& warnings) {
   const Names names = names_in(presets());
   if (const auto found = std::ranges::find(names, simplified(name), simplified); found != names.end()) {
     name = *found;
@@ -129,7 +129,7 @@ DescribedModel describe(std::string name, Fields& shape) {
 
 }  // namespace
 
-DescribedModel read_model(Fields& training, std::vector<std::string>& warnings) {
+DescribedModel read_model(Fields& training, Warnings& warnings) {
   if (!training.is_object("model")) {
     std::string name = training.text("model");
     const Json named = named_shape(training, "model", name, warnings);

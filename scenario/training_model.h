@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scenario/fields.h"
+#include "sim/warning.h"
 #include "workloads/training/run.h"
 
 namespace gradwire {
@@ -26,7 +27,7 @@ struct DescribedModel {
 };
 
 // The key `model`: a preset's name, the path of a Hugging Face config.json, or a shape, which may start `from` either.
-DescribedModel read_model(Fields& training, std::vector<std::string>& warnings);
+DescribedModel read_model(Fields& training, Warnings& warnings);
 
 std::vector<DescribedModel> model_presets();
 

@@ -24,7 +24,7 @@ Fabric fabric_for(const ClusterSpec& spec) {
 
 void require_below(int value, int count, const char* what) {
   if (value >= count) {
-    throw InputError(fmt::format("cluster.faults: there is no {} {}; use 0 to {}", what, value, count - 1));
+    throw InputError("cluster.faults", fmt::format("there is no {} {}; use 0 to {}", what, value, count - 1));
   }
 }
 
@@ -71,7 +71,7 @@ void Cluster::apply(const Fault& fault) {
   } else if (node(host).spec().interconnect == Interconnect::kNvswitch) {
     slow_down(nvswitch_port(gpu), fault.factor);
   } else {
-    throw InputError("cluster.faults: \"slow-nvlink\" needs cluster.node.interconnect to be \"nvswitch\"");
+    throw InputError("cluster.faults", "\"slow-nvlink\" needs cluster.node.interconnect to be \"nvswitch\"");
   }
 }
 

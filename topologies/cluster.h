@@ -37,6 +37,8 @@ class Cluster {
   size_t link_count() const { return rates_.size(); }
   // Nodes of a kind number their links alike from here.
   ResourceId first_link(int node) const { return hosts_[node].first_link; }
+  // The node of a link below first_fabric_link().
+  int owner_of(ResourceId link) const;
   ResourceId first_fabric_link() const { return first_fabric_link_; }
   Rate capacity(ResourceId link) const { return Rate(rates_[link]); }
   // What the link carries when nothing is wrong with it.
@@ -65,7 +67,6 @@ class Cluster {
     ResourceId first_link;
   };
 
-  int owner_of(ResourceId link) const;
   Route placed_on(int node, const Route& route) const;
   void apply(const Fault& fault);
   void slow_down(ResourceId outgoing, double factor);

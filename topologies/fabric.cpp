@@ -54,7 +54,7 @@ Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, Rate port_r
 void Fabric::add_explicit_links(const std::vector<Fault>& faults) {
   for (const Fault& fault : faults) {
     if (fault.part == Fault::Part::kUplink || fault.part == Fault::Part::kSpine)
-      throw InputError("cluster.faults: in an explicit fabric, lower a link's rate or remove it where it is listed");
+      throw InputError("cluster.faults", "in an explicit fabric, lower a link's rate or remove it where it is listed");
   }
   const SwitchList& list = graph_.emplace(std::move(spec_.switches)).list();
   leaves_ = static_cast<int>(list.names.size());
@@ -67,12 +67,13 @@ std::vector<double> Fabric::uplink_health(const std::vector<Fault>& faults) cons
   for (const Fault& fault : faults) {
     if (fault.part != Fault::Part::kUplink && fault.part != Fault::Part::kSpine) continue;
     if (leaves_ == 1 || (spec_.kind == FabricKind::kDragonfly && !is_pooled())) {
-      throw InputError("cluster.faults: this fabric has no spines or uplinks to fail; use a fabric of several leaves");
+      throw InputError("cluster.faults",
+                       "this fabric has no spines or uplinks to fail; use a fabric of several leaves");
     }
     if (fault.owner >= leaves_ || fault.index >= uplinks_) {
-      throw InputError(fmt::format(
-          "cluster.faults: there is no uplink or spine {} at leaf {}; use leaves 0 to {} and 0 to {} of those",
-          fault.index, fault.owner, leaves_ - 1, uplinks_ - 1));
+      throw InputError("cluster.faults",
+                       fmt::format("there is no uplink or spine {} at leaf {}; use leaves 0 to {} and 0 to {} of those",
+                                   fault.index, fault.owner, leaves_ - 1, uplinks_ - 1));
     }
     for (int leaf = 0; leaf < leaves_; ++leaf) {
       if (fault.part == Fault::Part::kSpine || leaf == fault.owner)
@@ -117,15 +118,24 @@ void Fabric::add_pooled_links(const std::vector<double>& health) {
   if (pods_ > 1) pod_links_ = add_tier(pods_, 1, uplink_rate_ * uplinks_ * leaves_per_pod_);
 }
 
-std::string Fabric::name(ResourceId link) const {
-  if (graph_) return graph_->name(link);
+Fabric::Owner Fabric::owner_of(ResourceId link) const {
+  if (graph_) {
+    const SwitchList::Cable& cable = graph_->list().cables[link / 2];
+    return {false, std::min(cable.from, cable.to)};
+  }
   const bool is_pod = pod_links_.width > 0 && link >= pod_links_.first;
   const Tier& tier = is_pod ? pod_links_ : leaf_links_;
-  const int pair = (link - tier.first) / 2;
-  const std::string owner = fmt::format("{} {}", is_pod ? "pod" : "leaf", pair / tier.width);
+  return {is_pod, static_cast<int>(link - tier.first) / 2 / tier.width};
+}
+
+std::string Fabric::name(ResourceId link) const {
+  if (graph_) return graph_->name(link);
+  const auto [is_pod, number] = owner_of(link);
+  const Tier& tier = is_pod ? pod_links_ : leaf_links_;
+  const std::string owner = fmt::format("{} {}", is_pod ? "pod" : "leaf", number);
   const char* direction = link % 2 == 0 ? "out" : "in";
   if (is_pooled()) return fmt::format("{} uplinks {}", owner, direction);
-  return fmt::format("{} uplink {} {}", owner, pair % tier.width, direction);
+  return fmt::format("{} uplink {} {}", owner, (link - tier.first) / 2 % tier.width, direction);
 }
 
 int Fabric::switches_between(Port from, Port to) const {
@@ -186,10 +196,10 @@ Route Fabric::route(Port from, Port to, uint64_t flow_hash) const {
   }
   if (spec_.kind == FabricKind::kDragonfly && !is_pooled()) return minimal_dragonfly_route(a, b, flow_hash);
   if (spec_.kind == FabricKind::kMultiPlane && from.nic != to.nic) {
-    throw InputError(
-        fmt::format("cluster.fabric.kind: on \"multi-plane\", NIC {} of node {} cannot reach NIC {} of node {} and no "
-                    "GPU can relay; use \"rail\"",
-                    from.nic, from.node, to.nic, to.node));
+    throw InputError("cluster.fabric.kind",
+                     fmt::format("on \"multi-plane\", NIC {} of node {} cannot reach NIC {} of node {} and no "
+                                 "GPU can relay; use \"rail\"",
+                                 from.nic, from.node, to.nic, to.node));
   }
   const int uplink = live_uplink(a, b, flow_hash);
   if (uplink < 0) throw InputError(fmt::format("no live link joins leaf {} to leaf {}", a, b));

@@ -33,6 +33,14 @@ class Fabric {
   size_t link_count() const { return rates_.size(); }
   Rate rate(ResourceId link) const { return Rate(rates_[link]); }
   std::string name(ResourceId link) const;
+  // The leaf or the pod that a link belongs to. In an explicit fabric, the lower-numbered of its two switches.
+  struct Owner {
+    bool is_pod = false;
+    int number = 0;
+
+    auto operator<=>(const Owner&) const = default;
+  };
+  Owner owner_of(ResourceId link) const;
 
   int leaf_of(Port port) const {
     return graph_ ? graph_->list().switch_of_port[port.node][port.nic]

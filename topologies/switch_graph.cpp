@@ -50,8 +50,9 @@ std::vector<uint8_t> SwitchGraph::distances_to(int target) const {
 int SwitchGraph::hops(int from, int to) const {
   if (distances_[to].empty()) distances_[to] = distances_to(to);
   if (distances_[to][from] == kOutOfReach) {
-    throw InputError(fmt::format("cluster.fabric: no path of at most {} links joins switch {} to switch {}; add a link",
-                                 kMostHops, list_.names[from], list_.names[to]));
+    throw InputError("cluster.fabric",
+                     fmt::format("no path of at most {} links joins switch {} to switch {}; add a link", kMostHops,
+                                 list_.names[from], list_.names[to]));
   }
   return distances_[to][from];
 }

@@ -38,11 +38,14 @@ struct Recorded {
 };
 
 struct Step {
+  enum class Phase : uint8_t { kOther, kForward, kBackward, kWeightGradients };
+
   std::variant<Compute, Collective, HostCopy, Recorded> work;
   int stream = 0;          // The steps of a stream run in program order.
   int part = 0;            // Index into Job::parts.
   std::vector<int> after;  // Earlier steps of this program that it also waits for.
   std::string label;       // For timelines and errors; short enough not to allocate, or empty.
+  Phase phase = Phase::kOther;
 };
 
 struct Program {

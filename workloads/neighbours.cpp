@@ -68,9 +68,9 @@ Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<D
     const std::vector<Duration> finish = run_job(all, network).rank_finish;
     const Duration time = *std::max_element(finish.begin(), finish.begin() + std::ssize(jobs[subject].ranks));
     if (is_cut_short)
-      network.warn(fmt::format(
-          "jobs[{}] is so much longer than a neighbour that the neighbour may stop early; its slowdown may be too low",
-          subject));
+      network.warn({Warning::Code::kIncomplete, fmt::format("jobs[{}] is so much longer than a neighbour that the "
+                                                            "neighbour may stop early; its slowdown may be too low",
+                                                            subject)});
     if (time <= cover || is_cut_short) return time;
   }
 }

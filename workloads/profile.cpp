@@ -294,9 +294,10 @@ void DependencyFinder::fill(RankTrace& trace) {
     trace.ops.push_back(std::move(op));
   }
   if (waits_.empty() && std::ranges::any_of(trace.ops, [](const TraceOp& op) { return op.call.has_value(); })) {
-    trace.warnings.emplace_back(
-        "the trace does not say which streams waited for which, so that is inferred; to record it, give the profiler "
-        "experimental_config=_ExperimentalConfig(enable_cuda_sync_events=True)");
+    trace.warnings.push_back(
+        {Warning::Code::kAssumed,
+         "the trace does not say which streams waited for which, so that is inferred; to record it, give the profiler "
+         "experimental_config=_ExperimentalConfig(enable_cuda_sync_events=True)"});
   }
 }
 

@@ -15,7 +15,7 @@ constexpr double kLargestCall = 0x1p44;
 constexpr double kMostMemberships = 1e8;
 
 [[noreturn]] void refuse(const RankTrace& trace, const std::string& reason) {
-  throw InputError(trace.origin + ": " + reason);
+  throw InputError(reason).within(trace.origin);
 }
 
 std::vector<int> members_of(const TraceGroup& group, int world) {
@@ -80,7 +80,7 @@ class ReplayBuilder {
     for (size_t rank = traces.size(); rank < gpus.size(); ++rank) job_.ranks.push_back({.gpu = gpus[rank]});
   }
 
-  Job build(std::vector<std::string>& warnings);
+  Job build(Warnings& warnings);
 
  private:
   int ranks() const { return static_cast<int>(job_.ranks.size()); }
@@ -188,16 +188,18 @@ void ReplayBuilder::agree_on_calls(int group) {
   }
 }
 
-Job ReplayBuilder::build(std::vector<std::string>& warnings) {
+Job ReplayBuilder::build(Warnings& warnings) {
   for (int traced = 0; traced < std::ssize(traces_); ++traced) convert_calls(traced);
   for (int group = 0; group < std::ssize(calls_); ++group) agree_on_calls(group);
   if (kept_calls_ > 0) {
-    warnings.push_back(fmt::format(
-        "{} calls keep their recorded time ({} in all), whatever the network: gathers and scatters are not modelled, "
-        "and a send or receive needs its size, its peer and every rank's trace",
-        kept_calls_, to_string(kept_time_)));
+    warnings.push_back({Warning::Code::kApproximated,
+                        fmt::format("{} calls keep their recorded time ({} in all), whatever the network: gathers and "
+                                    "scatters are not modelled, "
+                                    "and a send or receive needs its size, its peer and every rank's trace",
+                                    kept_calls_, to_string(kept_time_))});
   }
-  if (job_.groups.empty()) warnings.emplace_back("the trace has no collectives, so the network changes nothing");
+  if (job_.groups.empty())
+    warnings.push_back({Warning::Code::kNoEffect, "the trace has no collectives, so the network changes nothing"});
   return std::move(job_);
 }
 
@@ -218,8 +220,7 @@ Job recorded_replay(const std::vector<RankTrace>& traces, const std::vector<GpuI
   return job;
 }
 
-Job simulated_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus,
-                     std::vector<std::string>& warnings) {
+Job simulated_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus, Warnings& warnings) {
   for (const RankTrace& trace : traces) require_sizes_and_groups(trace);
   const RankTrace& first = traces.front();
   if (first.world > 0 && first.world != std::ssize(gpus)) {
@@ -228,10 +229,10 @@ Job simulated_replay(const std::vector<RankTrace>& traces, const std::vector<Gpu
                                 "scaled; leave trace.gpus at {}",
                                 first.world));
     }
-    warnings.push_back(fmt::format(
-        "scaled from {} to {} GPUs as a data-parallel job: each GPU keeps its work, each call its whole buffer, and "
-        "the groups that spanned the job still do",
-        first.world, gpus.size()));
+    warnings.push_back({Warning::Code::kAssumed, fmt::format("scaled from {} to {} GPUs as a data-parallel job: each "
+                                                             "GPU keeps its work, each call its whole buffer, and "
+                                                             "the groups that spanned the job still do",
+                                                             first.world, gpus.size())});
   }
   return ReplayBuilder(traces, gpus).build(warnings);
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "sim/warning.h"
 #include "workloads/job.h"
 
 namespace gradwire {
@@ -46,7 +47,7 @@ struct RankTrace {
   std::vector<TraceGroup> groups;
   double bubble_share = 0;    // Of a pipeline that the trace leaves out, relative to one stage's work.
   std::string how_to_record;  // Advice for when calls lack sizes or groups.
-  std::vector<std::string> warnings;
+  Warnings warnings;
 };
 
 inline constexpr size_t kMostTraceOps = 20'000'000;
@@ -54,8 +55,7 @@ inline constexpr size_t kMostTraceOps = 20'000'000;
 // A job on `gpus`, whose steps are the traces' operations. With one trace every rank does as that one did, and groups
 // that spanned the recorded job grow to span this one. Otherwise there is a trace for each rank, in order.
 // Throws InputError if the calls cannot be simulated.
-Job simulated_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus,
-                     std::vector<std::string>& warnings);
+Job simulated_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus, Warnings& warnings);
 
 // The same with every call taking its recorded time, on one GPU for each trace.
 Job recorded_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus);

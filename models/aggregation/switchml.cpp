@@ -86,34 +86,38 @@ Duration SwitchMl::loss_tail(double bytes) const {
   return spec_.timeout * std::max(behind * some_loss, late_loss);
 }
 
-std::string SwitchMl::limit() const {
-  if (rate() == pool_rate()) return spec_.loss > 0 ? "slot pool, with timeouts" : "slot pool over round trip";
-  return rate() == host_rate_ ? "SwitchML's host threads" : "the switch's port";
+Bottleneck::Kind SwitchMl::limit() const {
+  using enum Bottleneck::Kind;
+  if (rate() == pool_rate()) return spec_.loss > 0 ? kSlotPoolTimeouts : kSlotPool;
+  return rate() == host_rate_ ? kSwitchMlHost : kSwitchPort;
 }
 
-std::vector<std::string> SwitchMl::warnings() const {
+Warnings SwitchMl::warnings() const {
   std::vector<std::string> beyond;
   if (workers_ > kMostMeasuredWorkers) beyond.push_back(fmt::format("{} workers", workers_));
   if (tiers_ > 1) beyond.push_back(fmt::format("{} tiers of switches", tiers_));
   if (spec_.chip != SwitchChip::kTofino) beyond.emplace_back("a later Tofino");
-  std::vector<std::string> warnings;
+  Warnings warnings;
   if (!beyond.empty()) {
     std::string list;
     for (const std::string& item : beyond) list += (list.empty() ? "" : ", ") + item;
-    warnings.push_back(fmt::format(
-        "SwitchML is projected here ({}): it has been built and measured only on one Tofino, with up to {} workers at "
-        "100 Gb/s",
-        list, kMostMeasuredWorkers));
+    warnings.push_back(
+        {Warning::Code::kUnvalidated, fmt::format("SwitchML is projected here ({}): it has been built and measured "
+                                                  "only on one Tofino, with up to {} workers at "
+                                                  "100 Gb/s",
+                                                  list, kMostMeasuredWorkers)});
   }
   if (spec_.loss > 0) {
-    warnings.emplace_back(
-        "SwitchML's timeouts are averaged here, with an estimate for the unluckiest slot; \"engine\": \"packet\" loses "
-        "real packets");
+    warnings.push_back({Warning::Code::kApproximated,
+                        "SwitchML's timeouts are averaged here, with an estimate for the unluckiest slot; \"engine\": "
+                        "\"packet\" loses "
+                        "real packets"});
   }
   if (spec_.timeout < round_trip_) {
-    warnings.push_back(fmt::format(
-        "cluster.switchml.timeout is below the round trip of {}; the needless repeats that follow are not modelled",
-        to_string(round_trip_)));
+    warnings.push_back(
+        {Warning::Code::kApproximated, fmt::format("cluster.switchml.timeout is below the round trip of {}; the "
+                                                   "needless repeats that follow are not modelled",
+                                                   to_string(round_trip_))});
   }
   return warnings;
 }

@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "models/bottleneck.h"
 #include "models/constants.h"
+#include "sim/warning.h"
 
 namespace gradwire {
 
@@ -47,13 +49,13 @@ class SwitchMl {
   Rate pool_rate() const;
   // The least of that and of what its threads and the switch's port allow; and which it is.
   Rate rate() const;
-  std::string limit() const;
+  Bottleneck::Kind limit() const;
   // What its threads allow.
   Rate host_rate() const { return host_rate_; }
   // How long the unluckiest slot runs on after the rest, when a worker sends so many bytes.
   Duration loss_tail(double bytes) const;
 
-  std::vector<std::string> warnings() const;
+  Warnings warnings() const;
 
  private:
   Duration slot_time() const;

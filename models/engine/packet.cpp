@@ -33,11 +33,13 @@ void PacketEngine::begin() {
         "\"flow\" or \"chunk\"");
   }
   if (total_.seconds > options_.time_limit) {
-    throw InputError(fmt::format(
-        "engine: \"packet\" would play {:.2g} packets, which takes about {}, and packet.time_limit is {}. Use fewer "
-        "nodes or smaller sizes, or \"flow\"; to go on anyway, add --set packet.time_limit={:.0f}h",
-        total_.packets, wall_time_text(total_.seconds), wall_time_text(options_.time_limit),
-        std::ceil(total_.seconds / 3600)));
+    throw InputError(
+        "engine",
+        fmt::format(
+            "\"packet\" would play {:.2g} packets, which takes about {}, and packet.time_limit is {}. Use fewer "
+            "nodes or smaller sizes, or \"flow\"; to go on anyway, add --set packet.time_limit={:.0f}h",
+            total_.packets, wall_time_text(total_.seconds), wall_time_text(options_.time_limit),
+            std::ceil(total_.seconds / 3600)));
   }
   has_begun_ = true;
 }
@@ -62,13 +64,14 @@ std::optional<Duration> PacketEngine::time(const nccl::Hardware& hardware, const
   return call.run.time;
 }
 
-std::string PacketEngine::hindrance(const Wiring& wiring, const Chunking& chunking) const {
+std::optional<Bottleneck::Kind> PacketEngine::hindrance(const Wiring& wiring, const Chunking& chunking) const {
   const auto found = runs_.find(key_of(wiring, chunking));
   if (found == runs_.end()) return {};
   std::map<std::string, double> figures = found->second.figures;
-  if (figures["retransmissions"] > 0) return "loss recovery";
-  if (figures["cnps"] > 0) return "DCQCN";
-  return figures["pauses"] > 0 ? "PFC pauses" : "";
+  if (figures["retransmissions"] > 0) return Bottleneck::Kind::kLossRecovery;
+  if (figures["cnps"] > 0) return Bottleneck::Kind::kDcqcn;
+  if (figures["pauses"] > 0) return Bottleneck::Kind::kPfcPauses;
+  return {};
 }
 
 PacketRun PacketEngine::play(const PacketSchedule& schedule, double packets) {
@@ -97,8 +100,8 @@ PacketRun PacketEngine::play(const PacketSchedule& schedule, double packets) {
   return run;
 }
 
-std::optional<std::string> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
-                                             ResourceId link, Duration busy) {
+std::optional<Warning> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
+                                         ResourceId link, Duration busy) {
   const Transport transport = cluster.spec().transport;
   const bool is_lossless = is_verbs(transport);
   if (nodes < 2 || in_seconds(busy) < kLeastQueueSeconds || !(is_lossless || is_kernel_tcp(transport)))
@@ -112,10 +115,12 @@ std::optional<std::string> warning_of_queues(const Cluster& cluster, Op op, nccl
   const bool is_incast = (op == Op::kAllToAll || is_tree) && nodes > 2 && kind == LinkKind::kNic;
   if (!is_narrow && !is_incast) return std::nullopt;
   const char* const on_rdma = transport == Transport::kRoce ? "PFC pauses and DCQCN" : "pauses, like PFC's,";
-  return fmt::format(
-      "{}. This engine has no queues, so it misses what {} then cost; check a small case with --set engine=packet",
-      is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
-      is_lossless ? on_rdma : "drops and TCP's timeouts");
+  return Warning{
+      Warning::Code::kApproximated,
+      fmt::format(
+          "{}. This engine has no queues, so it misses what {} then cost; check a small case with --set engine=packet",
+          is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
+          is_lossless ? on_rdma : "drops and TCP's timeouts")};
 }
 
 }  // namespace gradwire

@@ -6,7 +6,9 @@
 #include <tuple>
 #include <vector>
 
+#include "models/bottleneck.h"
 #include "models/engine/packet_schedule.h"
+#include "sim/warning.h"
 
 namespace gradwire {
 
@@ -44,7 +46,7 @@ class PacketEngine {
                                PacketCall call);
 
   // What queues or losses did to a collective that has been played; empty if nothing.
-  std::string hindrance(const Wiring& wiring, const Chunking& chunking) const;
+  std::optional<Bottleneck::Kind> hindrance(const Wiring& wiring, const Chunking& chunking) const;
 
   const std::vector<PacketCall>& calls() const { return calls_; }
 
@@ -68,7 +70,7 @@ class PacketEngine {
 };
 
 // For the engines that have no queues: why a call that keeps `link`, its fullest, busy for so long needs packets.
-std::optional<std::string> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
-                                             ResourceId link, Duration busy);
+std::optional<Warning> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
+                                         ResourceId link, Duration busy);
 
 }  // namespace gradwire

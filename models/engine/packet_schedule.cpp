@@ -27,14 +27,15 @@ WireProtocol wire_protocol_of(const ClusterSpec& cluster, const Wiring& wiring) 
   if (std::ranges::any_of(wiring.crossings, [](const Crossing& crossing) { return crossing.to.ports == 0; })) {
     if (cluster.aggregation == Aggregation::kSwitchml) return WireProtocol::kSwitchMl;
     throw InputError(
-        "engine: \"packet\" has no model of SHARP's protocol; use \"chunk\", or set cluster.aggregation to \"none\"");
+        "engine", "\"packet\" has no model of SHARP's protocol; use \"chunk\", or set cluster.aggregation to \"none\"");
   }
   if (is_kernel_tcp(cluster.transport)) return WireProtocol::kTcp;
   if (is_verbs(cluster.transport)) return WireProtocol::kRoce;
-  throw InputError(fmt::format(
-      "engine: \"packet\" has no model of the protocol of cluster.transport \"{}\"; use \"chunk\", or one of "
-      "roce, infiniband, socket and fast-socket",
-      name_of(cluster.transport)));
+  throw InputError(
+      "engine",
+      fmt::format("\"packet\" has no model of the protocol of cluster.transport \"{}\"; use \"chunk\", or one of "
+                  "roce, infiniband, socket and fast-socket",
+                  name_of(cluster.transport)));
 }
 
 int64_t message_bytes(const Wiring::Connection& connection, const Crossing& crossing, const Chunking& chunking) {

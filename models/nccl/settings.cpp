@@ -27,7 +27,7 @@ std::optional<std::string> Settings::text(std::string_view name) const {
 }
 
 void Settings::fail(std::string_view name, const std::string& advice) const {
-  throw InputError(fmt::format("nccl.env.{}: \"{}\": {}", name, text(name).value_or(""), advice));
+  throw InputError(fmt::format("nccl.env.{}", name), fmt::format("\"{}\"", text(name).value_or("")), advice);
 }
 
 int64_t Settings::integer(std::string_view name, int64_t fallback, int64_t low, int64_t high) const {

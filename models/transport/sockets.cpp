@@ -42,18 +42,21 @@ Sockets::Sockets(const Cluster& cluster, const Constants& constants, const nccl:
   if (common_.threads > 0 && !common_.spins) common_.wake_up = constants.duration("socket.wake_up");
   if (!spec_.flow_rates.empty() && std::ssize(spec_.flow_rates) != sockets_) {
     warnings_.insert(
-        fmt::format("cluster.socket.flow_rates lists {} rates but a connection has {} data socket(s), which take them "
-                    "in turn; see NCCL_SOCKET_NTHREADS and NCCL_NUM_FLOW_ENGINE",
-                    spec_.flow_rates.size(), sockets_));
+        {Warning::Code::kAdjusted,
+         fmt::format("cluster.socket.flow_rates lists {} rates but a connection has {} data socket(s), which take them "
+                     "in turn; see NCCL_SOCKET_NTHREADS and NCCL_NUM_FLOW_ENGINE",
+                     spec_.flow_rates.size(), sockets_)});
   }
   if (!spec_.flow_rates.empty() && (spec_.flow_rate || spec_.flow_spread > 0)) {
-    warnings_.insert("cluster.socket.flow_rates is given, so flow_rate and flow_spread have no effect");
+    warnings_.insert(
+        {Warning::Code::kNoEffect, "cluster.socket.flow_rates is given, so flow_rate and flow_spread have no effect"});
     spec_.flow_rate.reset();
   }
   if (spec_.loss > 0) {
     warnings_.insert(
-        "lost TCP packets cost a smaller window and a round trip here, but never a timeout; \"engine\": \"packet\" "
-        "runs real TCP");
+        {Warning::Code::kApproximated,
+         "lost TCP packets cost a smaller window and a round trip here, but never a timeout; \"engine\": \"packet\" "
+         "runs real TCP"});
   }
 }
 
@@ -93,8 +96,9 @@ void Sockets::read_fast(const nccl::Settings& settings) {
   if (const int64_t limit = option("NCCL_SOCK_NOTSENT_LOWAT"); limit > 0) unsent_limit_ = Bytes(limit);
   if (option("NCCL_SOCK_BUSY_POLL") > 0) polling_gain_ = constants_.duration("socket.interrupt");
   warnings_.insert(
-      "no public Fast Socket measurement states its set-up, and ours is on loopback; calibrate cluster.socket before "
-      "trusting its gain (docs/sockets.md)");
+      {Warning::Code::kUnvalidated,
+       "no public Fast Socket measurement states its set-up, and ours is on loopback; calibrate cluster.socket before "
+       "trusting its gain (docs/sockets.md)"});
 }
 
 // With E engines, Fast Socket reconnects until socket j arrives on a CPU that is E + j modulo 2E.
@@ -180,9 +184,9 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duratio
   setup.abreast = crowd.abreast;
   if (setup.may_lack_cores()) {
     setup.core_wait = constants_.duration("socket.core_wait");
-    warnings_.insert(fmt::format(
-        "NCCL's polling threads can outnumber a node's {} cores, which stalls TCP flows; check cluster.socket.cores",
-        setup.cores));
+    warnings_.insert({Warning::Code::kFinding, fmt::format("NCCL's polling threads can outnumber a node's {} cores, "
+                                                           "which stalls TCP flows; check cluster.socket.cores",
+                                                           setup.cores)});
   }
   return setup;
 }

@@ -9,6 +9,7 @@
 #include "models/constants.h"
 #include "models/nccl/settings.h"
 #include "models/transport/path.h"
+#include "sim/warning.h"
 #include "topologies/cluster.h"
 
 namespace gradwire {
@@ -50,7 +51,7 @@ class Sockets {
   void carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const Crowd& crowd,
              uint64_t connection_hash) const;
 
-  const std::set<std::string>& warnings() const { return warnings_; }
+  const std::set<Warning>& warnings() const { return warnings_; }
 
  private:
   void read_stock(const nccl::Settings& settings);
@@ -72,7 +73,7 @@ class Sockets {
   Duration polling_gain_;
   mutable std::map<uint64_t, SocketSetup> setups_;
   mutable std::map<uint64_t, uint64_t> unluckiest_draws_;  // By kind of setup.
-  mutable std::set<std::string> warnings_;
+  mutable std::set<Warning> warnings_;
 };
 
 }  // namespace gradwire

@@ -279,7 +279,7 @@ void Transports::staged_path(const Endpoint& end, bool outward, double widening,
   path.crossing = {outward ? end.nic : switch_end, outward ? switch_end : end.nic, widening};
 }
 
-std::vector<std::string> Transports::warnings() const {
+Warnings Transports::warnings() const {
   if (!net_ || !net_->sockets) return {};
   return {net_->sockets->warnings().begin(), net_->sockets->warnings().end()};
 }

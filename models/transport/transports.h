@@ -65,7 +65,7 @@ class Transports {
   // A copy engine's way between a GPU and the memory of its CPU.
   Uses host_copy(GpuId gpu, bool to_host) const;
 
-  std::vector<std::string> warnings() const;
+  Warnings warnings() const;
 
   // Link bytes for a byte of payload on this GPU's NVLink.
   double nvlink_overhead(GpuId gpu) const { return local_of(gpu).nvlink_overhead; }

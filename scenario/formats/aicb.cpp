@@ -122,10 +122,11 @@ void AicbReader::lay_out_groups(int gpus) {
   add_group("pipeline", pp, tp * dp);
   if (pp == 1) return;
   trace_.bubble_share = (pp - 1.0) / degrees_["ga"];
-  trace_.warnings.push_back(fmt::format(
-      "the file describes one of {} pipeline stages; the bubble is not simulated, but added as (pp - 1) / ga = {:.3g} "
-      "of that stage's passes, as in a 1F1B schedule",
-      pp, trace_.bubble_share));
+  trace_.warnings.push_back(
+      {Warning::Code::kApproximated, fmt::format("the file describes one of {} pipeline stages; the bubble is not "
+                                                 "simulated, but added as (pp - 1) / ga = {:.3g} "
+                                                 "of that stage's passes, as in a 1F1B schedule",
+                                                 pp, trace_.bubble_share)});
 }
 
 // A time of 1 stands for none.

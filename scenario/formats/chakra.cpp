@@ -267,11 +267,13 @@ void ChakraReader::link() {
     }
   }
   if (dangling > 0)
-    trace_.warnings.push_back(fmt::format("{} dependencies name no node of the trace and are ignored", dangling));
+    trace_.warnings.push_back(
+        {Warning::Code::kAdjusted, fmt::format("{} dependencies name no node of the trace and are ignored", dangling)});
   const auto is_unawaited = [](const Node& node) { return node.op.call && node.successors.empty(); };
   if (const auto count = std::ranges::count_if(nodes_, is_unawaited); count > 1) {
     trace_.warnings.push_back(
-        fmt::format("no node depends on {} of the trace's calls, so they hold up only the end of the step", count));
+        {Warning::Code::kAssumed,
+         fmt::format("no node depends on {} of the trace's calls, so they hold up only the end of the step", count)});
   }
 }
 

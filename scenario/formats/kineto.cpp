@@ -262,8 +262,10 @@ void KinetoReader::keep_busiest_device() {
   const std::string_view busiest = std::ranges::max_element(counts, {}, [](auto entry) { return entry.second; })->first;
   const size_t dropped =
       std::erase_if(profile_.gpu_events, [&](const auto& e) { return devices[e.stream] != busiest; });
-  trace_.warnings.push_back(fmt::format(
-      "the trace covers {} GPUs; only the busiest is replayed, which leaves out {} events", counts.size(), dropped));
+  trace_.warnings.push_back(
+      {Warning::Code::kAdjusted,
+       fmt::format("the trace covers {} GPUs; only the busiest is replayed, which leaves out {} events", counts.size(),
+                   dropped)});
 }
 
 RankTrace KinetoReader::read() {

@@ -21,11 +21,28 @@ std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placem
   actual = std::min(actual, on_path);
   healthy = std::min(healthy, actual);
 
-  std::vector<TimeShare> shares{
-      {"compute", healthy}, {"stragglers", actual - healthy}, {"overlap_slowdown", on_path - actual}};
-  for (size_t part = 1; part < kPartNames.size(); ++part) shares.push_back({kPartNames.at(part), result.parts[part]});
-  shares.push_back({run.layout.pp > 1 ? "pipeline_bubble" : "waiting", result.waiting});
-  return shares;
+  using enum TimeShare::Cause;
+  const auto time_of = [&](Part part) { return result.parts[static_cast<size_t>(part)]; };
+  return {{kCompute, healthy},
+          {kStragglers, actual - healthy},
+          {kOverlapSlowdown, on_path - actual},
+          {kHost, time_of(Part::kHost)},
+          {kTensorParallel, time_of(Part::kTensor)},
+          {kContextParallel, time_of(Part::kContext)},
+          {kExpertParallel, time_of(Part::kExpert)},
+          {kPipelineParallel, time_of(Part::kPipeline)},
+          {kDataParallel, time_of(Part::kData)},
+          {kOffload, time_of(Part::kOffload)},
+          {kOptimizer, time_of(Part::kOptimizer)},
+          {run.layout.pp > 1 ? kPipelineBubble : kWaiting, result.waiting}};
+}
+
+std::string_view name_of(TimeShare::Cause cause) {
+  constexpr std::array kNames{"compute",         "stragglers",       "overlap_slowdown", "host",
+                              "tensor_parallel", "context_parallel", "expert_parallel",  "pipeline_parallel",
+                              "data_parallel",   "offload",          "optimizer",        "pipeline_bubble",
+                              "waiting"};
+  return kNames.at(static_cast<size_t>(cause));
 }
 
 }  // namespace gradwire

@@ -6,9 +6,28 @@
 namespace gradwire {
 
 struct TimeShare {
-  std::string name;
+  enum class Cause {
+    kCompute,
+    kStragglers,
+    kOverlapSlowdown,
+    kHost,
+    kTensorParallel,
+    kContextParallel,
+    kExpertParallel,
+    kPipelineParallel,
+    kDataParallel,
+    kOffload,
+    kOptimizer,
+    kPipelineBubble,
+    kWaiting,
+  };
+
+  Cause cause;
   Duration time;
 };
+
+// As the keys of a result's `breakdown_s`.
+std::string_view name_of(TimeShare::Cause cause);
 
 // The critical path by Part, and then the waiting; together they make up the step. What slow GPUs and overlapping
 // collectives add to the kernels is split off from "compute", which comes first.

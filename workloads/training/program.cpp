@@ -74,7 +74,8 @@ class ProgramWriter {
   };
 
   int add(const Work& work, Stream stream, Part part, Steps after) {
-    program_.steps.push_back({work, static_cast<int>(stream), static_cast<int>(part), std::move(after), label_});
+    program_.steps.push_back(
+        {work, static_cast<int>(stream), static_cast<int>(part), std::move(after), label_, phase_});
     return static_cast<int>(program_.steps.size()) - 1;
   }
 
@@ -95,6 +96,8 @@ class ProgramWriter {
 
   void take(const Turn& turn) {
     const Chunk& chunk = stage_.chunks[turn.chunk];
+    constexpr std::array kPhases{Step::Phase::kForward, Step::Phase::kBackward, Step::Phase::kWeightGradients};
+    phase_ = kPhases.at(static_cast<size_t>(turn.kind));
     label_ = "FBW"[static_cast<size_t>(turn.kind)] + std::to_string(turn.micro_batch);
     if (layout_.vpp > 1) label_ += "." + std::to_string(turn.chunk);
     if (turn.kind == Turn::Kind::kWeights) {
@@ -262,6 +265,7 @@ class ProgramWriter {
 
   void update() {
     label_ = "update";
+    phase_ = Step::Phase::kOther;
     if (!run_.shards_gradients() && !reduces_in_backward()) reduce(stage_.parameters, 1, true);
     extend(awaited_, reductions_);
     if (stage_.tied_gradients > Bytes())
@@ -282,6 +286,7 @@ class ProgramWriter {
   const Stage& stage_;
   Program program_;
   std::string label_;
+  Step::Phase phase_ = Step::Phase::kOther;
   int last_main_ = -1;
   Steps awaited_;     // By the next step of the main stream.
   Steps reductions_;  // Awaited by the update.
