@@ -1,5 +1,7 @@
 #include "workloads/training/model.h"
 
+#include <algorithm>
+
 namespace gradwire {
 namespace {
 
@@ -40,6 +42,18 @@ std::vector<Matrix> attention_matrices(const Transformer& model, int tp) {
 std::vector<Matrix> mlp_matrices(const Transformer& model, int64_t width, int tp) {
   const int64_t share = ceil_div(width, tp);
   return {{model.hidden, (model.gated_mlp ? 2 : 1) * share, Split::kColumns}, {share, model.hidden, Split::kRows}};
+}
+
+bool is_transformer(const Model& model) { return std::holds_alternative<Transformer>(model); }
+
+int64_t expert_count(const Model& model) {
+  const auto* transformer = std::get_if<Transformer>(&model);
+  return transformer ? transformer->experts : 0;
+}
+
+bool has_batch_norm(const Model& model) {
+  const auto* blocks = std::get_if<BlockList>(&model);
+  return blocks && std::ranges::any_of(*blocks, &Block::batch_norm);
 }
 
 int layer_count(const Model& model) {

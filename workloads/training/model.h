@@ -75,6 +75,10 @@ struct Matrix {
 std::vector<Matrix> attention_matrices(const Transformer& model, int tp);
 std::vector<Matrix> mlp_matrices(const Transformer& model, int64_t width, int tp);
 
+bool is_transformer(const Model& model);
+// Routed experts in a layer that has them; 0 if none does.
+int64_t expert_count(const Model& model);
+bool has_batch_norm(const Model& model);
 int layer_count(const Model& model);
 double parameter_count(const Model& model);
 // Forward and backward over one sample, without recomputation. Causal attention counts half its square.
