@@ -87,10 +87,19 @@ def closest_line(line: str, printed: list[str], start: int, expected: int) -> in
     def words(text: str) -> list[str]:
         return re.sub(r"\d[\d.,]*", "0", text).split()
 
-    def likeness(index: int) -> tuple[float, int]:
-        return difflib.SequenceMatcher(None, words(line), words(printed[index])).ratio(), -abs(index - expected)
+    def likeness(index: int) -> tuple[float, bool, int]:
+        shared_words = difflib.SequenceMatcher(None, words(line), words(printed[index])).ratio()
+        return shared_words, line == printed[index], -abs(index - expected)
 
     return max(range(start, len(printed)), key=likeness)
+
+
+def locate(passage: list[str], printed: list[str], start: int) -> tuple[int, int]:
+    """Find where a passage now begins and ends, by its first and last lines that are not blank."""
+    filled = [index for index, line in enumerate(passage) if line]
+    first = closest_line(passage[filled[0]], printed, start, start)
+    last = closest_line(passage[filled[-1]], printed, first, first + filled[-1] - filled[0])
+    return max(start, first - filled[0]), min(len(printed), last + len(passage) - filled[-1])
 
 
 def renewed_excerpt(shown: list[str], printed: list[str]) -> list[str]:
@@ -101,17 +110,20 @@ def renewed_excerpt(shown: list[str], printed: list[str]) -> list[str]:
             passages.append([])
         else:
             passages[-1].append(line)
+    if len(passages) == 1:
+        return printed
 
     excerpt: list[str] = []
     end = 0
     for index, passage in enumerate(passages):
-        if end == len(printed) or (not passage and len(passages) > 1):
+        if end == len(printed) or not any(passage):
             continue
-        start = 0 if index == 0 else closest_line(passage[0], printed, end, end)
+        start, stop = locate(passage, printed, end)
+        if index == 0:
+            start = 0
         if start > end:
             excerpt.append(GAP)
-        is_last = index == len(passages) - 1
-        end = len(printed) if is_last else closest_line(passage[-1], printed, start, start + len(passage) - 1) + 1
+        end = len(printed) if index == len(passages) - 1 else stop
         excerpt += printed[start:end]
     return excerpt if end == len(printed) else [*excerpt, GAP]
 
