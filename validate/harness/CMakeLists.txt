@@ -1,4 +1,5 @@
-# A project of its own, in C++17, so that it builds on a cluster with only CMake, the CUDA Toolkit and NCCL.
+# A project of its own, in C++17, so that it builds on a cluster with only CMake, nlohmann/json, the CUDA
+# Toolkit and NCCL.
 cmake_minimum_required(VERSION 3.20)
 project(gradwire-probe CXX)
 
@@ -14,11 +15,16 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.9 QUIET)
+if(NOT nlohmann_json_FOUND)
+  message(FATAL_ERROR "nlohmann/json 3.9 or later was not found. Install nlohmann-json3-dev (Debian, Ubuntu), json-devel "
+                      "(Fedora, EPEL) or nlohmann_json (conda-forge), or add its prefix to CMAKE_PREFIX_PATH.")
+endif()
 
 file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
 add_library(probe_host OBJECT ${host_sources})
 target_include_directories(probe_host PUBLIC .)
-target_link_libraries(probe_host PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(probe_host PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 if(PROBE_GPU)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})

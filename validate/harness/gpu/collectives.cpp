@@ -81,11 +81,9 @@ class Sweep {
       report_.set({{"note", "Ranks share one GPU and use TCP on loopback. This says nothing of NVLink or RDMA."}});
     }
     report_.set(describe_machine());
-    Json::Object environment;
-    for (const auto& [name, value] : recordable(process_environment())) environment.emplace_back(name, value);
-    Json::Array pacing;
+    Json pacing = Json::array();
     for (const double rate : options_.pacing_bytes_per_s) pacing.emplace_back(rate * 8 / 1e9);
-    report_.set({{"nccl", Json::Object{{"version", nccl_.version()}, {"env", environment}}},
+    report_.set({{"nccl", {{"version", nccl_.version()}, {"env", recordable(process_environment())}}},
                  {"ranks", all_ranks_},
                  {"nodes", nodes},
                  {"gpus_per_process", loopback_ ? 1 : local_ranks_},
@@ -94,15 +92,15 @@ class Sweep {
                  {"warmup", options_.warmup},
                  {"repeats", options_.repeats}});
 
-    Json::Array placement;
+    Json placement = Json::array();
     for (int i = 0; i < local_ranks_; ++i) {
-      const Json::Object who = {{"rank", launch_.rank * local_ranks_ + i},
-                                {"node", loopback_ ? i : seat_.node},
-                                {"host", loopback_ ? "localhost" : host_name()},
-                                {"device", device_of(i)}};
+      const Json who = {{"rank", launch_.rank * local_ranks_ + i},
+                        {"node", loopback_ ? i : seat_.node},
+                        {"host", loopback_ ? "localhost" : host_name()},
+                        {"device", device_of(i)}};
       placement.emplace_back(joined(who, describe_placement(device_of(i))));
     }
-    const Json::Array topology = gather_lists(rendezvous_, placement);
+    const Json topology = gather_lists(rendezvous_, placement);
     report_.set({{"topology", topology}});
     if (!loopback_ && shares_a_gpu(topology)) {
       report_.set({{"mode", "time-sliced"}});
@@ -160,8 +158,7 @@ class Sweep {
   void describe_communicator(const Json& setup) {
     report_.set({{"communicator", setup}});
     const std::string plugin = process_environment()["NCCL_NET_PLUGIN"];
-    const Json* network = setup.find("network");
-    if (!plugin.empty() && plugin != "none" && network != nullptr && *network->as<std::string>() == "Socket") {
+    if (!plugin.empty() && plugin != "none" && setup.value("network", "") == "Socket") {
       report_.warn("NCCL used its own sockets, and not the plugin '" + plugin + "'; its log (--nccl-log) says why");
     }
   }
@@ -177,7 +174,7 @@ class Sweep {
     together(what, [&](size_t i) { ranks_[i].prepare_check(op, size); });
     if (log_) log_->fresh_text();
     together(what, [&](size_t i) { ranks_[i].call_once(op, size); });
-    const Json::Object choice = log_ ? parse_choice_of_nccl(log_->fresh_text()) : Json::Object{};
+    const Json choice = log_ ? parse_choice_of_nccl(log_->fresh_text()) : Json::object();
     together(what, [&](size_t i) { results[i].wrong_values = ranks_[i].wrong_values(op, size); });
 
     const std::vector<RankResult> all = gather_results(rendezvous_, results);

@@ -1,5 +1,6 @@
 #include "gpu/kernel_suites.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <optional>
@@ -34,7 +35,7 @@ Timing repeated(int times, const Sample& sample) {
   return Timing::of(seconds);
 }
 
-Json::Object shape_json(const GemmShape& shape) {
+Json shape_json(const GemmShape& shape) {
   return {{"dtype", name(shape.dtype)}, {"pass", name(shape.pass)}, {"m", shape.m}, {"n", shape.n}, {"k", shape.k},
           {"batch", shape.batch}};
 }
@@ -57,7 +58,7 @@ class Suites {
     for (double elapsed = 0; elapsed < 25 * point_s_;) {
       const double seconds = replay.sample(std::clamp(elapsed / 2, point_s_ / 40, 2 * point_s_));
       elapsed = seconds_since(start);
-      const Json::Object timing = {
+      const Json timing = {
           {"elapsed_s", elapsed}, {"time_us", seconds * 1e6}, {"TFLOPs", shape.flops() / seconds / 1e12}};
       report_.add("throttle", joined(joined(shape_json(shape), timing), read_sensors()));
     }
@@ -72,8 +73,8 @@ class Suites {
       if (!can_run(gemm, shape)) continue;
       gemm.verify();
       const Timing timing = Replay([&](int call) { gemm.launch(call); }, stream()).sustained(point_s_);
-      Json::Object record = joined(joined({{"group", shape.group}}, shape_json(shape)), timing.json());
-      record.emplace_back("TFLOPs", shape.flops() / timing.median_s / 1e12);
+      Json record = joined(joined({{"group", shape.group}}, shape_json(shape)), timing.json());
+      record["TFLOPs"] = shape.flops() / timing.median_s / 1e12;
       report_.add("gemm", joined(record, read_sensors()));
     }
   }
@@ -96,7 +97,7 @@ class Suites {
           const auto slice = [&](int pool) { return pools_.slice(pool, bytes, call); };
           launch_memory_kernel(kind.kernel, {slice(0), slice(1), slice(2), slice(3)}, bytes, stream());
         };
-        const Json::Object label = {
+        const Json label = {
             {"kernel", kind.name}, {"dtype", name(kind.dtype)}, {"elements", bytes / input_bytes(kind.dtype)}};
         add_bandwidth("memory", label, bytes * kind.passes, Replay(work, stream()).sustained(point_s_ / 4));
       }
@@ -192,8 +193,8 @@ class Suites {
     return gemm.runnable();
   }
 
-  void add_bandwidth(const char* section, Json::Object record, int64_t moved_bytes, const Timing& timing) {
-    record.emplace_back("moved_bytes", moved_bytes);
+  void add_bandwidth(const char* section, Json record, int64_t moved_bytes, const Timing& timing) {
+    record["moved_bytes"] = moved_bytes;
     report_.add(section, joined(joined(record, timing.json()), {{"GBps", moved_bytes / timing.median_s / 1e9}}));
   }
 
@@ -206,7 +207,7 @@ class Suites {
     hold_sms(sms, signals, pools_.slice(3, 1, 0), bytes_per_sm, limit_s, side_stream_.get());
     for (const auto start = Clock::now(); !all_held() && seconds_since(start) < limit_s;) std::this_thread::yield();
     const Timing timing = replay.sustained(point_s_);
-    const Json::Object sensors = read_sensors();
+    const Json sensors = read_sensors();
     const bool concurrent = all_held();
     signals->release = 1;
     finish(side_stream_.get());
@@ -214,10 +215,10 @@ class Suites {
       report_.warn("skipped " + describe(shape) + " beside " + std::to_string(sms) + " held SMs: they ran in turn");
       return;
     }
-    const Json::Object beside = {{"held_sms", sms},
-                                 {"holder", copying ? "copy" : "idle"},
-                                 {"alone_us", alone_s * 1e6},
-                                 {"slowdown", timing.median_s / alone_s}};
+    const Json beside = {{"held_sms", sms},
+                         {"holder", copying ? "copy" : "idle"},
+                         {"alone_us", alone_s * 1e6},
+                         {"slowdown", timing.median_s / alone_s}};
     report_.add("overlap", joined(joined(shape_json(shape), beside), joined(timing.json(), sensors)));
   }
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <ctime>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <thread>
 
@@ -51,8 +52,8 @@ std::optional<unsigned> query(int device, const char* function, Arguments... arg
   return nvml(function, handle, arguments..., &value) ? std::optional(value) : std::nullopt;
 }
 
-void add_if_known(Json::Object& object, const char* key, std::optional<unsigned> value, double scale = 1) {
-  if (value) object.emplace_back(key, *value * scale);
+void add_if_known(Json& object, const char* key, std::optional<unsigned> value, double scale = 1) {
+  if (value) object[key] = *value * scale;
 }
 
 std::string first_line(const std::string& path) {
@@ -75,14 +76,14 @@ utsname system_names() {
   return names;
 }
 
-Json::Object describe_gpu(int device) {
+Json describe_gpu(int device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
-  Json::Object gpu = {{"name", properties.name},
-                      {"compute_capability", std::to_string(properties.major) + '.' + std::to_string(properties.minor)},
-                      {"sms", properties.multiProcessorCount},
-                      {"memory_bytes", properties.totalGlobalMem},
-                      {"l2_bytes", properties.l2CacheSize}};
+  Json gpu = {{"name", properties.name},
+              {"compute_capability", std::to_string(properties.major) + '.' + std::to_string(properties.minor)},
+              {"sms", properties.multiProcessorCount},
+              {"memory_bytes", properties.totalGlobalMem},
+              {"l2_bytes", properties.l2CacheSize}};
   add_if_known(gpu, "max_sm_MHz", query(device, "nvmlDeviceGetMaxClockInfo", kSmClock));
   add_if_known(gpu, "max_memory_MHz", query(device, "nvmlDeviceGetMaxClockInfo", kMemoryClock));
   add_if_known(gpu, "power_limit_W", query(device, "nvmlDeviceGetEnforcedPowerLimit"), 1e-3);
@@ -103,10 +104,10 @@ int visible_gpus() {
 
 std::string host_name() { return system_names().nodename; }
 
-Json::Object describe_machine() {
+Json describe_machine() {
   std::array<char, 96> driver{};
   nvml("nvmlSystemGetDriverVersion", driver.data(), static_cast<unsigned>(driver.size()));
-  const Json::Object system = {
+  const Json system = {
       {"driver", driver.data()},
       {"cuda", std::to_string(CUDART_VERSION / 1000) + '.' + std::to_string(CUDART_VERSION % 1000 / 10)},
       {"linux", system_names().release},
@@ -115,14 +116,14 @@ Json::Object describe_machine() {
   return {{"started", utc_now()}, {"gpu", describe_gpu(current_device())}, {"system", system}};
 }
 
-Json::Object describe_placement(int device) {
+Json describe_placement(int device) {
   constexpr unsigned kMostNvlinks = 36;
   const std::string address = pci_address(device);
-  Json::Object placement = {{"pci", address}};
+  Json placement = {{"pci", address}};
   add_if_known(placement, "pcie_gen", query(device, "nvmlDeviceGetMaxPcieLinkGeneration"));
   add_if_known(placement, "pcie_lanes", query(device, "nvmlDeviceGetCurrPcieLinkWidth"));
   const std::string numa = first_line("/sys/bus/pci/devices/" + address + "/numa_node");
-  if (!numa.empty() && numa != "-1") placement.emplace_back("numa_node", std::stoi(numa));
+  if (!numa.empty() && numa != "-1") placement["numa_node"] = std::stoi(numa);
   std::optional<unsigned> nvlinks;
   for (unsigned link = 0; link < kMostNvlinks; ++link) {
     if (const auto active = query(device, "nvmlDeviceGetNvLinkState", link)) nvlinks = nvlinks.value_or(0) + *active;
@@ -131,8 +132,8 @@ Json::Object describe_placement(int device) {
   return placement;
 }
 
-Json::Object read_sensors() {
-  Json::Object sensors;
+Json read_sensors() {
+  Json sensors = Json::object();
   add_if_known(sensors, "sm_MHz", query(current_device(), "nvmlDeviceGetClockInfo", kSmClock));
   add_if_known(sensors, "power_W", query(current_device(), "nvmlDeviceGetPowerUsage"), 1e-3);
   return sensors;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "host/json.h"
+#include "host/record.h"
 
 namespace probe {
 
@@ -12,12 +12,12 @@ int visible_gpus();
 std::string host_name();
 
 // The date, the host, the driver, and the current GPU.
-Json::Object describe_machine();
+Json describe_machine();
 
 // Where a GPU sits: its PCI address and link, its NUMA node, and its active NVLinks.
-Json::Object describe_placement(int device);
+Json describe_placement(int device);
 
 // The current GPU's clock and power now. Empty if the driver's management library is missing.
-Json::Object read_sensors();
+Json read_sensors();
 
 }  // namespace probe

@@ -1,5 +1,6 @@
 #include "gpu/timer.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace probe {

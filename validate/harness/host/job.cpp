@@ -1,6 +1,7 @@
 #include "host/job.h"
 
-#include <cmath>
+#include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "host/statistics.h"
@@ -8,13 +9,11 @@
 namespace probe {
 namespace {
 
-constexpr double kPicoseconds = 1e12;  // whole numbers travel without rounding
-
 std::string plan_of(const Options& options) {
-  Json::Array plan = {options.gpus_per_process, options.iterations, options.warmup, options.repeats};
+  Json plan = {options.gpus_per_process, options.iterations, options.warmup, options.repeats};
   for (const Op op : options.ops) plan.emplace_back(name(op));
-  plan.insert(plan.end(), options.sizes.begin(), options.sizes.end());
-  return Json(plan).dump();
+  plan.emplace_back(options.sizes);
+  return plan.dump();
 }
 
 }  // namespace
@@ -42,40 +41,31 @@ Seat take_seat(Rendezvous& rendezvous, const std::string& host_name, const Optio
   return {std::stoi(mine.at(0)), std::stoi(mine.at(1)), std::stoi(mine.at(2))};
 }
 
-Json::Array gather_lists(Rendezvous& rendezvous, const Json::Array& mine) {
-  Json::Array all;
-  for (const std::string& message : rendezvous.gather(Json(mine).dump())) {
+Json gather_lists(Rendezvous& rendezvous, const Json& mine) {
+  Json all = Json::array();
+  for (const std::string& message : rendezvous.gather(mine.dump(-1, ' ', false, Json::error_handler_t::replace))) {
     const Json list = Json::parse(message);
-    all.insert(all.end(), list.as<Json::Array>()->begin(), list.as<Json::Array>()->end());
+    all.insert(all.end(), list.begin(), list.end());
   }
   return all;
 }
 
-bool shares_a_gpu(const Json::Array& topology) {
+bool shares_a_gpu(const Json& topology) {
   std::set<std::string> gpus;
-  for (const Json& rank : topology) gpus.insert(rank.find("node")->dump() + rank.find("pci")->dump());
+  for (const Json& rank : topology) gpus.insert(rank.at("node").dump() + rank.at("pci").dump());
   return gpus.size() < topology.size();
 }
 
 std::vector<RankResult> gather_results(Rendezvous& rendezvous, const std::vector<RankResult>& mine) {
-  Json::Array rows;
-  for (const RankResult& result : mine) {
-    Json::Array row = {result.wrong_values};
-    for (const double seconds : result.seconds) row.emplace_back(std::round(seconds * kPicoseconds));
-    rows.emplace_back(row);
-  }
+  Json rows = Json::array();
+  for (const RankResult& result : mine) rows.push_back({{"seconds", result.seconds}, {"wrong", result.wrong_values}});
   std::vector<RankResult> all;
-  for (const Json& entry : gather_lists(rendezvous, rows)) {
-    const Json::Array& row = *entry.as<Json::Array>();
-    RankResult& result = all.emplace_back();
-    result.wrong_values = std::llround(*row[0].as<double>());
-    for (size_t i = 1; i < row.size(); ++i) result.seconds.push_back(*row[i].as<double>() / kPicoseconds);
-  }
+  for (const Json& row : gather_lists(rendezvous, rows)) all.push_back({row.at("seconds"), row.at("wrong")});
   rendezvous.broadcast("");
   return all;
 }
 
-Json::Object summarise(Op op, const Extent& extent, const std::vector<RankResult>& ranks) {
+Json summarise(Op op, const Extent& extent, const std::vector<RankResult>& ranks) {
   const int count = static_cast<int>(ranks.size());
   std::vector<double> means(ranks.at(0).seconds.size());
   std::vector<double> slowest(means.size());

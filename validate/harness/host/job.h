@@ -3,8 +3,8 @@
 // What the processes of a job work out together, none of which needs a GPU.
 
 #include "host/collective.h"
-#include "host/json.h"
 #include "host/options.h"
+#include "host/record.h"
 #include "host/rendezvous.h"
 
 namespace probe {
@@ -20,10 +20,10 @@ struct Seat {
 Seat take_seat(Rendezvous& rendezvous, const std::string& host_name, const Options& options);
 
 // Joins every process's list in rank order, on rank 0. The others get an empty list.
-Json::Array gather_lists(Rendezvous& rendezvous, const Json::Array& mine);
+Json gather_lists(Rendezvous& rendezvous, const Json& mine);
 
 // Whether two records of a topology have the same node and PCI address.
-bool shares_a_gpu(const Json::Array& topology);
+bool shares_a_gpu(const Json& topology);
 
 // What one rank saw of one size.
 struct RankResult {
@@ -35,6 +35,6 @@ struct RankResult {
 std::vector<RankResult> gather_results(Rendezvous& rendezvous, const std::vector<RankResult>& mine);
 
 // The record of one size: the mean over ranks, as in nccl-tests, and its median over repeats.
-Json::Object summarise(Op op, const Extent& extent, const std::vector<RankResult>& ranks);
+Json summarise(Op op, const Extent& extent, const std::vector<RankResult>& ranks);
 
 }  // namespace probe

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <iterator>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "host/text.h"
 
@@ -37,8 +38,8 @@ std::string NcclLog::fresh_text() {
   return text;
 }
 
-Json::Object parse_choice_of_nccl(const std::string& log) {
-  Json::Object choice;
+Json parse_choice_of_nccl(const std::string& log) {
+  Json choice = Json::object();
   for (const std::string& line : split(log, '\n')) {
     Word algorithm{};
     Word protocol{};
@@ -56,12 +57,12 @@ Json::Object parse_choice_of_nccl(const std::string& log) {
                                                         {"NVLS_TREE", "NVLSTree"},
                                                         {"PAT", "PAT"}})},
               {"protocol", spelling(protocol.data(), {{"LL", "LL"}, {"LL128", "LL128"}, {"SIMPLE", "Simple"}})}};
-    if (fields == 4) choice.emplace_back("channels", high - low + 1);
+    if (fields == 4) choice["channels"] = high - low + 1;
   }
   return choice;
 }
 
-Json::Object parse_setup_of_nccl(const std::string& log) {
+Json parse_setup_of_nccl(const std::string& log) {
   std::map<std::string, Json> found;
   std::map<int, Json> graphs;
   for (const std::string& line : split(log, '\n')) {
@@ -83,18 +84,16 @@ Json::Object parse_setup_of_nccl(const std::string& log) {
     } else if (std::sscanf(from(line, "Pattern "),
                            "Pattern %d, crossNic %*d, nChannels %d, bw %lf/%lf, type %31[^/]/%31[^,]", &a, &b, &intra,
                            &inter, word.data(), other.data()) == 6) {
-      graphs[a] = Json::Object{{"pattern", a},
-                               {"channels", b},
-                               {"intra_GBps", intra},
-                               {"inter_GBps", inter},
-                               {"intra_path", word.data()},
-                               {"inter_path", other.data()}};
+      graphs[a] = {{"pattern", a},
+                   {"channels", b},
+                   {"intra_GBps", intra},
+                   {"inter_GBps", inter},
+                   {"intra_path", word.data()},
+                   {"inter_path", other.data()}};
     }
   }
-  Json::Array list;
-  for (const auto& entry : graphs) list.push_back(entry.second);
-  if (!list.empty()) found["graphs"] = list;
-  return {found.begin(), found.end()};
+  for (const auto& entry : graphs) found["graphs"].push_back(entry.second);
+  return found;
 }
 
 }  // namespace probe

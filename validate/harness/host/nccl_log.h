@@ -3,7 +3,7 @@
 #include <fstream>
 #include <string>
 
-#include "host/json.h"
+#include "host/record.h"
 
 namespace probe {
 
@@ -21,9 +21,9 @@ class NcclLog {
 };
 
 // The algorithm, protocol and channels of the last TUNING line. Empty if there is none, as for send and receive.
-Json::Object parse_choice_of_nccl(const std::string& log);
+Json parse_choice_of_nccl(const std::string& log);
 
 // The network and channel counts of the last communicator set up, and the graphs that its tuner works from.
-Json::Object parse_setup_of_nccl(const std::string& log);
+Json parse_setup_of_nccl(const std::string& log);
 
 }  // namespace probe

@@ -10,28 +10,27 @@ namespace {
 
 // One record a line, so that the file can be read with grep and compared with diff.
 std::string dump_member(const Json& value) {
-  const auto* records = value.as<Json::Array>();
-  if (records == nullptr || records->empty()) return value.dump();
+  if (!value.is_array() || value.empty()) return one_line(value);
   std::string text;
-  for (const Json& record : *records) text += (text.empty() ? "[\n" : ",\n") + record.dump();
+  for (const Json& record : value) text += (text.empty() ? "[\n" : ",\n") + one_line(record);
   return text + "\n]";
 }
 
 }  // namespace
 
 Report::Report(std::string path) : path_(std::move(path)) {
-  set({{"format", "gradwire-probe"}, {"version", kFormatVersion}, {"complete", false}, {"warnings", Json::Array{}}});
+  set({{"format", "gradwire-probe"}, {"version", kFormatVersion}, {"complete", false}, {"warnings", Json::array()}});
 }
 
-void Report::set(const Json::Object& members) {
-  for (const auto& [key, value] : members) member(key) = value;
+void Report::set(const Json& members) {
+  members_.update(members);
   save();
 }
 
 void Report::add(const std::string& section, const Json& record) {
   if (path_.empty()) return;
   append(section, record);
-  std::printf("%s %s\n", section.c_str(), record.dump().c_str());
+  std::printf("%s %s\n", section.c_str(), one_line(record).c_str());
   std::fflush(stdout);
 }
 
@@ -41,26 +40,16 @@ void Report::warn(const std::string& message) {
   std::fprintf(stderr, "gradwire-probe: warning: %s\n", message.c_str());
 }
 
-Json& Report::member(const std::string& key) {
-  for (auto& [name, value] : members_) {
-    if (name == key) return value;
-  }
-  return members_.emplace_back(key, Json::Array{}).second;
-}
-
 void Report::append(const std::string& section, const Json& record) {
-  Json& list = member(section);
-  Json::Array records = *list.as<Json::Array>();
-  records.push_back(record);
-  list = std::move(records);
+  members_[section].push_back(record);
   save();
 }
 
 void Report::save() const {
   if (path_.empty()) return;
   std::string text;
-  for (const auto& [key, value] : members_) {
-    text += (text.empty() ? "{" : ",\n") + Json(key).dump() + ':' + dump_member(value);
+  for (const auto& [key, value] : members_.items()) {
+    text += (text.empty() ? "{" : ",\n") + one_line(key) + ':' + dump_member(value);
   }
   const std::string draft = path_ + ".part";
   std::ofstream file(draft);

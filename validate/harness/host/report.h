@@ -1,8 +1,9 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <string>
 
-#include "host/json.h"
+#include "host/record.h"
 
 namespace probe {
 
@@ -14,7 +15,7 @@ class Report {
   // With an empty path nothing is written or printed, as suits every process of a job but the first.
   explicit Report(std::string path);
 
-  void set(const Json::Object& members);
+  void set(const Json& members);
   // Appends to the list named `section`, and shows the record on standard output.
   void add(const std::string& section, const Json& record);
   void warn(const std::string& message);
@@ -22,12 +23,11 @@ class Report {
   void finish() { set({{"complete", true}}); }
 
  private:
-  Json& member(const std::string& key);
   void append(const std::string& section, const Json& record);
   void save() const;
 
   std::string path_;
-  Json::Object members_;
+  Json members_ = Json::object();
 };
 
 }  // namespace probe

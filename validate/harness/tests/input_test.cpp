@@ -80,12 +80,23 @@ TEST(Scenario, GivesTheCollectiveAndFlagsOverrideIt) {
   EXPECT_TRUE(mentions(refusal(line + " -o " + scratch.path("s.json")), "overwritten"));
 }
 
+TEST(Scenario, MayHoldTheCommentsAndCommasThatGradwireAllows) {
+  const Scratch scratch;
+  const Options options = parse("collectives -o out.json " + scratch.write("s.json", R"(# a "heading
+    {"collective": {"sizes": [8, /* 16, */ 32,],  // 64
+                   },
+     "nccl": {"env": {"NCCL_TOPO_FILE": "//a#b\",]"}}})"));
+  EXPECT_EQ(options.sizes, (Sizes{8, 32}));
+  EXPECT_EQ(options.nccl_env.at("NCCL_TOPO_FILE"), "//a#b\",]");
+}
+
 TEST(Scenario, RefusalsNameTheFileAndTheKey) {
   const Scratch scratch;
   for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
            {"", "not JSON"},
-           {"{\n\"collective\": {,}}", "line 2"},
-           {std::string(1000, '['), "less nesting"},
+           {"{\n\"collective\": {:}}", "line 2"},
+           {std::string(1000, '['), "nested deeper"},
+           {R"({"collective": {"op": "reduce", "op": "alltoall"}})", R"("op" appears twice)"},
            {R"({"training": {}})", "no 'collective'"},
            {R"({"collective": {"size": [1]}})", "'size' is not one of op, sizes"},
            {R"({"collective": {"sizes": []}})", "collective.sizes: []"},

@@ -100,7 +100,7 @@ TEST_F(Job, NumbersNodesAndLocalRanksByHostName) {
   const Texts hosts = {"z", "a", "z", "a", "z"};
   const Texts seats = run({0, 1, 2, 3, 4}, 5, kPatient, [&](Rendezvous& rendezvous, int rank) {
     const Seat seat = take_seat(rendezvous, hosts[rank], {});
-    return Json(Json::Array{seat.node, seat.local_rank, seat.nodes}).dump();
+    return Json{seat.node, seat.local_rank, seat.nodes}.dump();
   });
   EXPECT_EQ(seats, (Texts{"[0,0,2]", "[1,0,2]", "[0,1,2]", "[1,1,2]", "[0,2,2]"}));
 }
@@ -118,17 +118,17 @@ TEST_F(Job, ReportsTheMedianOverRepeatsOfTheMeanOverRanks) {
   const Texts results = run({0, 1}, 2, kPatient, [](Rendezvous& rendezvous, int rank) {
     const double s = rank == 0 ? 1e-3 : 3e-3;  // the mean is 2 ms, times 9, 1 and 2
     const auto all = gather_results(rendezvous, std::vector<RankResult>(2, {{9 * s, s, 2 * s}, rank}));
-    return rank == 0 ? Json(summarise(Op::kAllReduce, extent(Op::kAllReduce, 8'000'000, 4), all)).dump() : "";
+    return rank == 0 ? one_line(summarise(Op::kAllReduce, extent(Op::kAllReduce, 8'000'000, 4), all)) : "";
   });
   const Json point = Json::parse(results[0]);
-  EXPECT_EQ(number_at(point, "time_us"), 2 * 2000);
-  EXPECT_EQ(number_at(point, "slowest_rank_us"), 2 * 3000);
-  EXPECT_EQ(number_at(point, "busbw_GBps"), 8.0 / 4 * 2 * 3 / 4);
-  EXPECT_EQ(number_at(point, "wrong_values"), 2);
+  EXPECT_EQ(point.at("time_us"), 2 * 2000);
+  EXPECT_EQ(point.at("slowest_rank_us"), 2 * 3000);
+  EXPECT_EQ(point.at("busbw_GBps"), 8.0 / 4 * 2 * 3 / 4);
+  EXPECT_EQ(point.at("wrong_values"), 2);
 }
 
 TEST(Topology, AGpuIsSharedOnlyWithinANode) {
-  const auto at = [](int node, const char* pci) { return Json::Object{{"node", node}, {"pci", pci}}; };
+  const auto at = [](int node, const char* pci) { return Json{{"node", node}, {"pci", pci}}; };
   EXPECT_FALSE(shares_a_gpu({at(0, "a"), at(0, "b"), at(1, "a")}));
   EXPECT_TRUE(shares_a_gpu({at(0, "a"), at(0, "b"), at(0, "a")}));
 }

@@ -80,7 +80,7 @@ TEST(GemmShapes, HoldAllThreePassesOfALayerOnce) {
 }
 
 TEST(NcclLog, GivesTheLastChoiceInEitherFormat) {
-  const auto choice = [](const std::string& log) { return Json(parse_choice_of_nccl(log)).dump(); };
+  const auto choice = [](const std::string& log) { return parse_choice_of_nccl(log).dump(); };
   const std::string old_line = "h:1:2 [0] NCCL INFO 1024 Bytes -> Algo 0 proto 1 time 12.5\n";
   const std::string new_line =
       "h:1:2 [0] NCCL INFO AllReduce: 4194304 Bytes -> Algo RING proto SIMPLE channel{Lo..Hi}={2..5}\n";
@@ -95,10 +95,10 @@ TEST(NcclLog, GivesTheNetworkAndTheTunersInputs) {
       "h:1:2 [0] NCCL INFO Pattern 4, crossNic 0, nChannels 1, bw 2.400000/1.200000, type LOC/PHB, sameChannels 1\n"
       "h:1:2 [0] NCCL INFO 2 coll channels, 2 collnet channels, 0 nvls channels, 4 p2p channels, 1 p2p channels per "
       "peer\n");
-  EXPECT_EQ(setup.find("network")->dump(), R"("AWS Libfabric")");
-  EXPECT_EQ(number_at(setup, "channels"), 2);
-  EXPECT_EQ(number_at(setup, "p2p_channels"), 4);
-  EXPECT_EQ(number_at(setup.find("graphs")->as<Json::Array>()->at(0), "inter_GBps"), 1.2);
+  EXPECT_EQ(setup.at("network"), "AWS Libfabric");
+  EXPECT_EQ(setup.at("channels"), 2);
+  EXPECT_EQ(setup.at("p2p_channels"), 4);
+  EXPECT_EQ(setup.at("graphs").at(0).at("inter_GBps"), 1.2);
 }
 
 TEST(NcclLog, FollowsAGrowingFileByWholeLines) {

@@ -13,16 +13,16 @@
 namespace probe {
 namespace {
 
-TEST(Json, WritesWhatOtherParsersRead) {
-  const Json value = Json::Array{"a\"\\\n", (1LL << 40) + 1, 0.1234567, std::numeric_limits<double>::infinity(), false};
-  EXPECT_EQ(value.dump(), R"(["a\"\\\u000a",1099511627777,0.123457,null,false])");
-  EXPECT_EQ(Json::parse(value.dump()).dump(), value.dump());
-  EXPECT_EQ(*Json::parse(R"("\t\u00b5\u20ac\ud83d\ude00")").as<std::string>(), "\tµ€😀");
+TEST(Record, KeepsWholeNumbersWholeAndSixDigitsOfTheOthers) {
+  const Json numbers = {{"a", {0x1p40 + 1, 0.1234567, std::numeric_limits<double>::infinity()}}};
+  EXPECT_EQ(one_line(numbers), R"({"a":[1099511627777,0.123457,null]})");
 }
+
+TEST(Record, SurvivesTextThatIsNotUtf8) { EXPECT_EQ(one_line("a\xff"), "\"a\uFFFD\""); }
 
 TEST(Report, IsCompleteOnlyOnceFinished) {
   const Scratch scratch;
-  const auto written = [&](const char* key) { return Json::parse(scratch.read("out.json")).find(key)->dump(); };
+  const auto written = [&](const char* key) { return Json::parse(scratch.read("out.json")).at(key).dump(); };
   Report report(scratch.path("out.json"));
   report.fail("no luck");
   EXPECT_EQ(written("format"), R"("gradwire-probe")");
@@ -61,10 +61,10 @@ TEST(Report, KeepsFinishedPointsWhenKilled) {
     const Scratch scratch;
     kill_a_writer(scratch.path("out.json"), finished);
     const Json report = Json::parse(scratch.read("out.json"));
-    EXPECT_EQ(report.find("complete")->dump(), "false");
-    const Json::Array& points = *report.find("points")->as<Json::Array>();
+    EXPECT_EQ(report.at("complete"), false);
+    const Json& points = report.at("points");
     ASSERT_GE(points.size(), finished);
-    EXPECT_EQ(*points.back().as<double>(), points.size() - 1);
+    EXPECT_EQ(points.back(), points.size() - 1);
   }
 }
 

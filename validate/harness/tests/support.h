@@ -5,10 +5,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <string>
 
-#include "host/json.h"
+#include "host/record.h"
 
 namespace probe {
 
@@ -49,7 +50,5 @@ inline testing::AssertionResult mentions(const std::string& text, const std::str
   if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "'" << text << "' lacks '" << part << "'";
 }
-
-inline double number_at(const Json& json, const std::string& path) { return *json.find(path)->as<double>(); }
 
 }  // namespace probe
