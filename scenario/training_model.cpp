@@ -51,35 +51,59 @@ LatentAttention read_latent_attention(Fields& mla) {
           mla.integer("v_head_dim", kWidths)};
 }
 
-void read_experts(Fields& shape, Transformer& model) {
-  model.experts = shape.integer("experts", {0, 1 << 16}, 0);
-  if (model.experts == 0) {
+SelfAttention read_attention_heads(Fields& shape, int64_t hidden) {
+  SelfAttention attention;
+  attention.heads = shape.integer("heads", {1, 1.0 * hidden}, ceil_div(hidden, 128));
+  attention.kv_heads = shape.integer("kv_heads", {1, 1.0 * attention.heads}, attention.heads);
+  attention.head_dim = shape.integer("head_dim", {1, 1 << 16}, hidden / attention.heads);
+  return attention;
+}
+
+Mlp read_mlp(Fields& shape, int64_t hidden) {
+  const bool gated = shape.boolean("gated_mlp", false);
+  // Llama's three matrices of width 8/3 x hidden, rounded up to 256, are as large as two of 4 x hidden.
+  return {shape.integer("ffn", kWidths, gated ? ceil_div(hidden, 96) * 256 : 4 * hidden), gated};
+}
+
+// The feed-forward part of each layer, and last that of any layer of multi-token prediction.
+std::vector<FeedForward> read_feed_forwards(Fields& shape, int layers, const Mlp& mlp, int64_t experts) {
+  std::vector<FeedForward> parts(layers + 1, mlp);
+  if (experts == 0) {
     for (const char* key : {"top_k", "expert_ffn", "dense_layers", "shared_experts"}) {
       if (shape.has(key) && shape.raw(key) != 0) shape.fail(key, "needs experts; give their number, or leave this out");
     }
-    return;
+    return parts;
   }
-  model.top_k = shape.integer("top_k", {1, 1.0 * model.experts}, std::min<int64_t>(2, model.experts));
-  model.expert_ffn = shape.integer("expert_ffn", kWidths, model.ffn);
-  model.dense_layers = shape.integer("dense_layers", {0, 1.0 * model.layers}, 0);
-  model.shared_experts = shape.integer("shared_experts", {0, 256}, 0);
+  MixtureOfExperts mixture;
+  mixture.top_k = shape.integer("top_k", {1, 1.0 * experts}, std::min<int64_t>(2, experts));
+  mixture.expert = {shape.integer("expert_ffn", kWidths, mlp.width), mlp.gated};
+  const int64_t dense_layers = shape.integer("dense_layers", {0, 1.0 * layers}, 0);
+  mixture.shared_experts = shape.integer("shared_experts", {0, 256}, 0);
+  std::fill(parts.begin() + dense_layers, parts.end(), mixture);
+  return parts;
 }
 
+// Keys are read in the order in which the schema lists them.
 Transformer read_transformer(Fields& shape) {
   Transformer model;
-  model.layers = shape.integer("layers", {1, 4096});
+  const int layers = shape.integer("layers", {1, 4096});
+  model.layers = layers;
   model.hidden = shape.integer("hidden", kWidths);
-  model.heads = shape.integer("heads", {1, 1.0 * model.hidden}, ceil_div(model.hidden, 128));
-  model.kv_heads = shape.integer("kv_heads", {1, 1.0 * model.heads}, model.heads);
-  model.head_dim = shape.integer("head_dim", {1, 1 << 16}, model.hidden / model.heads);
-  model.gated_mlp = shape.boolean("gated_mlp", false);
-  model.ffn = shape.integer("ffn", kWidths, model.gated_mlp ? ceil_div(model.hidden, 96) * 256 : 4 * model.hidden);
+  SelfAttention attention = read_attention_heads(shape, model.hidden);
+  const Mlp mlp = read_mlp(shape, model.hidden);
+  // A gated MLP stands for Llama's other choices too, and a plain one for GPT's.
+  attention.rotary = mlp.gated;
+  model.normalization = mlp.gated ? Normalization::kRmsNorm : Normalization::kLayerNorm;
+  model.linear_biases = !mlp.gated;
   model.vocab = shape.integer("vocab", {1, 1 << 24}, 50257);
-  model.tied_embeddings = shape.boolean("tied_embeddings", !model.gated_mlp);
-  model.causal = shape.boolean("causal", true);
-  read_experts(shape, model);
-  if (shape.has("mla")) model.mla = read_latent_attention(shape.object("mla"));
-  model.mtp_layers = shape.integer("mtp_layers", {0, 16}, 0);
+  model.tied_embeddings = shape.boolean("tied_embeddings", !mlp.gated);
+  attention.causal = shape.boolean("causal", true);
+  model.experts = shape.integer("experts", {0, 1 << 16}, 0);
+  const std::vector<FeedForward> feed_forwards = read_feed_forwards(shape, layers, mlp, model.experts);
+  if (shape.has("mla")) attention.mla = read_latent_attention(shape.object("mla"));
+
+  for (int i = 0; i < layers; ++i) model.decoder_layers.push_back({attention, feed_forwards[i]});
+  model.mtp_layers.assign(shape.integer("mtp_layers", {0, 16}, 0), {attention, feed_forwards.back()});
   return model;
 }
 
@@ -88,16 +112,16 @@ Block read_block(Fields& fields) {
   Block block{.convolution = kind > 0, .batch_norm = kind == 2};
   block.table = fields.integer("table", {0, 1e13}, 0);
   block.repeats = fields.integer("repeats", {1, 4096}, 1);
-  Fields& products = fields.list("products");
-  for (const std::string& index : products.keys()) {
-    Fields& numbers = products.list(index);
+  Fields& gemms = fields.list("products");
+  for (const std::string& index : gemms.keys()) {
+    Fields& numbers = gemms.list(index);
     const size_t count = numbers.keys().size();
-    if (count < 2 || count > 4) products.fail(index, "use [inputs, outputs], and then positions and window if need be");
-    block.products.push_back({numbers.integer("0", kWidths), numbers.integer("1", kWidths),
-                              count > 2 ? numbers.integer("2", kWidths) : 1,
-                              count > 3 ? numbers.integer("3", kWidths) : 1});
+    if (count < 2 || count > 4) gemms.fail(index, "use [inputs, outputs], and then positions and window if need be");
+    block.gemms.push_back({numbers.integer("0", kWidths), numbers.integer("1", kWidths),
+                           count > 2 ? numbers.integer("2", kWidths) : 1,
+                           count > 3 ? numbers.integer("3", kWidths) : 1});
   }
-  if (block.products.empty() && block.table == 0) fields.fail("products", "a block needs products or a table");
+  if (block.gemms.empty() && block.table == 0) fields.fail("products", "a block needs products or a table");
   return block;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <string>
 
 #include "sim/error.h"
 
@@ -13,16 +14,17 @@ struct Tile {
   int64_t rows;
   int64_t columns;
 
-  // Products for each operand loaded.
+  // A step along k loads rows + columns operands for rows x columns multiplications.
   constexpr double reuse() const { return static_cast<double>(rows * columns) / static_cast<double>(rows + columns); }
 };
 
 constexpr std::array<Tile, 6> kTiles{{{256, 128}, {128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64}}};
-constexpr int64_t kShallowestSplit = 512;
+constexpr int64_t kShallowestSplit = 512;  // Of k, for split-K.
 constexpr double kAttentionTile = 128;
-constexpr int kFirstHopper = 90;
+constexpr int kFirstHopper = 90;  // Its SM version.
 
-// Arithmetic and memory traffic overlap well unless they take about as long as each other.
+// A roofline with a rounded corner, (a^3 + b^3)^(1/3). Arithmetic and memory traffic overlap well unless they take
+// about as long as each other, where this gives 1.26 times either. The power is a choice, not a law.
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
 }  // namespace
@@ -32,9 +34,14 @@ double bytes_per_element(MathFormat format) {
   return kBytes[static_cast<size_t>(format)];
 }
 
-double KernelModel::of_architecture(const std::string& name) const {
-  const std::string own = "gpu." + gpu_.architecture + "." + name;
-  return constants_.number(constants_.has(own) ? own : "gpu." + name);
+double KernelModel::of_architecture(std::string_view name) const {
+  // A layout search comes here millions of times, so one string serves for both names.
+  constexpr std::string_view kPrefix = "gpu.";
+  std::string key;
+  key.reserve(kPrefix.size() + gpu_.architecture.size() + 1 + name.size());
+  key.append(kPrefix).append(gpu_.architecture).append(".").append(name);
+  if (!constants_.has(key)) key.erase(kPrefix.size(), gpu_.architecture.size() + 1);
+  return constants_.number(key);
 }
 
 double KernelModel::sustained_flops(MathFormat format) const {
@@ -55,13 +62,20 @@ Duration KernelModel::with_latency(double busy_seconds) const {
   return seconds(busy_seconds) + constants_.duration("gpu.kernel_latency");
 }
 
-// The best over tile sizes and over splits of the depth, as a BLAS library would choose.
+// The result is cut into tiles, and k into s splits. An SM works on one split of one tile at a time, so
+//   waves      = tiles x s / SMs, and at least 1
+//   tile FLOPs = 2 x rows x columns x (k / s + ramp)
+//   time       = waves x tile FLOPs x slowdown / an SM's rate + (s - 1) x the time to add a partial result.
+// The ramp is the depth that filling and draining a tile's pipeline is worth. A last wave that leaves SMs idle costs
+// between its share and a whole wave, by idle_sm_cost. A smaller tile loads more for each FLOP, which slows it in
+// proportion. The best tile and s are taken, as a BLAS library would choose them.
 double KernelModel::tiled_seconds(const Gemm& shape) const {
   const double sm_flops = sustained_flops(shape.format) / gpu_.sms;
   const double ramp = of_architecture("tile_ramp") / bytes_per_element(shape.format);
   const double small_tile_cost = of_architecture("small_tile_cost");
   const double idle_sm_cost = of_architecture("idle_sm_cost");
-  const double partial_sum_seconds = memory_seconds(8.0 * shape.m * shape.n * shape.batch);
+  constexpr double kPartialSumBytes = 2 * sizeof(float);  // Written, and read again.
+  const double partial_sum_seconds = memory_seconds(kPartialSumBytes * shape.m * shape.n * shape.batch);
 
   double best = kUnlimited;
   for (const Tile& tile : kTiles) {
@@ -77,26 +91,35 @@ double KernelModel::tiled_seconds(const Gemm& shape) const {
   return best;
 }
 
-Duration KernelModel::gemm(const Gemm& shape) const {
-  if (gpu_.peak(shape.format) == FlopRate())
-    throw InputError(gpu_.name + " cannot multiply in this number format; give the GPU that it ran on");
-  const double element = bytes_per_element(shape.format);
-  const double m = shape.m;
-  const double n = shape.n;
-  const double bytes = shape.batch * ((m + n) * shape.k * element + m * n * std::max(element, 2.0));
-  double arithmetic = tiled_seconds(shape);
-  // Tensor cores load rows in pieces of 16 bytes. Other lengths fall back on older kernels with narrower loads.
-  const int64_t lengths = shape.n | (shape.left_is_transposed ? shape.m : shape.k);
-  if (element < 4 && lengths % 8 != 0) {
-    arithmetic *= constants_.number("gpu.misaligned_slowdown") * (lengths % 2 == 0 ? 1 : 2) /
-                  of_architecture("older_kernel_share");
-  }
-  return with_latency(overlapped(arithmetic, memory_seconds(bytes)));
+// Rows that are not aligned fall back on older kernels with narrower loads, which odd lengths halve again.
+double KernelModel::misalignment_slowdown(const Gemm& shape) const {
+  const int64_t left_row = shape.left_is_transposed ? shape.m : shape.k;
+  const auto rows_are_multiples_of = [&](int64_t unit) { return shape.n % unit == 0 && left_row % unit == 0; };
+  if (bytes_per_element(shape.format) >= sizeof(float) || rows_are_multiples_of(kGemmAlignment)) return 1;
+  return constants_.number("gpu.misaligned_slowdown") * (rows_are_multiples_of(2) ? 1 : 2) /
+         of_architecture("older_kernel_share");
 }
 
-Duration KernelModel::memory_bound(double bytes) const { return with_latency(memory_seconds(bytes)); }
+Duration KernelModel::gemm(const Gemm& shape) const {
+  precondition(shape.m > 0 && shape.n > 0 && shape.k > 0 && shape.batch > 0, "a GEMM is not empty");
+  if (gpu_.peak(shape.format) == FlopRate())
+    throw InputError(gpu_.name + " cannot multiply in this number format; give the GPU that it ran on");
+  // Both operands are read once and the result is written once, in 16 bits at least.
+  const double operand_bytes = bytes_per_element(shape.format);
+  const double result_bytes = std::max(operand_bytes, bytes_per_element(MathFormat::kBf16));
+  const double m = shape.m;
+  const double n = shape.n;
+  const double bytes = shape.batch * ((m + n) * shape.k * operand_bytes + m * n * result_bytes);
+  return with_latency(overlapped(tiled_seconds(shape) * misalignment_slowdown(shape), memory_seconds(bytes)));
+}
 
-double KernelModel::attention_seconds(const Attention& shape, AttentionKernel kernel) const {
+Duration KernelModel::memory_bound(double bytes) const {
+  precondition(bytes >= 0, "a kernel moves zero bytes or more");
+  return with_latency(memory_seconds(bytes));
+}
+
+double KernelModel::attention_seconds(const AttentionShape& shape, AttentionKernel kernel) const {
+  precondition(shape.heads > 0 && shape.queries > 0 && shape.keys > 0, "attention has heads, queries and keys");
   double efficiency = 0;
   if (kernel == AttentionKernel::kFlash3 && gpu_.sm_version >= kFirstHopper) {
     efficiency = of_architecture("flash3_efficiency");
@@ -105,19 +128,23 @@ double KernelModel::attention_seconds(const Attention& shape, AttentionKernel ke
         constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency");
     efficiency *= of_architecture("older_kernel_share");
   }
-  // A causal kernel skips the tiles above the diagonal. Each row of tiles also loads its queries and stores its result.
+  // A causal kernel skips the tiles above the diagonal: of n rows of tiles, row i runs i, which is (n + 1)/2 on
+  // average. Loading a row's queries and storing its result is worth one tile more.
   const double keys = (shape.causal ? (shape.keys + kAttentionTile) / 2 : shape.keys) + kAttentionTile;
+  // A score is a dot product with a key, and then weighs a value.
   const double flops_per_score = 2.0 * (shape.key_width + shape.value_width) + constants_.number("gpu.softmax_cost");
   return flops_per_score * shape.heads * shape.queries * keys / (gpu_.peak(MathFormat::kFp16).count() * efficiency);
 }
 
-Duration KernelModel::attention_forward(const Attention& shape, AttentionKernel kernel) const {
+Duration KernelModel::attention_forward(const AttentionShape& shape, AttentionKernel kernel) const {
   return with_latency(attention_seconds(shape, kernel));
 }
 
-// Five products to the forward pass's two, as the scores are computed again.
-Duration KernelModel::attention_backward(const Attention& shape, AttentionKernel kernel) const {
-  return with_latency(2.5 * constants_.number("gpu.attention_backward_slowdown") * attention_seconds(shape, kernel));
+// The forward pass has two GEMMs, QK and PV. The backward pass has two for the gradients of each, and QK again.
+Duration KernelModel::attention_backward(const AttentionShape& shape, AttentionKernel kernel) const {
+  constexpr double kGemmRatio = 5.0 / 2;
+  return with_latency(kGemmRatio * constants_.number("gpu.attention_backward_slowdown") *
+                      attention_seconds(shape, kernel));
 }
 
 }  // namespace gradwire

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 
 #include "models/constants.h"
 #include "topologies/gpu.h"
 
 namespace gradwire {
 
-// `batch` products of an m x k matrix and a k x n one.
+// `batch` multiplications of an m x k matrix and a k x n one.
 struct Gemm {
   int64_t m = 1;
   int64_t n = 1;
@@ -21,7 +21,7 @@ struct Gemm {
 // of Hopper and later; on earlier GPUs it is the second.
 enum class AttentionKernel { kFlash1, kFlash2, kFlash3 };
 
-struct Attention {
+struct AttentionShape {
   int64_t heads = 1;  // Over all sequences.
   int64_t queries = 1;
   int64_t keys = 1;
@@ -32,7 +32,11 @@ struct Attention {
 
 double bytes_per_element(MathFormat format);
 
-// How long one GPU takes over a kernel, from its shape. docs/training.md has the equations.
+// Tensor cores load 16-bit rows in pieces of 16 bytes, so libraries pad a GEMM's lengths to so many elements.
+inline constexpr int64_t kGemmAlignment = 8;
+constexpr int64_t aligned_length(int64_t length) { return ceil_div(length, kGemmAlignment) * kGemmAlignment; }
+
+// How long one GPU takes over a kernel, from its shape.
 class KernelModel {
  public:
   KernelModel(const Gpu& gpu, const Constants& constants) : gpu_(gpu), constants_(constants) {}
@@ -40,19 +44,20 @@ class KernelModel {
   Duration gemm(const Gemm& shape) const;
   // A kernel that does little with each byte it reads or writes.
   Duration memory_bound(double bytes) const;
-  Duration attention_forward(const Attention& shape, AttentionKernel kernel) const;
-  Duration attention_backward(const Attention& shape, AttentionKernel kernel) const;
+  Duration attention_forward(const AttentionShape& shape, AttentionKernel kernel) const;
+  Duration attention_backward(const AttentionShape& shape, AttentionKernel kernel) const;
 
   const Gpu& gpu() const { return gpu_; }
   const Constants& constants() const { return constants_; }
   // The constant gpu.ARCHITECTURE.NAME, or gpu.NAME if the architecture has none of its own.
-  double of_architecture(const std::string& name) const;
+  double of_architecture(std::string_view name) const;
 
  private:
   double sustained_flops(MathFormat format) const;
   double memory_seconds(double bytes) const;
   double tiled_seconds(const Gemm& shape) const;
-  double attention_seconds(const Attention& shape, AttentionKernel kernel) const;
+  double misalignment_slowdown(const Gemm& shape) const;
+  double attention_seconds(const AttentionShape& shape, AttentionKernel kernel) const;
   Duration with_latency(double busy_seconds) const;
 
   const Gpu& gpu_;

@@ -44,10 +44,20 @@ double bubble_over_kernels(const Changes& changes) {
 
 TEST(Training, BubblesFollowTheirSchedules) {
   const double plain = (4.0 - 1) / 8;
-  EXPECT_NEAR(bubble_over_kernels({}), plain, 0.02);
-  EXPECT_NEAR(bubble_over_kernels({"training.vpp=2"}), plain / 2, 0.02);
-  // With forward, backward and weight passes of about one length, ZB-H1 leaves a third.
-  EXPECT_NEAR(bubble_over_kernels({"training.schedule=zero-bubble"}), plain / 3, 0.07);
+  EXPECT_NEAR(bubble_over_kernels({}), plain, 0.004);
+  EXPECT_NEAR(bubble_over_kernels({"training.vpp=2"}), plain / 2, 0.004);
+}
+
+// Qi et al. (2024): with passes F, B and W, ZB-H1 is idle for (pp - 1) (F + B - W), and 1F1B for (pp - 1) (F + B + W).
+TEST(Training, ZeroBubbleIsIdleAsLongAsItsPassesPredict) {
+  const Changes changes{"training.gpus=4", "training.pp=4", "training.global_batch=8", "training.schedule=zero-bubble"};
+  const Json training = simulate(test::scenario(kEvenRun, changes), {.timeline = true})["training"];
+  std::map<std::string, double> pass_seconds;
+  for (const Json& event : training["timeline"]["traceEvents"]) {
+    if (event["ph"] == "X") pass_seconds.try_emplace(event["name"], event["dur"].get<double>() / 1e6);
+  }
+  const double idle = (4 - 1) * (pass_seconds.at("F0") + pass_seconds.at("B0") - pass_seconds.at("W0"));
+  EXPECT_NEAR(part_of(training, "pipeline_bubble") / idle, 1, 0.02);
 }
 
 TEST(Training, AnExposedAllReduceTakesWhatTheCollectiveDoes) {
@@ -190,7 +200,7 @@ TEST(Training, FasterGpusTakeMoreLayersOrMoreOfTheBatch) {
 
 TEST(Training, SharesStopAtWhatFits) {
   const auto load = [](int taker, int64_t share) {
-    return Load{share / (taker == 0 ? 3.0 : 1.0), taker == 1 || share <= 10};
+    return ShareCost{share / (taker == 0 ? 3.0 : 1.0), taker == 1 || share <= 10};
   };
   EXPECT_THAT(share_out(8, 2, 1, load), testing::ElementsAre(6, 2));
   EXPECT_THAT(share_out(20, 2, 1, load), testing::ElementsAre(10, 10));

@@ -2,129 +2,155 @@
 
 #include <algorithm>
 
+#include "sim/error.h"
+
 namespace gradwire {
 namespace {
 
-class Bound {
+// All in seconds. It takes the best of each rate among the cluster's kinds of node.
+class StepBound {
  public:
-  Bound(const TrainingRun& run, const Placement& placement, const Cluster& cluster)
-      : run_(run), layout_(run.layout), placement_(placement) {
+  StepBound(const TrainingRun& run, const Cluster& cluster) : run_(run), schedule_(schedule_of(run.layout)) {
     for (const NodeGroup& group : cluster.spec().groups) {
       const NodeSpec& node = group.node;
       const double nvlink =
           node.interconnect == Interconnect::kPcie ? 0 : node.gpu.nvlinks * node.gpu.nvlink_rate.count();
       network_rate_ = std::max(network_rate_, node.nics * node.nic_rate.count() / node.gpus);
-      gpu_rate_ = std::max(gpu_rate_, std::max(nvlink, pcie_x16_rate(node.pcie_gen).count()));
-      island_ = std::max({island_, node.gpus, cluster.spec().nvlink_domain});
+      local_rate_ = std::max(local_rate_, std::max(nvlink, pcie_x16_rate(node.pcie_gen).count()));
+      domain_gpus_ = std::max({domain_gpus_, node.gpus, cluster.spec().nvlink_domain});
       // A node that is partly idle lends its NICs to the rest.
       if (run.gpus % node.gpus != 0) network_rate_ = kUnlimited;
     }
   }
 
-  double step() const {
-    // The quickest way of one micro-batch through each stage's first chunk, there and back.
-    std::vector<double> through(layout_.pp, kUnlimited);
-    for (const Stage& stage : placement_.stages) {
-      const Layer& first = stage.chunks.front().whole;
-      const double back = layout_.schedule == Schedule::kZeroBubble ? 0 : pass(first.backward, stage.pace);
-      through[stage.index] = std::min(through[stage.index], pass(first.forward, stage.pace) + back);
-    }
+  // The step is no shorter than either of two things:
+  //   any one resource's work on any stage, and then the optimizer:  max(passes, gathers and reductions, sends) +
+  //   update the longest chain through the pipeline:                        max(passes + bubble) + what is exposed at
+  //   its ends
+  double step(const std::vector<Stage>& stages) const {
+    const std::vector<double> bubbles = least_bubbles(stages);
+    double busiest_resource = 0;
     double pipeline = 0;
-    double least = 0;
     double ends = kUnlimited;
-    for (const Stage& stage : placement_.stages) {
-      double time = 0;
-      for (const Chunk& chunk : stage.chunks)
-        time += pass(chunk.whole.forward, stage.pace) + pass(chunk.whole.backward, stage.pace);
-      time *= stage.batch.micro_batches;
-      double around = 0;
-      for (int earlier = 0; earlier < stage.index; ++earlier) around += through[earlier];
-      pipeline = std::max(pipeline, time + around);
-      least =
-          std::max(least, std::max({time, data_transfers(stage), stage_transfers(stage)}) + in_seconds(stage.update));
-      if (stage.index == 0) ends = std::min(ends, exposed_at_ends(stage));
+    for (const Stage& stage : stages) {
+      const double passes = all_passes(stage);
+      const double busy = std::max({passes, gathers_and_reductions(stage), pipeline_sends(stage)});
+      busiest_resource = std::max(busiest_resource, busy + in_seconds(stage.optimizer_step));
+      pipeline = std::max(pipeline, passes + bubbles[stage.index]);
+      if (stage.chunks.front().place.virtual_stage == 0) ends = std::min(ends, exposed_at_ends(stage));
     }
-    return std::max(least, pipeline + ends);
+    return std::max(busiest_resource, pipeline + ends);
   }
 
  private:
-  // For a group of `size` ranks that lie `stride` apart, while all such groups do the same.
-  double transfer(Op op, double bytes, int stride, int size) const {
-    const double local = std::clamp<double>(ceil_div(island_, stride), 1, size);
-    if (op == Op::kSendRecv) return bytes / (gpu_rate_ + network_rate_);
-    const double into_gpu = bytes * (size - 1) / size / (gpu_rate_ + (local < size ? network_rate_ : 0));
-    if (local == size) return into_gpu;
-    const double into_island = bytes * (1 - local / size) / (op == Op::kAllToAll ? 1 : local);
-    return std::max(into_gpu, into_island / network_rate_);
+  std::vector<double> least_bubbles(const std::vector<Stage>& stages) const {
+    std::vector<FirstChunkSeconds> first_chunks;
+    first_chunks.reserve(stages.size());
+    for (const Stage& stage : stages) {
+      const LayerCost& first = stage.chunks.front().total;
+      first_chunks.push_back({stage.index, pass(first.forward, stage), pass(first.backward, stage)});
+    }
+    return schedule_->least_bubbles(first_chunks);
   }
 
-  double pass(const Pass& pass, double pace) const {
-    const std::array strides{1, layout_.tp, layout_.tp};
-    const std::array sizes{layout_.tp, layout_.cp, layout_.ep};
-    std::array<double, kAxes.size()> overlapped{};
+  double passes_per_chunk(const Stage& stage) const {
+    return schedule_->micro_batches_per_chunk(stage.batch.micro_batches);
+  }
+
+  // A collective on a buffer of S bytes among n ranks, l of them in each NVLink domain, while all groups of its kind do
+  // the same. Whatever the algorithm, a GPU must take in the (n - 1)/n of S that it lacks, through all its links at
+  // once. And the 1 - l/n of S that lies in other domains must enter this one. The l ranks can share that out among
+  // their NICs, except in an all-to-all, where each needs different bytes. An all-reduce counts as an all-gather, since
+  // with help from a switch it moves as little.
+  double transfer(Op op, double bytes, ProcessGroup group) const {
+    if (op == Op::kSendRecv) return bytes / (local_rate_ + network_rate_);
+    const auto [stride, size] = shape_of(group, run_);
+    const double local = std::clamp<double>(ceil_div(domain_gpus_, stride), 1, size);
+    const double into_gpu = bytes * (size - 1) / size / (local_rate_ + (local < size ? network_rate_ : 0));
+    if (local == size) return into_gpu;
+    const double bytes_per_nic_share = bytes * (1 - local / size) / (op == Op::kAllToAll ? 1 : local);
+    return std::max(into_gpu, bytes_per_nic_share / network_rate_);
+  }
+
+  // Its kernels, its blocking collectives, and what each group's overlapped ones take beyond their window; or else the
+  // host's launches, if those take longer.
+  double pass(const PassCost& cost, const Stage& stage) const {
+    std::array<double, kLayerGroups.size()> overlapped{};
     double blocking = 0;
-    for (const Exchange& exchange : pass.exchanges) {
-      const auto axis = static_cast<size_t>(exchange.axis);
-      (exchange.overlapped ? overlapped[axis] : blocking) +=
-          exchange.repeats * transfer(exchange.call.op, exchange.call.size.real(), strides[axis], sizes[axis]);
+    for (const LayerCollective& collective : cost.collectives) {
+      (collective.overlapped ? overlapped.at(static_cast<size_t>(collective.group)) : blocking) +=
+          collective.repeats * transfer(collective.call.op, collective.call.size.real(), collective.group);
     }
-    double time = in_seconds(pass.compute) * pace + blocking;
-    for (const Axis axis : kAxes) {
-      time += std::max(0.0, overlapped[static_cast<size_t>(axis)] - in_seconds(pass.cover(axis)) * pace);
+    double time = in_seconds(cost.compute) * stage.slowdown + blocking;
+    for (const ProcessGroup group : kLayerGroups) {
+      const double window = in_seconds(cost.overlap_window(group)) * stage.slowdown;
+      time += std::max(0.0, overlapped.at(static_cast<size_t>(group)) - window);
     }
-    return std::max(time, in_seconds(run_.software.launch_time) * pass.launches);
+    return std::max(time, in_seconds(run_.software.launch_time) * cost.launches);
+  }
+
+  double all_passes(const Stage& stage) const {
+    double time = 0;
+    for (const ModelChunk& chunk : stage.chunks) {
+      time += pass(chunk.total.forward, stage) + pass(chunk.total.backward, stage);
+    }
+    return time * passes_per_chunk(stage);
   }
 
   // Gathers or reduces these parameters' shards, the dense ones and then the experts.
   double among_shards(const Parameters& parameters, double bytes_each) const {
-    return transfer(Op::kAllGather, parameters.dense * bytes_each, layout_.tp, run_.shards()) +
-           transfer(Op::kAllGather, parameters.expert * bytes_each, layout_.tp * layout_.ep, run_.expert_shards());
+    return transfer(Op::kAllGather, parameters.dense * bytes_each, ProcessGroup::kShards) +
+           transfer(Op::kAllGather, parameters.expert * bytes_each, ProcessGroup::kExpertShards);
   }
 
-  // With help from a switch, an all-reduce moves as little as an all-gather.
+  // Sums one shard of their gradients.
   double among_replicas(const Parameters& parameters) const {
-    const auto of_pool = [&](double count, int shards, int sharing) {
-      return transfer(Op::kAllGather, count * run_.gradient_bytes() / shards, layout_.tp * sharing,
-                      std::max(1, run_.data_ranks() / sharing));
-    };
-    return of_pool(parameters.dense, run_.shards(), run_.shards()) +
-           of_pool(parameters.expert, run_.expert_shards(), layout_.ep * run_.expert_shards());
+    const double dense_shard = parameters.dense * run_.gradient_bytes() / run_.shards();
+    const double expert_shard = parameters.expert * run_.gradient_bytes() / run_.expert_shards();
+    return transfer(Op::kAllReduce, dense_shard, ProcessGroup::kReplicas) +
+           transfer(Op::kAllReduce, expert_shard, ProcessGroup::kExpertReplicas);
   }
 
-  // A step begins and ends in the first chunk, whose gather and reduction have one micro-batch's pass to hide behind.
+  // A step begins and ends in the first virtual stage. Its gather has only one forward pass to hide behind, and its
+  // reduction one backward pass, in which shards and replicas can be summed side by side.
   double exposed_at_ends(const Stage& stage) const {
-    const Layer& first = stage.chunks.front().whole;
+    const LayerCost& first = stage.chunks.front().total;
     const Software& software = run_.software;
     const double gather = among_shards(first.parameters, run_.element_bytes());
     const double reduce =
         std::max(among_shards(first.parameters, run_.gradient_bytes()), among_replicas(first.parameters));
-    return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage.pace) : 0)) +
-           std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage.pace) : 0));
+    return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage) : 0)) +
+           std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage) : 0));
   }
 
-  double stage_transfers(const Stage& stage) const {
-    if (layout_.pp == 1 || run_.gpus / layout_.pp < island_) return 0;
-    return (2.0 * layout_.vpp - 1) * stage.batch.micro_batches * stage.boundary.real() / network_rate_;
+  // Each chunk sends every micro-batch forward and backward, but for one of these at an end of the model. Only stages
+  // that fill an NVLink domain are sure to send over the network.
+  double pipeline_sends(const Stage& stage) const {
+    if (run_.layout.pp == 1 || run_.ranks_per_stage() < domain_gpus_) return 0;
+    const double sends = 2.0 * stage.chunks.size() - 1;
+    return sends * passes_per_chunk(stage) * stage.p2p_bytes.real() / network_rate_;
   }
 
-  double data_transfers(const Stage& stage) const {
-    const double passes = stage.batch.micro_batches;
-    return among_shards(stage.parameters, run_.element_bytes() * (run_.shards_parameters() ? 2 * passes : 1) +
-                                              run_.gradient_bytes() * (run_.shards_gradients() ? passes : 1));
+  // Sharded parameters are gathered for every forward and every backward pass, and sharded gradients reduced after
+  // every backward one. Otherwise each moves once.
+  double gathers_and_reductions(const Stage& stage) const {
+    const double gathers = run_.shards_parameters() ? 2 * passes_per_chunk(stage) : 1;
+    const double reductions = run_.shards_gradients() ? passes_per_chunk(stage) : 1;
+    return among_shards(stage.parameters, run_.element_bytes() * gathers + run_.gradient_bytes() * reductions);
   }
 
   const TrainingRun& run_;
-  const Layout& layout_;
-  const Placement& placement_;
-  double gpu_rate_ = 0;      // Into a GPU from its island.
+  std::unique_ptr<const PipelineSchedule> schedule_;
+  double local_rate_ = 0;    // Into a GPU from its NVLink domain, or from its node if there is none.
   double network_rate_ = 0;  // Into a node from the fabric, for each of its GPUs.
-  int island_ = 1;
+  int domain_gpus_ = 1;
 };
 
 }  // namespace
 
 double least_step_seconds(const TrainingRun& run, const Placement& placement, const Cluster& cluster) {
-  return Bound(run, placement, cluster).step();
+  precondition(std::ssize(placement.gpus) == run.gpus, "the placement is of this run");
+  return StepBound(run, cluster).step(placement.stages);
 }
 
 }  // namespace gradwire

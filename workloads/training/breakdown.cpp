@@ -2,38 +2,39 @@
 
 #include <algorithm>
 
-#include "workloads/training/program.h"
+#include "workloads/training/program_builder.h"
 
 namespace gradwire {
 
 std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const Job& job,
                                  const Cluster& cluster, const JobResult& result) {
   // The busiest GPU's kernels if nothing ran beside them: were it healthy, and as it is.
+  const auto schedule = schedule_of(run.layout);
   Duration healthy;
   Duration actual;
   for (const Rank& rank : job.ranks) {
     const Stage& stage = placement.stages[rank.program];
-    const Duration kernels = stage.micro_batch_time() * stage.batch.micro_batches;
-    healthy = std::max(healthy, kernels * stage.pace);
+    const Duration kernels = stage.micro_batch_time() * schedule->micro_batches_per_chunk(stage.batch.micro_batches);
+    healthy = std::max(healthy, kernels * stage.slowdown);
     actual = std::max(actual, kernels * (rank.pace / cluster.gpu_speed(rank.gpu)));
   }
-  const Duration on_path = result.parts[static_cast<size_t>(Part::kCompute)];
+  const Duration on_path = result.parts[static_cast<size_t>(TimeCategory::kCompute)];
   actual = std::min(actual, on_path);
   healthy = std::min(healthy, actual);
 
   using enum TimeShare::Cause;
-  const auto time_of = [&](Part part) { return result.parts[static_cast<size_t>(part)]; };
+  const auto time_of = [&](TimeCategory category) { return result.parts[static_cast<size_t>(category)]; };
   return {{kCompute, healthy},
           {kStragglers, actual - healthy},
           {kOverlapSlowdown, on_path - actual},
-          {kHost, time_of(Part::kHost)},
-          {kTensorParallel, time_of(Part::kTensor)},
-          {kContextParallel, time_of(Part::kContext)},
-          {kExpertParallel, time_of(Part::kExpert)},
-          {kPipelineParallel, time_of(Part::kPipeline)},
-          {kDataParallel, time_of(Part::kData)},
-          {kOffload, time_of(Part::kOffload)},
-          {kOptimizer, time_of(Part::kOptimizer)},
+          {kHost, time_of(TimeCategory::kHost)},
+          {kTensorParallel, time_of(TimeCategory::kTensor)},
+          {kContextParallel, time_of(TimeCategory::kContext)},
+          {kExpertParallel, time_of(TimeCategory::kExpert)},
+          {kPipelineParallel, time_of(TimeCategory::kPipeline)},
+          {kDataParallel, time_of(TimeCategory::kData)},
+          {kOffload, time_of(TimeCategory::kOffload)},
+          {kOptimizer, time_of(TimeCategory::kOptimizer)},
           {run.layout.pp > 1 ? kPipelineBubble : kWaiting, result.waiting}};
 }
 

@@ -29,7 +29,7 @@ struct TimeShare {
 // As the keys of a result's `breakdown_s`.
 std::string_view name_of(TimeShare::Cause cause);
 
-// The critical path by Part, and then the waiting; together they make up the step. What slow GPUs and overlapping
+// The critical path by category, and then the waiting; together they make up the step. What slow GPUs and overlapping
 // collectives add to the kernels is split off from "compute", which comes first.
 std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const Job& job,
                                  const Cluster& cluster, const JobResult& result);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "workloads/training/schedule.h"
-
 namespace gradwire {
 namespace {
 
@@ -11,31 +9,29 @@ namespace {
 template <class Measure>
 double largest(const Stage& stage, Measure measure) {
   double most = 0;
-  for (const Chunk& chunk : stage.chunks) {
-    for (const LikeLayers& like : chunk.layers) most = std::max(most, measure(like.layer));
+  for (const ModelChunk& chunk : stage.chunks) {
+    for (const RepeatedLayer& repeated : chunk.layers) most = std::max(most, measure(repeated.layer));
   }
   return most;
 }
 
 // Follows the schedule, which decides how many micro-batches are in flight.
-double activation_bytes(const TrainingRun& run, const Stage& stage) {
+double activation_bytes(const TrainingRun& run, const PipelineSchedule& schedule, const Stage& stage) {
   if (run.offload.activations) {
-    return largest(stage, [](const Layer& layer) { return 2 * layer.kept_bytes + layer.scratch_bytes; });
+    // Those of the layer that runs, and those on their way to or from the host.
+    return largest(stage, [](const LayerCost& layer) { return 2 * layer.saved_bytes + layer.scratch_bytes; });
   }
   const Layout& layout = run.layout;
-  const Turn::Kind frees = layout.schedule == Schedule::kZeroBubble ? Turn::Kind::kWeights : Turn::Kind::kBackward;
   // A stage also holds the output that it sent.
-  const double sent = layout.pp == 1 ? 0 : stage.boundary.real() * (layout.sequence_parallel ? 1 : layout.tp);
-  // The pattern repeats once the pipeline is full.
-  int micro_batches = stage.batch.micro_batches;
-  if (micro_batches >= 4 * layout.pp) micro_batches = 3 * longest_round(layout, micro_batches);
+  const double sent = layout.pp == 1 ? 0 : stage.p2p_bytes.real() * (layout.sequence_parallel ? 1 : layout.tp);
+  const int micro_batches = schedule.micro_batches_to_peak(stage.batch.micro_batches);
   double live = 0;
   double peak = 0;
-  for (const Turn& turn : turns_of(layout, stage.index, micro_batches)) {
-    const Layer& chunk = stage.chunks[turn.chunk].whole;
-    if (turn.kind == Turn::Kind::kForward) live += chunk.kept_bytes + sent;
+  for (const ScheduledPass& pass : schedule.passes(stage.index, micro_batches)) {
+    const LayerCost& chunk = stage.chunks[pass.model_chunk].total;
+    if (pass.kind == ScheduledPass::Kind::kForward) live += chunk.saved_bytes + sent;
     peak = std::max(peak, live + chunk.scratch_bytes);
-    if (turn.kind == frees) live -= chunk.kept_bytes + sent;
+    if (pass.frees_activations()) live -= chunk.saved_bytes + sent;
   }
   return peak;
 }
@@ -51,24 +47,25 @@ int communicators(const TrainingRun& run) {
 
 }  // namespace
 
-Memory peak_memory(const TrainingRun& run, const Stage& stage, const Constants& constants) {
+Memory peak_memory(const TrainingRun& run, const PipelineSchedule& schedule, const Stage& stage,
+                   const Constants& constants) {
   const double all = stage.parameters.total();
   const double own = stage.own_parameters(run);
   const double element = run.element_bytes();
-  const double layer = largest(stage, [](const Layer& one) { return one.parameters.total(); });
+  const double layer = largest(stage, [](const LayerCost& one) { return one.parameters.total(); });
 
   Memory memory{.capacity = stage.gpu->memory.real()};
   if (!run.offload.parameters) memory.weights = element * (run.shards_parameters() ? own : all);
   if (!run.offload.gradients) memory.gradients = run.gradient_bytes() * (run.shards_gradients() ? own : all);
   if (!run.offload.updates_on_host()) {
-    const double master_copy = run.precision == Precision::kFp32 ? 0 : 4;
-    memory.optimizer = own * (master_copy + (run.optimizer == Optimizer::kAdam ? 8 : 4));
+    const int master_weights = run.precision == Precision::kFp32 ? 0 : 1;
+    memory.optimizer = own * ((master_weights + run.optimizer_moments()) * sizeof(float));
   }
-  // Unless the product adds to the 32-bit sum itself, the narrow gradient exists beside it.
+  // Unless the GEMM adds to the 32-bit sum itself, the narrow gradient exists beside it.
   if (run.gradient_bytes() > element && !run.software.fused_accumulation && !run.shards_gradients()) {
     memory.gradients += element * all;
   }
-  memory.activations = activation_bytes(run, stage);
+  memory.activations = activation_bytes(run, schedule, stage);
 
   // The layer in use and the one being gathered; the gradients being made or reduced.
   if (run.shards_parameters()) memory.buffers += 2 * element * layer;

@@ -17,6 +17,7 @@ struct Memory {
   bool fits() const { return total() <= capacity; }
 };
 
-Memory peak_memory(const TrainingRun& run, const Stage& stage, const Constants& constants);
+Memory peak_memory(const TrainingRun& run, const PipelineSchedule& schedule, const Stage& stage,
+                   const Constants& constants);
 
 }  // namespace gradwire

@@ -12,37 +12,73 @@ namespace gradwire {
 struct LatentAttention {
   int64_t q_rank = 0;  // 0 projects the queries directly.
   int64_t kv_rank = 0;
-  int64_t plain_width = 0;   // Of a query or key head, without position.
-  int64_t rotary_width = 0;  // The rest of it.
+  int64_t nope_width = 0;  // The part of a query or key head that has no position.
+  int64_t rope_width = 0;  // The rest of it.
   int64_t value_width = 0;
+
+  bool operator==(const LatentAttention&) const = default;
 };
 
-struct Transformer {
-  int layers = 0;
-  int64_t hidden = 0;
+struct SelfAttention {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  int64_t ffn = 0;
-  int64_t vocab = 0;
-  bool gated_mlp = false;  // Such models also have rotary positions and no biases.
-  bool tied_embeddings = false;
+  std::optional<LatentAttention> mla;  // It takes the place of kv_heads and head_dim.
   bool causal = true;
-  int64_t experts = 0;
-  int64_t top_k = 0;
-  int64_t expert_ffn = 0;
-  int64_t shared_experts = 0;
-  int dense_layers = 0;  // Of a mixture of experts: the first layers, which have none.
-  std::optional<LatentAttention> mla;
-  int mtp_layers = 0;  // Multi-token prediction: each adds a layer and a pass through the output head.
+  bool rotary = false;
 
-  int expert_layers() const { return experts > 0 ? layers - dense_layers : 0; }
-  int64_t key_width() const { return mla ? mla->plain_width + mla->rotary_width : head_dim; }
+  int64_t key_width() const { return mla ? mla->nope_width + mla->rope_width : head_dim; }
   int64_t value_width() const { return mla ? mla->value_width : head_dim; }
+  bool operator==(const SelfAttention&) const = default;
 };
 
-// A dense layer, or a convolution seen as one: `inputs` is then channels times the window.
-struct Product {
+struct Mlp {
+  int64_t width = 0;
+  bool gated = false;
+
+  bool operator==(const Mlp&) const = default;
+};
+
+// Each token goes through `top_k` of the model's routed experts, and through all of the shared ones.
+struct MixtureOfExperts {
+  Mlp expert;
+  int64_t top_k = 0;
+  int64_t shared_experts = 0;
+
+  // The shared experts run as one wide MLP.
+  Mlp shared_mlp() const { return {shared_experts * expert.width, expert.gated}; }
+  bool operator==(const MixtureOfExperts&) const = default;
+};
+
+// A mixer carries information between tokens, and a feed-forward part works on each token alone. A new kind of either
+// is counted in model.cpp, and gets its operators in layers/mixers.cpp or layers/feed_forward.cpp.
+using Mixer = std::variant<SelfAttention>;
+using FeedForward = std::variant<Mlp, MixtureOfExperts>;
+
+struct TransformerLayer {
+  Mixer mixer;
+  FeedForward feed_forward;
+
+  bool operator==(const TransformerLayer&) const = default;
+};
+
+enum class Normalization { kLayerNorm, kRmsNorm };
+
+struct Transformer {
+  std::vector<TransformerLayer> decoder_layers;
+  // Multi-token prediction: each also adds a projection before it, and a pass through the output layer.
+  std::vector<TransformerLayer> mtp_layers;
+  int64_t hidden = 0;
+  int64_t vocab = 0;
+  int64_t experts = 0;  // Routed ones in each mixture. Expert parallelism divides all mixtures alike.
+  Normalization normalization = Normalization::kLayerNorm;
+  bool linear_biases = true;
+  bool tied_embeddings = false;
+  int layers = 0;  // The size of decoder_layers.
+};
+
+// A dense layer, or a convolution seen as one GEMM: `inputs` is then channels times the window.
+struct BlockGemm {
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t positions = 1;  // Pixels or time steps of one sample.
@@ -51,7 +87,7 @@ struct Product {
 
 // A part of a network that is not a transformer, whose gradients become ready together.
 struct Block {
-  std::vector<Product> products;
+  std::vector<BlockGemm> gemms;
   bool convolution = false;
   bool batch_norm = false;
   int64_t table = 0;  // Parameters in embedding tables: looked up, never multiplied.
@@ -61,22 +97,29 @@ struct Block {
 using BlockList = std::vector<Block>;
 using Model = std::variant<Transformer, BlockList>;
 
-// A weight matrix, as one of `tp` tensor-parallel ranks holds it.
-struct Matrix {
-  enum class Split { kColumns, kRows, kNone };
+// A linear layer's weight, as one tensor-parallel rank holds it.
+struct WeightMatrix {
+  // Megatron's column-parallel layers divide their outputs among the ranks, and its row-parallel ones their inputs.
+  enum class Parallel { kColumn, kRow, kDuplicated };
 
   int64_t inputs = 0;
   int64_t outputs = 0;
-  Split split = Split::kNone;
+  Parallel parallel = Parallel::kDuplicated;
 
   double size() const { return static_cast<double>(inputs) * static_cast<double>(outputs); }
 };
 
-std::vector<Matrix> attention_matrices(const Transformer& model, int tp);
-std::vector<Matrix> mlp_matrices(const Transformer& model, int64_t width, int tp);
+// In the order in which they run. The last is row-parallel, and the one before it column-parallel.
+std::vector<WeightMatrix> weights_of(const SelfAttention& attention, int64_t hidden, int tp);
+std::vector<WeightMatrix> weights_of(const Mlp& mlp, int64_t hidden, int tp);
+// It joins the hidden state and the next token's embedding, before a layer of multi-token prediction.
+WeightMatrix mtp_projection(int64_t hidden, int tp);
+
+// What tensor parallelism shares out.
+int64_t head_count(const Mixer& mixer);
 
 bool is_transformer(const Model& model);
-// Routed experts in a layer that has them; 0 if none does.
+// Routed experts in a layer that has them; 0 if the model has none.
 int64_t expert_count(const Model& model);
 bool has_batch_norm(const Model& model);
 int layer_count(const Model& model);

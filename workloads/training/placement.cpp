@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "sim/error.h"
 #include "workloads/training/shares.h"
 #include "workloads/training/stragglers.h"
 
@@ -17,6 +18,7 @@ class Placer {
   Placer(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants)
       : run_(run),
         layout_(run.layout),
+        schedule_(schedule_of(run.layout)),
         cluster_(cluster),
         constants_(constants),
         even_{layout_.micro_batch, static_cast<int>(run.micro_batches())} {
@@ -27,14 +29,14 @@ class Placer {
     placement_.batches.assign(run_.dp(), even_);
     placement_.layers_per_chunk =
         run_.layers_per_stage.empty()
-            ? even_layers(layer_count(run_.model), layout_.pp * layout_.vpp, run_.embeddings_count_as_layers)
-            : layers_by_chunk(run_.layers_per_stage, layout_.vpp);
+            ? even_layers(layer_count(run_.model), schedule_->virtual_stages(), run_.embeddings_count_as_layers)
+            : layers_by_virtual_stage(run_.layers_per_stage, *schedule_);
     if (run_.balance && is_mixed()) balance();
     make_stages();
     // The slowest GPU of all is in one stage, and seldom in the first or the last.
     for (Stage& made : placement_.stages) {
-      const int among = made.index == (layout_.pp - 1) / 2 ? run_.gpus : run_.gpus / layout_.pp;
-      made.pace = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(among);
+      const int among = made.index == (layout_.pp - 1) / 2 ? run_.gpus : run_.ranks_per_stage();
+      made.slowdown = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(among);
     }
     return std::move(placement_);
   }
@@ -60,43 +62,47 @@ class Placer {
 
   Stage stage(int index, int group, Batch batch, const std::vector<int>& layers) {
     const KernelModel kernels(gpu_of(group), constants_);
-    const auto [stack, is_new] = stacks_.try_emplace({group, batch.micro_batch});
-    if (is_new) stack->second = cost_layers(run_, batch.micro_batch, kernels);
-    return make_stage(run_, stack->second, layers, index, batch, kernels);
+    const auto [cost, is_new] = model_costs_.try_emplace({group, batch.micro_batch});
+    if (is_new) {
+      cost->second =
+          std::visit([&](const auto& model) { return cost_of(model, run_, batch.micro_batch, kernels); }, run_.model);
+    }
+    return make_stage(run_, *schedule_, cost->second, layers, index, batch, kernels);
   }
 
   // The time of a micro-batch on the slowest of these groups, and whether it fits on all.
-  Load load(const std::set<int>& groups, int index, Batch batch, const std::vector<int>& layers) {
-    Load worst;
+  ShareCost share_cost(const std::set<int>& groups, int index, Batch batch, const std::vector<int>& layers) {
+    ShareCost worst;
     for (const int group : groups) {
       const Stage made = stage(index, group, batch, layers);
       worst.seconds = std::max(worst.seconds, in_seconds(made.micro_batch_time()));
-      worst.fits = worst.fits && peak_memory(run_, made, constants_).fits();
+      worst.fits = worst.fits && peak_memory(run_, *schedule_, made, constants_).fits();
     }
     return worst;
   }
 
   void balance() {
     if (layout_.pp > 1) {
-      if (run_.layers_per_stage.empty() && layer_count(run_.model) >= layout_.pp * layout_.vpp) balance_layers();
+      if (run_.layers_per_stage.empty() && layer_count(run_.model) >= schedule_->virtual_stages()) balance_layers();
     } else if (layout_.ep == 1) {
       balance_batch();
     }
   }
 
   void balance_layers() {
-    const int ranks = run_.gpus / layout_.pp;
+    const int ranks = run_.ranks_per_stage();
     std::vector<std::set<int>> groups(layout_.pp);
     for (int index = 0; index < layout_.pp; ++index) groups[index] = groups_among(index * ranks, ranks);
     const int layers = layer_count(run_.model);
-    const std::vector<int64_t> shares = share_out(layers, layout_.pp, layout_.vpp, [&](int index, int64_t count) {
+    const int64_t chunks = std::ssize(schedule_->chunks_on(0));
+    const std::vector<int64_t> shares = share_out(layers, layout_.pp, chunks, [&](int index, int64_t count) {
       std::vector<int> per_stage(layout_.pp);
       per_stage[index] = static_cast<int>(count);
-      // The layers before it decide which kind it gets, where a model has two.
+      // The layers before it decide which ones it gets, where they differ.
       if (index > 0) per_stage[0] = (layers - per_stage[index]) * index / (layout_.pp - 1);
-      return load(groups[index], index, even_, layers_by_chunk(per_stage, layout_.vpp));
+      return share_cost(groups[index], index, even_, layers_by_virtual_stage(per_stage, *schedule_));
     });
-    placement_.layers_per_chunk = layers_by_chunk({shares.begin(), shares.end()}, layout_.vpp);
+    placement_.layers_per_chunk = layers_by_virtual_stage({shares.begin(), shares.end()}, *schedule_);
     placement_.is_balanced = true;
   }
 
@@ -107,12 +113,12 @@ class Placer {
       return by_size ? Batch{count, even_.micro_batches} : Batch{even_.micro_batch, static_cast<int>(count)};
     };
     const int ranks = layout_.tp * layout_.cp;
-    std::map<std::pair<std::set<int>, int64_t>, Load> known;
+    std::map<std::pair<std::set<int>, int64_t>, ShareCost> known;
     const int64_t total = run_.dp() * (by_size ? even_.micro_batch : even_.micro_batches);
     const std::vector<int64_t> shares = share_out(total, run_.dp(), 1, [&](int replica, int64_t count) {
       const auto [found, is_new] = known.try_emplace({groups_among(replica * ranks, ranks), count});
       if (is_new) {
-        found->second = load(found->first.first, 0, batch_of(count), placement_.layers_per_chunk);
+        found->second = share_cost(found->first.first, 0, batch_of(count), placement_.layers_per_chunk);
         found->second.seconds *= batch_of(count).micro_batches;
       }
       return found->second;
@@ -122,7 +128,7 @@ class Placer {
   }
 
   void make_stages() {
-    const int ranks_per_stage = run_.gpus / layout_.pp;
+    const int ranks_per_stage = run_.ranks_per_stage();
     std::map<std::tuple<int, int, Batch>, int> known;
     placement_.stage_of_rank.reserve(run_.gpus);
     for (int rank = 0; rank < run_.gpus; ++rank) {
@@ -132,7 +138,7 @@ class Placer {
       placement_.stage_of_rank.push_back(found->second);
       if (!is_new) continue;
       placement_.stages.push_back(stage(index, group_of(rank), batch, placement_.layers_per_chunk));
-      const Memory memory = peak_memory(run_, placement_.stages.back(), constants_);
+      const Memory memory = peak_memory(run_, *schedule_, placement_.stages.back(), constants_);
       Memory& fullest = placement_.memory;
       if (rank == 0 || memory.capacity - memory.total() < fullest.capacity - fullest.total()) fullest = memory;
     }
@@ -140,17 +146,30 @@ class Placer {
 
   const TrainingRun& run_;
   const Layout& layout_;
+  std::unique_ptr<const PipelineSchedule> schedule_;
   const Cluster& cluster_;
   const Constants& constants_;
   Batch even_;
-  std::map<std::pair<int, int64_t>, LayerStack> stacks_;  // By node group and micro-batch.
+  std::map<std::pair<int, int64_t>, ModelCost> model_costs_;  // By node group and micro-batch.
   Placement placement_;
 };
 
 }  // namespace
 
 Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants) {
+  precondition(std::ssize(gpus) == run.gpus, "every rank has a GPU");
+  precondition(!find_fault(run), "the layout is possible");
   return Placer(run, cluster, std::move(gpus), constants).place();
+}
+
+std::vector<int> layers_per_stage(const TrainingRun& run, const Placement& placement) {
+  const auto schedule = schedule_of(run.layout);
+  std::vector<int> layers(run.layout.pp);
+  for (int stage = 0; stage < run.layout.pp; ++stage) {
+    for (const ChunkPlace& chunk : schedule->chunks_on(stage))
+      layers[stage] += placement.layers_per_chunk[chunk.virtual_stage];
+  }
+  return layers;
 }
 
 }  // namespace gradwire

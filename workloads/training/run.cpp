@@ -4,14 +4,19 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
+
+#include "workloads/training/schedule.h"
 
 namespace gradwire {
 namespace {
 
 using Found = std::optional<LayoutFault>;
 
-// Passes over a chunk, in all stages. Each takes about a kilobyte to simulate.
+// Passes over a model chunk, in all stages. Each takes about a kilobyte to simulate.
 constexpr int64_t kMostPasses = 2'000'000;
+// A pass that gathers or reduces layer by layer takes about so many times as much.
+constexpr int64_t kShardedPassCost = 8;
 // Some thirty times the largest published batch.
 constexpr double kMostBatchTokens = 2e9;
 
@@ -40,9 +45,21 @@ Found block_list_fault(const Layout& layout) {
   return {};
 }
 
+Found heads_fault(const Transformer& model, int tp) {
+  for (const auto* layers : {&model.decoder_layers, &model.mtp_layers}) {
+    int64_t checked = 0;
+    for (const TransformerLayer& layer : *layers) {
+      const int64_t heads = head_count(layer.mixer);
+      if (std::exchange(checked, heads) == heads) continue;
+      if (Found fault = unless_divides("tp", tp, heads, "attention heads")) return fault;
+    }
+  }
+  return {};
+}
+
 Found transformer_fault(const TrainingRun& run, const Transformer& model) {
   const Layout& layout = run.layout;
-  if (Found fault = unless_divides("tp", layout.tp, model.heads, "attention heads")) return fault;
+  if (Found fault = heads_fault(model, layout.tp)) return fault;
   if (Found fault = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return fault;
   if (1.0 * run.global_batch * run.seq_len > kMostBatchTokens) {
     return LayoutFault{
@@ -52,23 +69,19 @@ Found transformer_fault(const TrainingRun& run, const Transformer& model) {
   }
   if (model.experts == 0 && layout.ep > 1) return LayoutFault{"ep", "the model has no experts; use 1"};
   if (Found fault = unless_divides("ep", layout.ep, model.experts, "experts")) return fault;
-  // The embedding and the output head may each have a chunk to themselves.
-  const int most = model.layers + 2;
-  if (layout.pp > most)
-    return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", model.layers)};
+  // The embedding and the output layer may each have a virtual stage to themselves.
+  const int layers = layer_count(run.model);
+  const int most = layers + 2;
+  if (layout.pp > most) return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", layers)};
   if (layout.vpp > most / layout.pp) {
-    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}",
-                                          model.layers, layout.pp, most / layout.pp)};
+    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}", layers,
+                                          layout.pp, most / layout.pp)};
   }
   return {};
 }
 
-Found pipeline_fault(const TrainingRun& run) {
+Found layers_per_stage_fault(const TrainingRun& run) {
   const Layout& layout = run.layout;
-  if (layout.vpp > 1 && layout.pp == 1) return LayoutFault{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
-  if (layout.schedule == Schedule::kZeroBubble && (layout.vpp > 1 || run.shards_gradients())) {
-    return LayoutFault{"schedule", "needs vpp 1, and sharding none or zero1; use those, or 1f1b"};
-  }
   const std::vector<int>& layers = run.layers_per_stage;
   if (!layers.empty() && (std::ssize(layers) != layout.pp ||
                           std::reduce(layers.begin(), layers.end(), int64_t{0}) != layer_count(run.model))) {
@@ -78,7 +91,7 @@ Found pipeline_fault(const TrainingRun& run) {
   return {};
 }
 
-Found data_fault(const TrainingRun& run) {
+Found data_fault(const TrainingRun& run, const PipelineSchedule& schedule) {
   const Layout& layout = run.layout;
   const int64_t replica = int64_t{layout.tp} * layout.pp * layout.cp;
   if (run.gpus % replica != 0) {
@@ -93,7 +106,8 @@ Found data_fault(const TrainingRun& run) {
                        fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(),
                                    layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
   }
-  const int64_t most = kMostPasses / (int64_t{2} * layout.pp * layout.vpp) / (run.shards_gradients() ? 8 : 1);
+  const int64_t most =
+      kMostPasses / (int64_t{2} * schedule.virtual_stages()) / (run.shards_gradients() ? kShardedPassCost : 1);
   if (run.micro_batches() > most) {
     return LayoutFault{"global_batch",
                        fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts "
@@ -128,8 +142,10 @@ MathFormat TrainingRun::plain_format(const Gpu& gpu) const {
 std::optional<LayoutFault> find_fault(const TrainingRun& run) {
   const auto* transformer = std::get_if<Transformer>(&run.model);
   if (Found fault = transformer ? transformer_fault(run, *transformer) : block_list_fault(run.layout)) return fault;
-  if (Found fault = pipeline_fault(run)) return fault;
-  return data_fault(run);
+  const auto schedule = schedule_of(run.layout);
+  if (Found fault = schedule->refusal(run)) return fault;
+  if (Found fault = layers_per_stage_fault(run)) return fault;
+  return data_fault(run, *schedule);
 }
 
 std::vector<int> divisors_of(int64_t number, int64_t largest) {

@@ -18,7 +18,7 @@ enum class Optimizer { kAdam, kSgd };
 struct Layout {
   int tp = 1;
   int pp = 1;
-  int vpp = 1;
+  int vpp = 1;  // Model chunks on each pipeline stage.
   int cp = 1;
   int ep = 1;
   int64_t micro_batch = 1;
@@ -59,6 +59,7 @@ struct TrainingRun {
   int island_gpus = 8;  // That NVLink joins.
 
   int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
+  int ranks_per_stage() const { return gpus / layout.pp; }
   int64_t micro_batches() const { return global_batch / (dp() * layout.micro_batch); }
   // Ranks that hold the same dense weights, and how many of them share one copy of the dense and the expert state.
   int data_ranks() const { return dp() * layout.cp; }
@@ -67,14 +68,17 @@ struct TrainingRun {
   bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
   bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
 
-  bool pipelines_tensor_exchanges() const {
+  // Whether GEMMs are cut up so that each overlaps its own tensor-parallel collective.
+  bool pipelines_tensor_collectives() const {
     return software.overlap_tensor == TensorOverlap::kFull && layout.sequence_parallel && layout.tp > 1;
   }
 
   // Of an activation or a weight as it is stored and sent, and of a summed gradient.
   double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }
   double gradient_bytes() const { return software.fp32_gradients ? 4 : element_bytes(); }
-  // What the layers' weights are multiplied in, and what all other products are.
+  // 32-bit numbers that the optimizer keeps for each parameter, beside its master weight.
+  int optimizer_moments() const { return optimizer == Optimizer::kAdam ? 2 : 1; }
+  // What the layers' weights are multiplied in, and what all other GEMMs are.
   MathFormat layer_format(const Gpu& gpu) const;
   MathFormat plain_format(const Gpu& gpu) const;
 };

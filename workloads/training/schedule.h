@@ -1,25 +1,72 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "workloads/training/run.h"
 
 namespace gradwire {
 
-// One micro-batch's pass over one of a stage's chunks.
-struct Turn {
-  enum class Kind { kForward, kBackward, kWeights };
-
-  Kind kind = Kind::kForward;
-  int chunk = 0;
-  int micro_batch = 0;
+// The model is cut into virtual stages, and each pipeline stage holds some of them as its model chunks.
+struct ChunkPlace {
+  int virtual_stage = 0;  // Counted in the order in which a micro-batch meets them.
+  // The stages that its input comes from and its output goes to. Gradients go the other way.
+  std::optional<int> previous_stage;
+  std::optional<int> next_stage;
+  int direction = 0;  // The chunks of a stage that have the same direction must have the same neighbours.
 };
 
-// A stage's turns in order: Megatron's 1F1B, interleaved when vpp is above 1, or the zero-bubble schedule ZB-H1 of
-// Qi et al. (2024), which puts off the weights' gradients as turns of their own.
-std::vector<Turn> turns_of(const Layout& layout, int stage, int micro_batches);
+// One micro-batch's pass over one of a stage's model chunks.
+struct ScheduledPass {
+  // A schedule runs a backward pass either whole or as its two halves.
+  enum class Kind { kForward, kBackward, kInputGradients, kWeightGradients };
 
-// Micro-batches go through the chunks in rounds of at least pp, which keeps every stage busy.
-int longest_round(const Layout& layout, int micro_batches);
+  Kind kind = Kind::kForward;
+  int model_chunk = 0;  // Index into the stage's chunks.
+  int micro_batch = 0;  // Counted among those that go through this chunk.
+
+  bool frees_activations() const { return kind == Kind::kBackward || kind == Kind::kWeightGradients; }
+};
+
+// The least that one micro-batch takes over a stage's first model chunk, on one kind of GPU.
+struct FirstChunkSeconds {
+  int stage = 0;
+  double forward = 0;
+  double backward = 0;
+};
+
+// All that is known of a pipeline schedule. Nothing outside schedule.cpp asks which one it has.
+class PipelineSchedule {
+ public:
+  virtual ~PipelineSchedule() = default;
+
+  // Why it cannot run this layout. The other functions need there to be no reason.
+  virtual std::optional<LayoutFault> refusal(const TrainingRun& run) const = 0;
+
+  virtual int virtual_stages() const = 0;
+  // How many ways micro-batches travel along the pipeline.
+  virtual int directions() const = 0;
+  // In the order in which work first reaches them.
+  virtual std::vector<ChunkPlace> chunks_on(int stage) const = 0;
+  // Of a step's micro-batches, those that go through any one chunk.
+  virtual int micro_batches_per_chunk(int micro_batches) const = 0;
+  // A stage's work for a step, in order.
+  virtual std::vector<ScheduledPass> passes(int stage, int micro_batches) const = 0;
+
+  virtual bool defers_weight_gradients() const = 0;
+  // Whether a stage can go on while it sends, given software that lets it.
+  virtual bool can_overlap_sends() const = 0;
+
+  // A step no longer than this one that has as many micro-batches in flight at its fullest.
+  virtual int micro_batches_to_peak(int micro_batches) const = 0;
+  // An even number, after which each further micro-batch adds about the same time; none if that is not known.
+  virtual std::optional<int> micro_batches_to_settle() const = 0;
+  // For each stage, the least time that it must be idle. `first_chunks` has an entry or more for every stage.
+  virtual std::vector<double> least_bubbles(std::span<const FirstChunkSeconds> first_chunks) const = 0;
+};
+
+std::unique_ptr<const PipelineSchedule> schedule_of(const Layout& layout);
 
 }  // namespace gradwire

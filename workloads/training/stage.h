@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "workloads/training/layer.h"
+#include "workloads/training/layers/cost.h"
+#include "workloads/training/schedule.h"
 
 namespace gradwire {
 
@@ -14,10 +15,11 @@ struct Batch {
   auto operator<=>(const Batch&) const = default;
 };
 
-// Layers that follow each other on one stage.
-struct Chunk {
-  std::vector<LikeLayers> layers;
-  Layer whole;  // Their sum.
+// The layers of one virtual stage, on the pipeline stage that holds them.
+struct ModelChunk {
+  ChunkPlace place;
+  std::vector<RepeatedLayer> layers;
+  LayerCost total;
 };
 
 // The work of the GPUs of one kind in one pipeline stage.
@@ -25,23 +27,24 @@ struct Stage {
   int index = 0;
   const Gpu* gpu = nullptr;
   Batch batch;
-  std::vector<Chunk> chunks;
+  std::vector<ModelChunk> chunks;
   Parameters parameters;
-  Bytes boundary;
-  Bytes tied_gradients;
-  Duration update;  // The optimizer's step.
-  double pace = 1;  // Of the slowest healthy GPU to be expected among them, which all wait for.
+  Bytes p2p_bytes;       // What one GPU hands to the next stage.
+  Bytes tied_gradients;  // What it sums with the stage at the other end of the model, if it holds one end.
+  Duration optimizer_step;
+  double slowdown = 1;  // Of the slowest healthy GPU to be expected among them, which all wait for.
 
   // Parameters whose optimizer state this GPU keeps.
   double own_parameters(const TrainingRun& run) const {
     return parameters.dense / run.shards() + parameters.expert / run.expert_shards();
   }
-  // Its kernels over one micro-batch, forward and backward.
+  // The kernels of one forward and one backward pass over each of its chunks.
   Duration micro_batch_time() const;
+  bool holds(int virtual_stage) const;
 };
 
-// `layers` counts those of each chunk of the whole model, in the order in which a micro-batch meets them.
-Stage make_stage(const TrainingRun& run, const LayerStack& stack, const std::vector<int>& layers, int index,
-                 Batch batch, const KernelModel& kernels);
+// `layers` counts those of each virtual stage.
+Stage make_stage(const TrainingRun& run, const PipelineSchedule& schedule, const ModelCost& model,
+                 const std::vector<int>& layers, int index, Batch batch, const KernelModel& kernels);
 
 }  // namespace gradwire

@@ -2,55 +2,84 @@
 
 #include <algorithm>
 
+#include "sim/error.h"
 #include "sim/hash.h"
 #include "workloads/training/program.h"
+#include "workloads/training/program_builder.h"
 
 namespace gradwire {
 namespace {
 
 constexpr uint64_t kJitterDraws = 0x6a6974746572;
-constexpr double kFastestPace = 0.1;
+// A normal draw has no lower end, but a GPU's time must stay above zero.
+constexpr double kLeastJitterFactor = 0.1;
 
-// Puts every rank in a group of `size` ranks that lie `stride` apart.
-void add_groups(Job& job, Slot slot, int stride, int size) {
+void add_ranks(Job& job, const TrainingRun& run, const Placement& placement, int slots, uint64_t seed) {
+  job.ranks.reserve(run.gpus);
+  for (int rank = 0; rank < run.gpus; ++rank) {
+    const int stage = placement.stage_of_rank[rank];
+    const double draw = run.jitter > 0 ? normal_draw(hash_of(seed, kJitterDraws, rank)) : 0;
+    const double slowdown = placement.stages[stage].slowdown * std::max(kLeastJitterFactor, 1 + run.jitter * draw);
+    job.ranks.push_back({placement.gpus[rank], stage, slowdown, std::vector<int>(slots, -1)});
+  }
+}
+
+// Puts every rank in a group of this kind.
+void add_groups(Job& job, const TrainingRun& run, ProcessGroup kind) {
+  const auto [stride, size] = shape_of(kind, run);
   if (size == 1) return;
-  for (int first = 0; first < std::ssize(job.ranks); ++first) {
+  precondition(run.gpus % (stride * size) == 0, "groups of a kind divide the ranks");
+  for (int first = 0; first < run.gpus; ++first) {
     if (first / stride % size != 0) continue;
     std::vector<int>& group = job.groups.emplace_back(size);
     for (int i = 0; i < size; ++i) {
       group[i] = first + i * stride;
-      job.ranks[group[i]].groups[static_cast<size_t>(slot)] = static_cast<int>(job.groups.size()) - 1;
+      job.ranks[group[i]].groups[slot_of(kind)] = static_cast<int>(job.groups.size()) - 1;
     }
   }
 }
 
-void add_pair(Job& job, int from, Slot from_slot, int to, Slot to_slot) {
+void add_pair(Job& job, int from, int from_slot, int to, int to_slot) {
   const auto index = static_cast<int>(job.groups.size());
   job.groups.push_back({from, to});
-  job.ranks[from].groups[static_cast<size_t>(from_slot)] = index;
-  job.ranks[to].groups[static_cast<size_t>(to_slot)] = index;
+  job.ranks[from].groups[from_slot] = index;
+  job.ranks[to].groups[to_slot] = index;
 }
 
-void add_pipeline_pairs(Job& job, const TrainingRun& run, bool tied) {
-  const int stride = run.gpus / run.layout.pp;
-  // With interleaving, the last stage hands on to the first.
-  const int senders = run.layout.vpp > 1 ? run.gpus : run.gpus - stride;
-  for (int rank = 0; rank < senders; ++rank) {
-    const int next = (rank + stride) % run.gpus;
-    add_pair(job, rank, Slot::kForwardOut, next, Slot::kForwardIn);
-    add_pair(job, next, Slot::kBackwardOut, rank, Slot::kBackwardIn);
-  }
-  for (int rank = 0; tied && rank < stride; ++rank) {
-    add_pair(job, rank, Slot::kTiedEmbedding, run.gpus - stride + rank, Slot::kTiedEmbedding);
+// Each rank pairs with the one in the same place of its neighbouring stage.
+void add_pipeline_pairs(Job& job, const TrainingRun& run, const PipelineSchedule& schedule, int stage, int direction) {
+  const std::vector<ChunkPlace> chunks = schedule.chunks_on(stage);
+  const auto sender = std::ranges::find_if(
+      chunks, [&](const ChunkPlace& chunk) { return chunk.direction == direction && chunk.next_stage; });
+  if (sender == chunks.end()) return;
+  using enum PipelinePort;
+  const int ranks = run.ranks_per_stage();
+  for (int i = 0; i < ranks; ++i) {
+    const int rank = stage * ranks + i;
+    const int next = *sender->next_stage * ranks + i;
+    add_pair(job, rank, slot_of(kSendForward, direction), next, slot_of(kReceiveForward, direction));
+    add_pair(job, next, slot_of(kSendBackward, direction), rank, slot_of(kReceiveBackward, direction));
   }
 }
 
-// A pipeline is in its stride once it has been filled and emptied. An interleaved one can take far longer.
-std::optional<Periods> periods_of(const TrainingRun& run, const std::vector<Stage>& stages,
-                                  const Constants& constants) {
+// Joins the two stages that hold the ends of the model, if they have gradients to sum.
+void add_tied_embedding_pairs(Job& job, const TrainingRun& run, const std::vector<Stage>& stages) {
+  const auto is_tied = [](const Stage& stage) { return stage.tied_gradients > Bytes(); };
+  const auto first = std::find_if(stages.begin(), stages.end(), is_tied);
+  if (first == stages.end()) return;
+  const auto last = std::find_if(stages.rbegin(), stages.rend(), is_tied);
+  const int ranks = run.ranks_per_stage();
+  for (int i = 0; i < ranks; ++i) {
+    add_pair(job, first->index * ranks + i, kTiedEmbeddingSlot, last->index * ranks + i, kTiedEmbeddingSlot);
+  }
+}
+
+std::optional<Periods> periods_of(const TrainingRun& run, const PipelineSchedule& schedule,
+                                  const std::vector<Stage>& stages, const Constants& constants) {
   const int count = stages.front().batch.micro_batches;
   const auto differs = [&](const Stage& stage) { return stage.batch.micro_batches != count; };
-  if (run.layout.vpp > 1 || std::ranges::any_of(stages, differs)) return {};
+  const std::optional<int> settled = schedule.micro_batches_to_settle();
+  if (!settled || std::ranges::any_of(stages, differs)) return {};
   const auto programs_with = [run, stages, &constants](int micro_batches) {
     std::vector<Program> programs;
     for (Stage stage : stages) {
@@ -59,37 +88,29 @@ std::optional<Periods> periods_of(const TrainingRun& run, const std::vector<Stag
     }
     return programs;
   };
-  return Periods{count, 2 * std::max(2, run.layout.pp), programs_with};
+  return Periods{count, *settled, programs_with};
 }
 
 }  // namespace
 
 Job training_step(const TrainingRun& run, const Placement& placement, const Constants& constants, uint64_t seed) {
+  precondition(std::ssize(placement.gpus) == run.gpus, "the placement is of this run");
+  const auto schedule = schedule_of(run.layout);
   Job job;
-  job.parts = {kPartNames.begin(), kPartNames.end()};
+  job.parts = {kTimeCategoryNames.begin(), kTimeCategoryNames.end()};
   for (const Stage& stage : placement.stages) job.programs.push_back(write_program(run, stage, constants));
-  job.periods = periods_of(run, placement.stages, constants);
+  job.periods = periods_of(run, *schedule, placement.stages, constants);
+  add_ranks(job, run, placement, slot_count(schedule->directions()), seed);
 
-  job.ranks.reserve(run.gpus);
-  for (int rank = 0; rank < run.gpus; ++rank) {
-    const double draw = run.jitter > 0 ? normal_draw(hash_of(seed, kJitterDraws, rank)) : 0;
-    const double pace =
-        placement.stages[placement.stage_of_rank[rank]].pace * std::max(kFastestPace, 1 + run.jitter * draw);
-    job.ranks.push_back({placement.gpus[rank], placement.stage_of_rank[rank], pace, std::vector<int>(kSlots, -1)});
-  }
-
-  const Layout& layout = run.layout;
-  add_groups(job, Slot::kTensor, 1, layout.tp);
-  add_groups(job, Slot::kContext, layout.tp, layout.cp);
-  add_groups(job, Slot::kExpert, layout.tp, layout.ep);
-  add_groups(job, Slot::kShards, layout.tp, run.shards());
-  add_groups(job, Slot::kReplicas, layout.tp * run.shards(), run.data_ranks() / run.shards());
+  using enum ProcessGroup;
+  for (const ProcessGroup kind : {kTensor, kContext, kExpert, kShards, kReplicas}) add_groups(job, run, kind);
   if (std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.parameters.expert > 0; })) {
-    const int sharing = layout.ep * run.expert_shards();
-    add_groups(job, Slot::kExpertShards, layout.tp * layout.ep, run.expert_shards());
-    add_groups(job, Slot::kExpertReplicas, layout.tp * sharing, run.data_ranks() / sharing);
+    for (const ProcessGroup kind : {kExpertShards, kExpertReplicas}) add_groups(job, run, kind);
   }
-  if (layout.pp > 1) add_pipeline_pairs(job, run, placement.stages.front().tied_gradients > Bytes());
+  for (int direction = 0; direction < schedule->directions(); ++direction) {
+    for (int stage = 0; stage < run.layout.pp; ++stage) add_pipeline_pairs(job, run, *schedule, stage, direction);
+  }
+  add_tied_embedding_pairs(job, run, placement.stages);
   return job;
 }
 

@@ -1,0 +1,24 @@
+#include "workloads/training/stragglers.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "sim/error.h"
+
+namespace gradwire {
+
+// Blom's approximation puts the i-th smallest of n draws at the quantile (i - 3/8) / (n + 1/4). For i = n, that leaves
+// (5/8) / (n + 1/4) of the distribution above it.
+double expected_largest_draw(int count) {
+  precondition(count > 0, "there is a draw");
+  const double tail = 0.625 / (count + 0.25);
+  double low = 0;
+  double high = 8;
+  for (int i = 0; i < 40; ++i) {
+    const double middle = (low + high) / 2;
+    (std::erfc(middle / std::numbers::sqrt2) / 2 > tail ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace gradwire
