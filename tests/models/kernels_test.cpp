@@ -10,6 +10,7 @@
 #include "scenario/cluster_reader.h"
 #include "sim/hash.h"
 #include "validate/least_squares.h"
+#include "workloads/training/layers/cost.h"
 
 namespace gradwire {
 namespace {
@@ -23,7 +24,7 @@ struct TimedGemm {
   double seconds;
 };
 
-// Two halves. A layer's three products have the same lengths in another order, so they stay together in all formats.
+// Two halves. A layer's three GEMMs have the same lengths in another order, so they stay together in all formats.
 std::array<std::vector<TimedGemm>, 2> timed_gemms() {
   std::array<std::vector<TimedGemm>, 2> halves;
   const Json timings = h100_timings();
@@ -76,14 +77,14 @@ Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
   return with_values(fit.values());
 }
 
-TEST(Kernels, AFitToHalfOfAnH100sProductsPredictsTheOtherHalf) {
+TEST(Kernels, AFitToHalfOfAnH100sGemmsPredictsTheOtherHalf) {
   const Gpu gpu = gpu_called("h100-sxm");
   const std::array halves = timed_gemms();
   for (const int seen : {0, 1}) {
     const std::vector<TimedGemm>& left_out = halves.at(1 - seen);
     const double error = mean_gemm_error(gpu, fitted_to(gpu, halves.at(seen)), left_out);
     const double shipped = mean_gemm_error(gpu, default_constants(), left_out);
-    fmt::print("{} products: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(),
+    fmt::print("{} GEMMs: {:.1f}% when left out of the fit, {:.1f}% with the shipped constants\n", left_out.size(),
                100 * error, 100 * shipped);
     EXPECT_LT(error, 0.07);
     EXPECT_LT(shipped, 0.07);
@@ -121,6 +122,27 @@ TEST(Kernels, OneTileBeyondAFullWaveCostsMoreThanItsShare) {
   const Constants& constants = default_constants();
   const auto time = [&](int64_t tiles) { return KernelModel(gpu, constants).gemm({256 * tiles, 128, 256}); };
   EXPECT_GT(time(gpu.sms + 1) / time(gpu.sms), 1 + 3.0 / gpu.sms);
+}
+
+TEST(Kernels, LayersThatDifferCostWhatEachWouldAlone) {
+  const Gpu gpu = gpu_called("h100-sxm");
+  const KernelModel kernels(gpu, default_constants());
+  const SelfAttention attention{.heads = 8, .kv_heads = 2, .head_dim = 128};
+  const TransformerLayer dense{attention, Mlp{4096}};
+  const TransformerLayer sparse{attention, MixtureOfExperts{.expert = {512}, .top_k = 2}};
+  const auto body_of = [&](const std::vector<TransformerLayer>& layers) {
+    const Transformer model{.decoder_layers = layers, .hidden = 1024, .vocab = 128, .experts = 8};
+    return cost_of(model, TrainingRun{.model = model, .seq_len = 512}, 1, kernels).body;
+  };
+
+  const std::vector<RepeatedLayer> body = body_of({dense, sparse, sparse, dense});
+  ASSERT_EQ(body.size(), 3);
+  EXPECT_EQ(body[1].count, 2);
+  EXPECT_EQ(body[1].layer.parameters.expert, 8 * 2 * 1024 * 512);
+  EXPECT_EQ(body[1].layer.forward.compute, body_of({sparse}).front().layer.forward.compute);
+  EXPECT_EQ(body[2].count, 1);
+  EXPECT_EQ(body[2].layer.parameters.expert, 0);
+  EXPECT_EQ(body[2].layer.forward.compute, body_of({dense}).front().layer.forward.compute);
 }
 
 }  // namespace
