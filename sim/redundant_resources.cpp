@@ -24,7 +24,7 @@ bool is_never_overfull(const Shares& shares, std::span<const PossibleActivity> a
     }
     load += most;
   }
-  return load <= 1 + 1e-9;
+  return is_slack(load, 1);
 }
 
 bool is_never_fuller(const Shares& one, const Shares& other) {
@@ -51,10 +51,10 @@ void drop_redundant_resources(std::span<const PossibleActivity> activities, std:
     }
     const auto width = [&](const Share& share) { return activities[share.activity].uses->size(); };
     const Uses& rivals = *activities[std::ranges::min(own, {}, width).activity].uses;
-    const auto covers = [&](const Use& rival) {
+    const auto dominates = [&](const Use& rival) {
       return rival.resource != resource && is_never_fuller(own, shares[rival.resource]);
     };
-    if (rivals.size() <= kMostCompared && std::ranges::any_of(rivals, covers)) own.clear();
+    if (rivals.size() <= kMostCompared && std::ranges::any_of(rivals, dominates)) own.clear();
   }
   for (const PossibleActivity& activity : activities)
     std::erase_if(*activity.uses, [&](const Use& use) { return shares[use.resource].empty(); });

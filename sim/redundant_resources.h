@@ -7,6 +7,9 @@
 
 namespace gradwire {
 
+// Whether a resource can serve its peak load, with all its users at their caps. If so, it never sets a rate.
+inline bool is_slack(double peak_load, double capacity) { return peak_load <= capacity * (1 + 1e-9); }
+
 // Something that may run. Those of one owner are listed together, and never run at once.
 struct PossibleActivity {
   Uses* uses;  // Each resource at most once.

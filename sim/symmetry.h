@@ -12,6 +12,8 @@ struct Partition {
   std::vector<uint32_t> size;
 
   bool is_first(uint32_t vertex) const { return first[class_of[vertex]] == vertex; }
+  // Its class, counted from that of `start`, the first vertex of its kind.
+  uint32_t number_from(uint32_t start, uint32_t vertex) const { return class_of[vertex] - class_of[start]; }
   // When every member of one class puts a load on members of another, each of those bears this multiple of it.
   double members_per(uint32_t vertex, uint32_t other) const {
     return 1.0 * size[class_of[vertex]] / size[class_of[other]];

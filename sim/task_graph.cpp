@@ -17,11 +17,11 @@ int replace_last(std::vector<int>& last, int index, int task) {
 
 }  // namespace
 
-void Script::add(int stream, int meeting_slot, std::span<const int> after) {
+void Script::add(int stream, int barrier_slot, std::span<const int> after) {
   const int task = static_cast<int>(tasks_.size());
-  tasks_.push_back({meeting_slot});
+  tasks_.push_back({barrier_slot});
   const int on_stream = replace_last(last_on_stream_, stream, task);
-  const int in_slot = meeting_slot == kAlone ? on_stream : replace_last(last_in_slot_, meeting_slot, task);
+  const int in_slot = barrier_slot == kAlone ? on_stream : replace_last(last_in_slot_, barrier_slot, task);
   follow(on_stream);
   if (in_slot != on_stream) follow(in_slot);
   for (const int predecessor : after) follow(predecessor);
@@ -40,13 +40,13 @@ void Script::follow(int predecessor) {
   ++tasks_.back().predecessors;
 }
 
-void TaskGraph::add_actor(const Script& script, std::vector<int> meetings) {
-  for (const int meeting : meetings) {
-    if (meeting < 0) continue;
-    if (meeting >= std::ssize(meetings_)) meetings_.resize(meeting + 1);
-    meetings_[meeting].attendees.push_back(static_cast<int>(actors_.size()));
+void TaskGraph::add_actor(const Script& script, std::vector<int> barriers) {
+  for (const int barrier : barriers) {
+    if (barrier < 0) continue;
+    if (barrier >= std::ssize(barriers_)) barriers_.resize(barrier + 1);
+    barriers_[barrier].participants.push_back(static_cast<int>(actors_.size()));
   }
-  Actor& actor = actors_.emplace_back(Actor{&script, std::move(meetings)});
+  Actor& actor = actors_.emplace_back(Actor{&script, std::move(barriers)});
   actor.records.resize(script.size());
   actor.waits_left.reserve(script.size());
   for (const Script::Task& task : script.tasks_) actor.waits_left.push_back(task.predecessors);
@@ -66,16 +66,16 @@ void TaskGraph::run(Simulation& simulation) {
 
 void TaskGraph::reach(TaskId id, TaskId releaser) {
   const Actor& actor = actors_[id.actor];
-  const int slot = actor.script->tasks_[id.task].meeting_slot;
+  const int slot = actor.script->tasks_[id.task].barrier_slot;
   if (slot == Script::kAlone) {
     launch({&id, 1}, releaser);
     return;
   }
-  Meeting& meeting = meetings_.at(actor.meetings.at(slot));
-  meeting.present.push_back(id);
-  if (meeting.present.size() < meeting.attendees.size()) return;
-  launch(meeting.present, releaser);
-  meeting.present.clear();
+  Barrier& barrier = barriers_.at(actor.barriers.at(slot));
+  barrier.present.push_back(id);
+  if (barrier.present.size() < barrier.participants.size()) return;
+  launch(barrier.present, releaser);
+  barrier.present.clear();
 }
 
 void TaskGraph::launch(std::span<const TaskId> tasks, TaskId releaser) {
@@ -111,14 +111,14 @@ std::string TaskGraph::who_waits_for_whom() const {
   constexpr int kMostLines = 8;
   std::string report;
   int lines = 0;
-  for (const Meeting& meeting : meetings_) {
-    if (meeting.present.empty() || ++lines > kMostLines) continue;
-    const auto absent = std::ranges::find_if(meeting.attendees, [&](int actor) {
-      return std::ranges::find(meeting.present, actor, &TaskId::actor) == meeting.present.end();
+  for (const Barrier& barrier : barriers_) {
+    if (barrier.present.empty() || ++lines > kMostLines) continue;
+    const auto absent = std::ranges::find_if(barrier.participants, [&](int actor) {
+      return std::ranges::find(barrier.present, actor, &TaskId::actor) == barrier.present.end();
     });
-    const TaskId waiter = meeting.present.front();
+    const TaskId waiter = barrier.present.front();
     report += fmt::format("\n  {} waits in {} for {}", describe_actor(waiter.actor), describe_task(waiter),
-                          describe_actor(absent == meeting.attendees.end() ? waiter.actor : *absent));
+                          describe_actor(absent == barrier.participants.end() ? waiter.actor : *absent));
   }
   return lines > kMostLines ? fmt::format("{}\n  and {} more", report, lines - kMostLines) : report;
 }

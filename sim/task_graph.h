@@ -13,8 +13,8 @@ class Script {
  public:
   static constexpr int kAlone = -1;
 
-  // A task waits for the one before it on its stream, for the one before it in its meeting slot, and for `after`.
-  void add(int stream, int meeting_slot, std::span<const int> after);
+  // A task waits for the one before it on its stream, for the one before it in its barrier slot, and for `after`.
+  void add(int stream, int barrier_slot, std::span<const int> after);
   void reserve(size_t tasks);
   size_t size() const { return tasks_.size(); }
 
@@ -22,7 +22,7 @@ class Script {
   friend class TaskGraph;
 
   struct Task {
-    int meeting_slot;
+    int barrier_slot;
     int predecessors = 0;
     int first_edge = -1;
   };
@@ -44,12 +44,12 @@ struct TaskId {
   int task = -1;
 };
 
-// Runs actors through their scripts. A task in a meeting slot starts when every attendee of that meeting has reached
+// Runs actors through their scripts. A task in a barrier slot starts when every participant of that barrier has reached
 // its own, and ends for them all at once. What a task does is up to the subclass.
 class TaskGraph : private Process {
  public:
-  // `meetings` gives the meeting that each slot of the script stands for, or -1. The script must outlive this.
-  void add_actor(const Script& script, std::vector<int> meetings);
+  // `barriers` gives the barrier that each slot of the script stands for, or -1. The script must outlive this.
+  void add_actor(const Script& script, std::vector<int> barriers);
 
   // Throws SimulationError, saying who waits for whom, if the events run out while work is left.
   void run(Simulation& simulation);
@@ -59,7 +59,7 @@ class TaskGraph : private Process {
   TaskId released_by(TaskId id) const { return record(id).released_by; }
 
  protected:
-  // For a meeting, `tasks` holds that of each attendee.
+  // For a barrier, `tasks` holds that of each participant.
   virtual void begin(std::span<const TaskId> tasks, Wakeup done) = 0;
   virtual void end(std::span<const TaskId> tasks) = 0;
   virtual std::string describe_actor(int actor) const = 0;
@@ -72,12 +72,12 @@ class TaskGraph : private Process {
   };
   struct Actor {
     const Script* script;
-    std::vector<int> meetings;
+    std::vector<int> barriers;
     std::vector<int> waits_left;  // By task; -1 once it is done.
     std::vector<Record> records;
   };
-  struct Meeting {
-    std::vector<int> attendees;
+  struct Barrier {
+    std::vector<int> participants;
     std::vector<TaskId> present;
   };
 
@@ -89,7 +89,7 @@ class TaskGraph : private Process {
 
   Simulation* simulation_ = nullptr;
   std::vector<Actor> actors_;
-  std::vector<Meeting> meetings_;
+  std::vector<Barrier> barriers_;
   std::vector<std::vector<TaskId>> running_;  // By tag.
   std::vector<uint32_t> free_tags_;
   std::vector<TaskId> ended_;

@@ -10,7 +10,7 @@ GroupCosts::GroupCosts(Network& network)
     : network_(network),
       cluster_(network.cluster()),
       fabric_is_even_(cluster_.fabric().repeats_itself() && !is_kernel_tcp(cluster_.spec().transport) &&
-                      cluster_.spec().aggregation == Aggregation::kNone && network.options().packets == nullptr),
+                      cluster_.spec().aggregation == Aggregation::kNone && !network.engine_traits().hashes_flows),
       is_faulty_(cluster_.node_count()),
       anchor_numbers_(cluster_.link_count(), -1) {
   for (const Fault& fault : cluster_.spec().faults) {
@@ -81,12 +81,12 @@ std::vector<Cost> GroupCosts::moved_here(const Known& known) const {
       costs[call].footprint = costs[first_alike].footprint;
       continue;
     }
-    Footprint moved = *costs[call].footprint;
+    LinkLoads moved = *costs[call].footprint;
     for (size_t use = 0; use < moved.uses.size(); ++use) {
       const int anchor = known.anchor_of_use[call][use];
       moved.uses[use].resource += anchors_[anchor] - known.anchors[anchor];
     }
-    costs[call].footprint = std::make_shared<const Footprint>(std::move(moved));
+    costs[call].footprint = std::make_shared<const LinkLoads>(std::move(moved));
   }
   return costs;
 }

@@ -7,9 +7,8 @@
 #include <utility>
 
 #include "sim/error.h"
-#include "sim/hash.h"
+#include "sim/folding.h"
 #include "sim/redundant_resources.h"
-#include "sim/symmetry.h"
 #include "workloads/group_costs.h"
 
 namespace gradwire {
@@ -34,16 +33,20 @@ class Folder {
   void count_user(const Uses& uses, int user);
   ColouredGraph graph();
   Uses folded_uses(const Uses& uses, uint32_t user, const Partition& classes) const;
-  void add_meetings(const Partition& classes);
+  void add_groups(const Partition& classes);
   void add_actors(const Partition& classes);
   void drop_redundant_links();
 
+  auto link_vertices() const {
+    return ResourceVertices{first_link_, [this](ResourceId link) { return link_vertex_[link]; }};
+  }
   double pace_of(const Rank& rank) const { return rank.pace / cluster_.gpu_speed(rank.gpu); }
 
   const Job& job_;
   Network& network_;
   const Cluster& cluster_;
   bool free_network_;
+  bool keeps_every_link_;
   uint32_t first_group_;
   uint32_t first_link_;
   FoldedJob folded_;
@@ -60,6 +63,7 @@ Folder::Folder(const Job& job, Network& network, bool free_network)
       network_(network),
       cluster_(network.cluster()),
       free_network_(free_network),
+      keeps_every_link_(network.engine_traits().needs_every_link),
       first_group_(job.ranks.size()),
       first_link_(first_group_ + job.groups.size()),
       group_uses_(job.groups.size()),
@@ -97,12 +101,12 @@ void Folder::find_group_uses() {
   }
 }
 
-// A link with one user needs no solver: that user's cap already allows for it. The chunk engine shares them all.
+// A link with one user needs no solver: that user's cap already allows for it.
 void Folder::count_user(const Uses& uses, int user) {
   for (const Use& use : uses) {
     const int previous = std::exchange(last_user_[use.resource], user);
-    const bool is_shared = (previous >= 0 && previous != user) || user < static_cast<int>(first_group_) ||
-                           network_.options().engine == Engine::kChunk;
+    const bool is_shared =
+        (previous >= 0 && previous != user) || user < static_cast<int>(first_group_) || keeps_every_link_;
     if (!is_shared || link_vertex_[use.resource] >= 0) continue;
     link_vertex_[use.resource] = static_cast<int>(first_link_ + shared_links_.size());
     shared_links_.push_back(use.resource);
@@ -143,12 +147,6 @@ void Folder::find_host_routes() {
 
 ColouredGraph Folder::graph() {
   ColouredGraph graph;
-  const auto add_edges = [&](uint32_t user, const Uses& uses, size_t purpose) {
-    for (const Use& use : uses) {
-      if (link_vertex_[use.resource] >= 0)
-        graph.add_edge(user, link_vertex_[use.resource], hash_of(purpose, rounded_for_colour(use.coefficient)));
-    }
-  };
   for (int index = 0; index < std::ssize(job_.ranks); ++index) {
     const Rank& rank = job_.ranks[index];
     graph.add_vertex(hash_of(rank.program, pace_of(rank), cluster_.gpu(rank.gpu).sms));
@@ -157,7 +155,8 @@ ColouredGraph Folder::graph() {
     });
   }
   for (const auto& [rank, routes] : host_routes_) {
-    for (size_t direction = 0; direction < routes.size(); ++direction) add_edges(rank, routes[direction], direction);
+    for (size_t direction = 0; direction < routes.size(); ++direction)
+      link_vertices().add_edges(graph, rank, routes[direction], direction);
   }
   for (size_t group = 0; group < costs_.size(); ++group) {
     const std::vector<Cost>& costs = costs_[group];
@@ -166,7 +165,8 @@ ColouredGraph Folder::graph() {
       const size_t first_alike = std::ranges::find(costs, costs[call].footprint, &Cost::footprint) - costs.begin();
       colour = hash_of(colour, first_alike, costs[call].time.count(), costs[call].delay.count(), costs[call].work,
                        costs[call].blocks);
-      if (first_alike == call) add_edges(first_group_ + group, costs[call].footprint->uses, call);
+      if (first_alike == call)
+        link_vertices().add_edges(graph, first_group_ + group, costs[call].footprint->uses, call);
     }
     graph.add_vertex(hash_of(colour, 1));
   }
@@ -176,31 +176,26 @@ ColouredGraph Folder::graph() {
 
 Uses Folder::folded_uses(const Uses& uses, uint32_t user, const Partition& classes) const {
   Uses result;
-  for (const Use& use : uses) {
-    const int link = link_vertex_[use.resource];
-    if (link >= 0)
-      result.push_back(
-          {classes.class_of[link] - classes.class_of[first_link_], use.coefficient * classes.members_per(user, link)});
-  }
+  link_vertices().fold_uses(classes, user, uses, result);
   merge_repeats(result);
   return result;
 }
 
-void Folder::add_meetings(const Partition& classes) {
+void Folder::add_groups(const Partition& classes) {
   for (uint32_t vertex = first_group_; vertex < first_link_; ++vertex) {
     if (!classes.is_first(vertex)) continue;
     const int group = static_cast<int>(vertex - first_group_);
-    FoldedJob::Meeting& meeting = folded_.meetings.emplace_back(FoldedJob::Meeting{group});
+    FoldedJob::GroupClass& kept = folded_.groups.emplace_back(FoldedJob::GroupClass{group});
     for (size_t call = 0; call < costs_[group].size(); ++call) {
       const Cost& cost = costs_[group][call];
       const double moving = in_seconds(cost.time - cost.delay);
       const bool moves = moving > 0 && cost.work > 0;
-      meeting.activities.push_back({.call = group_uses_[group]->calls[call],
-                                    .delay = moves ? cost.delay : cost.time,
-                                    .work = moves ? cost.work : 0,
-                                    .cap = moves ? cost.work / moving : kUnlimited,
-                                    .uses = folded_uses(cost.footprint->uses, vertex, classes),
-                                    .blocks = cost.blocks});
+      kept.activities.push_back({.call = group_uses_[group]->calls[call],
+                                 .delay = moves ? cost.delay : cost.time,
+                                 .work = moves ? cost.work : 0,
+                                 .cap = moves ? cost.work / moving : kUnlimited,
+                                 .uses = folded_uses(cost.footprint->uses, vertex, classes),
+                                 .blocks = cost.blocks});
     }
   }
 }
@@ -211,7 +206,7 @@ void Folder::add_actors(const Partition& classes) {
     if (!classes.is_first(rank)) continue;
     FoldedJob::Actor actor{rank, pace_of(job_.ranks[rank]), std::vector(job_.ranks[rank].groups.size(), -1)};
     for_each_used_slot(rank, [&](int slot, int group, const SlotUse& /*use*/) {
-      actor.meetings[slot] = static_cast<int>(classes.class_of[first_group_ + group] - classes.class_of[first_group_]);
+      actor.groups[slot] = static_cast<int>(classes.number_from(first_group_, first_group_ + group));
     });
     if (const auto routes = host_routes_.find(rank); routes != host_routes_.end()) {
       actor.to_host = folded_uses(routes->second[0], rank, classes);
@@ -224,8 +219,8 @@ void Folder::add_actors(const Partition& classes) {
 void Folder::drop_redundant_links() {
   std::vector<PossibleActivity> possible;
   int owner = 0;
-  for (FoldedJob::Meeting& meeting : folded_.meetings) {
-    for (FoldedJob::Activity& activity : meeting.activities) possible.push_back({&activity.uses, activity.cap, owner});
+  for (FoldedJob::GroupClass& group : folded_.groups) {
+    for (CallActivity& activity : group.activities) possible.push_back({&activity.uses, activity.cap, owner});
     ++owner;
   }
   for (FoldedJob::Actor& actor : folded_.actors) {
@@ -240,11 +235,11 @@ FoldedJob Folder::fold() {
   find_host_routes();
   const Partition classes = graph().refine(network_.options().shortcuts.fold ? kMostRounds : 0);
   add_actors(classes);
-  add_meetings(classes);
-  folded_.link_numbers.assign(cluster_.link_count(), -1);
+  add_groups(classes);
+  folded_.resource_of_link.assign(cluster_.link_count(), -1);
   for (const ResourceId link : shared_links_) {
     const uint32_t vertex = link_vertex_[link];
-    folded_.link_numbers[link] = static_cast<int>(classes.class_of[vertex] - classes.class_of[first_link_]);
+    folded_.resource_of_link[link] = static_cast<int>(classes.number_from(first_link_, vertex));
     if (classes.is_first(vertex)) folded_.capacities.push_back(cluster_.capacity(link).count());
   }
   if (network_.options().shortcuts.fold) drop_redundant_links();
@@ -276,6 +271,11 @@ ProgramIndex index_of(const Program& program) {
 }
 
 FoldedJob fold_job(const Job& job, Network& network, bool free_network) {
+  for (const Rank& rank : job.ranks) {
+    precondition(rank.program >= 0 && rank.program < std::ssize(job.programs),
+                 "each rank has one of the job's programs");
+    precondition(rank.gpu >= 0 && rank.gpu < network.cluster().gpu_count(), "each rank has one of the cluster's GPUs");
+  }
   return Folder(job, network, free_network).fold();
 }
 

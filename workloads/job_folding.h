@@ -25,32 +25,23 @@ ProgramIndex index_of(const Program& program);
 // A job with one rank, group and link standing for each set that is provably alike. The load of all the others still
 // counts, in the coefficients.
 struct FoldedJob {
-  // A call as one activity; see Cost.
-  struct Activity {
-    Call call;
-    Duration delay;
-    double work = 0;
-    double cap = kUnlimited;
-    Uses uses;
-    int blocks = 0;
-  };
-  struct Meeting {
-    int group = 0;
-    std::vector<Activity> activities;
+  struct GroupClass {
+    int group = 0;  // The one of Job::groups that stands for the class.
+    std::vector<CallActivity> activities;
   };
   struct Actor {
     int rank = 0;
     double pace = 1;
-    std::vector<int> meetings;  // By slot, or -1.
+    std::vector<int> groups;  // By slot: an index into FoldedJob::groups, or -1.
     Uses to_host;
     Uses from_host;
   };
 
   std::vector<ProgramIndex> programs;
   std::vector<Actor> actors;
-  std::vector<Meeting> meetings;
+  std::vector<GroupClass> groups;
   std::vector<double> capacities;
-  std::vector<int> link_numbers;  // By link of the cluster: its place in `capacities`, or -1.
+  std::vector<int> resource_of_link;  // By link of the cluster: its place in `capacities`, or -1.
   std::vector<int> actor_of_rank;
   std::vector<double> link_bytes;
 };

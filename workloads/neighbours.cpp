@@ -53,7 +53,7 @@ void append(Job& all, const Job& job, int passes) {
 Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<Duration>& alone, size_t subject,
                                Network& network) {
   // The neighbours must outlast the subject, whose time is not known yet.
-  for (Duration cover = 2 * alone[subject];; cover += cover) {
+  for (Duration horizon = 2 * alone[subject];; horizon += horizon) {
     Job all{.parts = {"all"}};
     append(all, jobs[subject], 1);
     bool is_cut_short = false;
@@ -61,7 +61,7 @@ Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<D
       if (other == subject || alone[other] == Duration()) continue;
       const double most =
           std::max(1.0, kMostRepeatedSteps / static_cast<double>(jobs[other].programs.front().steps.size()));
-      const double passes = std::ceil(cover / alone[other]);
+      const double passes = std::ceil(horizon / alone[other]);
       is_cut_short |= passes > most;
       append(all, jobs[other], static_cast<int>(std::min(passes, most)));
     }
@@ -71,7 +71,7 @@ Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<D
       network.warn({Warning::Code::kIncomplete, fmt::format("jobs[{}] is so much longer than a neighbour that the "
                                                             "neighbour may stop early; its slowdown may be too low",
                                                             subject)});
-    if (time <= cover || is_cut_short) return time;
+    if (time <= horizon || is_cut_short) return time;
   }
 }
 

@@ -3,6 +3,32 @@
 #include <algorithm>
 #include <map>
 
+#include "sim/error.h"
+
+// A call sends S = rounds * slices slices of each chunk through a chain of up to D = depth connections. Take every
+// connection at its steady share of its links, and define:
+//
+//   p  the pace: the time for one slice of every chunk of a round, at the slowest worker, wire or window
+//   F  the fill: the time for a lone slice to cross the whole chain
+//   L  the latency: the same for a slice of no bytes
+//   r  the time for the last receiver to read a slice
+//
+// Each line below is an argument that the call can end no sooner, and the estimate is the later of the two.
+//
+// A ring. All workers start at once, and every one handles every chunk.
+//   Throughput:  the slowest is busy for S p; its last slice then makes one hop, and is read.    S p + F / D + r
+//   Dependency:  a round starts only when the one before has come full circle.                   rounds F + r
+//
+// A pipeline (a tree, a chain, a send). Rounds follow each other without waiting.
+//   Fill first:  the first slice crosses and is read, and the others follow at the pace.         F + r + (S - 1) p
+//   Throughput:  the slowest is busy for S p, and no slice crosses in less than the latency.     S p + L
+//
+// For example, a broadcast of S = 100 slices along D = 3 hops, each of which takes p = 10 us to send a slice and 2 us
+// more to deliver it, has F = 36 us and L = 6 us. With r = 0 it takes max(36 + 990, 1000 + 6) = 1,026 us.
+//
+// Large rings come within 0.1% of playing every slice. Trees are too slow: by 5 to 8% on 18 to 20 nodes of eight GPUs,
+// and by more where an island's chain is long. The likely cause is the steady share, which slows each connection by all
+// the load on its links, although the others do not yet send while a deep pipeline fills.
 namespace gradwire {
 namespace {
 
@@ -51,9 +77,9 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
   hops.reserve(wiring.connections.size());
   SocketTimes socket_times(wiring, chunking);
   for (const Wiring::Connection& connection : wiring.connections) {
-    const auto time_of = [&](const Wiring::Part& part, Rate block_rate) {
-      double per_byte = connection.scale / std::min(part.cap, block_rate).count();
-      for (const Use& use : wiring.uses_of(part)) {
+    const auto time_of = [&](const Wiring::Leg& leg, Rate block_rate) {
+      double per_byte = connection.scale / std::min(leg.cap, block_rate).count();
+      for (const Use& use : wiring.uses_of(leg)) {
         per_byte = std::max(per_byte, loads[use.resource] / wiring.capacities[use.resource] / connection.chunks);
       }
       return per_byte * chunking.slice.real();
@@ -87,8 +113,8 @@ double last_reached(const Wiring& wiring, Cross cross) {
   }
   for (size_t next = 0; next < ready.size(); ++next) {
     const uint32_t worker = ready[next];
-    for (const Wiring::Stage& stage : wiring.stages_of(wiring.workers[worker])) {
-      for (const ConnectionId id : wiring.at(stage.outputs)) {
+    for (const Wiring::Primitive& primitive : wiring.primitives_of(wiring.workers[worker])) {
+      for (const ConnectionId id : wiring.at(primitive.outputs)) {
         const uint32_t receiver = wiring.connections[id].receiver;
         reached[receiver] = std::max(reached[receiver], cross(reached[worker], id));
         if (--inputs_left[receiver] == 0) ready.push_back(receiver);
@@ -98,7 +124,7 @@ double last_reached(const Wiring& wiring, Cross cross) {
   return std::ranges::max(reached);
 }
 
-// The slowest way through one round, where crossing a connection costs `cost`.
+// The slowest chain through one round, where crossing a connection costs `cost`.
 double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double Hop::*cost) {
   if (!wiring.is_ring) return last_reached(wiring, [&](double time, ConnectionId id) { return time + hops[id].*cost; });
   double sum = 0;
@@ -127,66 +153,88 @@ double time_with_backlogs(const Wiring& wiring, const Chunking& chunking, const 
   });
 }
 
-}  // namespace
-
-ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
-  if (wiring.workers.empty()) return {};
-  const std::vector<Hop> hops = hops_of(wiring, chunking);
-  const auto rounds = static_cast<double>(chunking.rounds);
-  const double slices = rounds * static_cast<double>(chunking.slices);
-
-  // Seconds for one slice of every chunk of a round, at the busiest worker, wire and window.
-  double pace = 0;
-  double blocks = 0;
-  double connections = 0;
+// Seconds for one slice of every chunk of a round, at the slowest of each kind.
+struct Paces {
+  double overall = 0;      // p, with links shared.
+  double blocks = 0;       // Of thread blocks, were no link in their way.
+  double connections = 0;  // Of wires, likewise.
   double windows = 0;
+};
+
+// A worker handles its chunks one after another, each as slowly as its slowest input or output.
+void add_worker_paces(const Wiring& wiring, const Chunking& chunking, const std::vector<Hop>& hops, Paces& paces) {
   for (const Wiring::Worker& worker : wiring.workers) {
     double busy = 0;
     double own = 0;
     const double overhead = in_seconds(worker.overhead) * chunking.block_work;
-    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
-      const double unhindered = chunking.slice.real() * stage.scale * chunking.block_work / worker.rate.count();
+    for (const Wiring::Primitive& primitive : wiring.primitives_of(worker)) {
+      const double unhindered = chunking.slice.real() * primitive.scale * chunking.block_work / worker.rate.count();
       double moving = unhindered;
-      for (const ConnectionId id : wiring.at(stage.inputs)) moving = std::max(moving, hops[id].load);
-      for (const ConnectionId id : wiring.at(stage.outputs)) moving = std::max(moving, hops[id].store);
+      for (const ConnectionId id : wiring.at(primitive.inputs)) moving = std::max(moving, hops[id].load);
+      for (const ConnectionId id : wiring.at(primitive.outputs)) moving = std::max(moving, hops[id].store);
       // What one more round adds.
-      const auto chunks =
-          static_cast<double>(wiring.is_ring ? wiring.chunks_in(stage, 2) - wiring.chunks_in(stage, 1) : stage.repeats);
+      const auto chunks = static_cast<double>(
+          wiring.is_ring ? wiring.chunks_in(primitive, 2) - wiring.chunks_in(primitive, 1) : primitive.repeats);
       busy += chunks * (overhead + moving);
       own += chunks * (overhead + unhindered);
     }
-    pace = std::max(pace, busy);
-    blocks = std::max(blocks, own);
+    paces.overall = std::max(paces.overall, busy);
+    paces.blocks = std::max(paces.blocks, own);
   }
+}
+
+// A wire carries one slice at a time. A window of w slots passes w slices in the round trip of one slot: from when the
+// slot is taken until its credit is back.
+void add_connection_paces(const Wiring& wiring, const Chunking& chunking, const std::vector<Hop>& hops, Paces& paces) {
   for (ConnectionId id = 0; id < hops.size(); ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const Hop& hop = hops[id];
     const double held = connection.timing.has_wire ? hop.latency + hop.wire : hop.delay;
     const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
-    pace = std::max(pace, connection.chunks * hop.wire);
+    paces.overall = std::max(paces.overall, connection.chunks * hop.wire);
     const double bytes = chunking.slice.real() * connection.scale;
     const double unhindered = std::max(
         {bytes / connection.wire.cap.count(), in_seconds(connection.timing.messages.gap_at(bytes)), hop.sockets});
-    connections = std::max(connections, connection.chunks * unhindered);
-    windows = std::max(windows, connection.chunks * round_trip / connection.window);
+    paces.connections = std::max(paces.connections, connection.chunks * unhindered);
+    paces.windows = std::max(paces.windows, connection.chunks * round_trip / connection.window);
   }
-  pace = std::max(pace, windows);
+  paces.overall = std::max(paces.overall, paces.windows);
+}
 
+}  // namespace
+
+ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
+  if (wiring.workers.empty()) return {};
+  precondition(!wiring.connections.empty() && wiring.depth > 0, "a wiring's workers are connected");
+  const std::vector<Hop> hops = hops_of(wiring, chunking);
+  const auto rounds = static_cast<double>(chunking.rounds);
+  const double slices = rounds * static_cast<double>(chunking.slices);
+  Paces paces;
+  add_worker_paces(wiring, chunking, hops, paces);
+  add_connection_paces(wiring, chunking, hops, paces);
+
+  const double busy = slices * paces.overall;
   const double fill = longest_chain(wiring, hops, &Hop::delay);
-  const double last_slice = std::ranges::max(hops, {}, &Hop::load).load;
   const double latency = longest_chain(wiring, hops, &Hop::latency);
-  const auto following = [&] {
-    return std::max((slices - 1) * pace, time_with_backlogs(wiring, chunking, hops, slices - 1));
-  };
-  // A ring starts a round only when the last has come full circle; elsewhere the rounds follow in a pipeline.
-  const double time = wiring.is_ring
-                          ? std::max(slices * pace + fill / wiring.depth + last_slice, rounds * fill + last_slice)
-                          : std::max(fill + last_slice + following(), slices * pace + latency);
+  const double last_read = std::ranges::max(hops, {}, &Hop::load).load;
+  double time = 0;
+  if (wiring.is_ring) {
+    const double by_throughput = busy + fill / wiring.depth + last_read;
+    const double by_dependency = rounds * fill + last_read;
+    time = std::max(by_throughput, by_dependency);
+  } else {
+    // Fast Socket's backlogs can hold the later slices to less than the pace.
+    const double following =
+        std::max((slices - 1) * paces.overall, time_with_backlogs(wiring, chunking, hops, slices - 1));
+    const double by_fill = fill + last_read + following;
+    const double by_throughput = busy + latency;
+    time = std::max(by_fill, by_throughput);
+  }
   return {.time = seconds(time),
           .latency = seconds(latency),
-          .blocks_bound = seconds(slices * blocks),
-          .connection_bound = seconds(slices * connections),
-          .window_bound = seconds(slices * windows)};
+          .blocks_bound = seconds(slices * paces.blocks),
+          .connection_bound = seconds(slices * paces.connections),
+          .window_bound = seconds(slices * paces.windows)};
 }
 
 }  // namespace gradwire

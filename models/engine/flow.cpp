@@ -1,92 +1,107 @@
 #include "models/engine/flow.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "models/engine/extrapolation.h"
+#include "models/engine/folding.h"
 #include "models/engine/player.h"
+#include "models/nccl/p2p.h"
+#include "sim/simulation.h"
 
 namespace gradwire {
 namespace {
 
-// About a tenth of a second.
-constexpr double kMostSlices = 400'000;
-// A whole number of nodes of any usual size.
-constexpr int kSettledRingSteps = 48;
+class ActivityRunner : public GroupRunner, private Process {
+ public:
+  ActivityRunner(Simulation& simulation, std::span<const CallActivity> activities)
+      : simulation_(simulation), activities_(activities) {}
 
-// One of a collective's two nested loops. Once it has settled, each further turn adds the same time.
-struct Loop {
-  int64_t turns;
-  int64_t settled;
-
-  bool is_long() const { return turns > 3 * settled; }
-  int64_t turns_played() const { return is_long() ? 3 * settled : turns; }
-
-  template <class Play>
-  Duration time(Play play) const {
-    if (!is_long()) return play(turns);
-    const Duration once = play(settled);
-    const Duration twice = play(2 * settled);
-    return twice + (twice - once) * (static_cast<double>(turns - 2 * settled) / static_cast<double>(settled));
+  void start(int call, int repeats, const Wakeup& done) override {
+    const CallActivity& activity = activities_[call];
+    if (activity.uses.empty()) {
+      // Nothing can slow it, so one event will do.
+      simulation_.after(activity.delay * repeats + seconds(activity.work * repeats / activity.cap), done);
+      return;
+    }
+    running_ = &activity;
+    repeats_ = repeats;
+    done_ = done;
+    simulation_.after(activity.delay * repeats, {this});
   }
+
+ private:
+  void wake(uint32_t /*tag*/) override {
+    simulation_.start(running_->work * repeats_, {running_->uses, running_->cap}, done_);
+  }
+
+  Simulation& simulation_;
+  std::span<const CallActivity> activities_;
+  const CallActivity* running_ = nullptr;
+  int repeats_ = 0;
+  Wakeup done_;
 };
 
-// A ring of one round, in which each worker passes on this many chunks.
-Wiring with_steps(Wiring ring, int64_t steps) {
-  for (const Wiring::Worker& worker : ring.workers)
-    ring.stages[worker.stages.first + 1].repeats = static_cast<int>(steps);
-  return ring;
-}
-
-// Fast Socket finds its pace only once a slow flow's send buffer is full. That fills at the rate at which the sender
-// outruns the flow, so a gain of an eighth takes eight buffers to show. Along a pipeline they fill one by one.
-int64_t slices_to_fill_kernels(const Wiring& wiring, const Chunking& chunking) {
-  int64_t most = 0;
-  for (const Wiring::Connection& connection : wiring.connections) {
-    const SocketFlows& flows = connection.timing.sockets;
-    if (flows.setup == nullptr) continue;
-    most = std::max(most, flows.setup->dealt_blindly(chunking.slice.real() * connection.scale, flows.draw));
-  }
-  return 8 * most * (wiring.is_ring ? 1 : wiring.depth);
+// Every pair exchanges the same n slices, and all start together. A thread block takes t = overhead + slice / rate
+// for one slice, and two things can hold the exchange back:
+//
+//   links:   the fullest link is busy for L, and has no work until a first slice is written:   t + L
+//   blocks:  a lane serves its b peers one after another, n slices each:                       t n ceil(b)
+//
+// After the later of those, the last slice still flies to the farthest peer and is read there:
+//
+//   T = max(t + L, t n ceil(b)) + latency + t
+Timing time_wide_all_to_all(const KernelPlan& plan) {
+  nccl::AllToAllLoads all = nccl::all_to_all_loads(plan.hardware, plan.comm(), plan.choice);
+  auto loads = std::make_shared<const LinkLoads>(
+      LinkLoads{.uses = std::move(all.loads), .busiest = 1, .efficiency = all.efficiency});
+  const Chunking& chunking = plan.chunking;
+  const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
+  const Duration links_bound = slice_time + loads->fullest(plan.hardware.cluster, chunking.bytes()).busy;
+  const Duration blocks_bound = slice_time * (static_cast<double>(chunking.slices) * std::ceil(all.batches));
+  return {.time = std::max(links_bound, blocks_bound) + all.latency + slice_time,
+          .latency = all.latency,
+          .from_closed_form = true,
+          .link_loads = std::move(loads)};
 }
 
 }  // namespace
 
-double slices_in(const Wiring& wiring, const Chunking& chunking) {
-  double chunks = 0;
-  for (const Wiring::Stage& stage : wiring.stages) chunks += stage.repeats;
-  return chunks * static_cast<double>(chunking.rounds) * static_cast<double>(chunking.slices);
+std::unique_ptr<GroupRunner> activity_runner(Simulation& simulation, std::span<const CallActivity> activities) {
+  return std::make_unique<ActivityRunner>(simulation, activities);
 }
 
-std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking, const Shortcuts& shortcuts) {
-  if (wiring.workers.empty()) return Duration();
-  const int window = std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
-  // Flows that drift or lose packets have a steady pace only on average.
-  const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
-    return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();
-  });
-  const int64_t filling = slices_to_fill_kernels(wiring, chunking);
-  const auto loop = [&](int64_t turns, int64_t settled, int64_t slices_a_turn) {
-    const int64_t times = std::max<int64_t>(is_unsteady ? 8 : 1, ceil_div(filling, settled * slices_a_turn));
-    return Loop{turns, shortcuts.skip_periods ? settled * times : turns};
-  };
-  // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
-  const Loop outer = wiring.is_ring
-                         ? loop(wiring.chunks_in(wiring.stages[1], chunking.rounds), kSettledRingSteps, chunking.slices)
-                         : loop(chunking.rounds, window * (1 + ceil_div(wiring.depth, window)), chunking.slices);
-  const Loop inner = loop(chunking.slices, int64_t{2} * window, 1);
+bool FlowEngine::is_too_wide_to_wire(const KernelPlan& plan) const {
+  return plan.call.op == Op::kAllToAll && shortcuts_.closed_form && plan.comm().ranks() > widest_wired_all_to_all_;
+}
 
-  const size_t turning = wiring.is_ring ? wiring.workers.size() : wiring.stages.size();
-  const double played = 1.0 * turning * outer.turns_played() * inner.turns_played();
-  if (shortcuts.closed_form && played > kMostSlices) return std::nullopt;
+Timing FlowEngine::time_alone(const KernelPlan& plan) {
+  if (is_too_wide_to_wire(plan)) return time_wide_all_to_all(plan);
+  const Chunking& chunking = plan.chunking;
+  const uint64_t signature = plan.link_loads()->signature;
+  const std::tuple key(signature, chunking.rounds, chunking.slices, chunking.slice);
+  if (const auto known = timings_.find(key); shortcuts_.memoise && known != timings_.end()) return known->second;
 
-  return outer.time([&](int64_t turns) {
-    return inner.time([&](int64_t slices) {
-      Chunking shorter = chunking;
-      shorter.slices = slices;
-      if (!outer.is_long()) return play_alone(wiring, shorter);
-      shorter.rounds = wiring.is_ring ? 1 : turns;
-      return wiring.is_ring ? play_alone(with_steps(wiring, turns), shorter) : play_alone(wiring, shorter);
-    });
-  });
+  if (shortcuts_.fold && (!shortcuts_.memoise || !folded_.contains(signature)))
+    folded_[signature] = folded(plan.wiring());
+  const Wiring& wiring = shortcuts_.fold ? folded_[signature] : plan.wiring();
+  if (!shortcuts_.skip_periods && !shortcuts_.closed_form) require_playable(wiring, chunking, plan.call.op);
+  const ClosedForm formula = closed_form(wiring, chunking);
+  const std::optional<Extrapolation> played = play_and_extrapolate(wiring, chunking, shortcuts_);
+  return timings_[key] = {.time = played ? played->time : formula.time,
+                          .latency = formula.latency,
+                          .from_closed_form = !played,
+                          .skipped_periods = played && played->skipped_periods};
+}
+
+std::unique_ptr<GroupRunner> FlowEngine::runner(Simulation& simulation, const GroupCalls& calls) {
+  return activity_runner(simulation, calls.activities);
+}
+
+std::optional<ClosedForm> FlowEngine::bounds(const KernelPlan& plan) {
+  if (is_too_wide_to_wire(plan)) return std::nullopt;
+  const auto small = folded_.find(plan.link_loads()->signature);
+  return closed_form(small != folded_.end() ? small->second : plan.wiring(), plan.chunking);
 }
 
 }  // namespace gradwire

@@ -1,24 +1,37 @@
 #pragma once
 
-#include <optional>
+#include <map>
+#include <tuple>
 
-#include "models/engine/wiring.h"
+#include "models/engine/engine.h"
 
 namespace gradwire {
 
-// What makes the `flow` engine fast. With all of them off it plays a lone collective as `chunk` does.
-struct Shortcuts {
-  bool fold = true;          // Exact: of ranks, channels and links that are alike, simulate one.
-  bool memoise = true;       // Exact: collectives with the same wiring and chunking take the same time.
-  bool skip_periods = true;  // Within 3%: play a long collective until its pace is steady, and extend that.
-  bool closed_form = true;   // Use formulas where even that would take long.
+// The `flow` engine. Alone, a call is folded, and then as little of it is played as the shortcuts allow. Among others
+// it is one activity, which shares links by max-min fairness.
+class FlowEngine : public CollectiveEngine {
+ public:
+  static constexpr int kWidestWiredAllToAll = 128;
+
+  // A wider all-to-all is timed from its links' loads, if the shortcuts allow closed forms.
+  explicit FlowEngine(Shortcuts shortcuts, int widest_wired_all_to_all = kWidestWiredAllToAll)
+      : shortcuts_(shortcuts), widest_wired_all_to_all_(widest_wired_all_to_all) {}
+
+  EngineTraits traits() const override { return {.shortcuts = shortcuts_, .folds_channels = shortcuts_.fold}; }
+  Timing time_alone(const KernelPlan& plan) override;
+  std::unique_ptr<GroupRunner> runner(Simulation& simulation, const GroupCalls& calls) override;
+  std::optional<ClosedForm> bounds(const KernelPlan& plan) override;
+
+ private:
+  bool is_too_wide_to_wire(const KernelPlan& plan) const;
+
+  Shortcuts shortcuts_;
+  int widest_wired_all_to_all_;
+  std::map<uint64_t, Wiring> folded_;  // By signature.
+  std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, Timing> timings_;
 };
 
-// The time of a collective that has its links to itself, from playing as little of it as the shortcuts allow.
-// Empty if that is still too much, and the closed form should be used.
-std::optional<Duration> rehearse(const Wiring& wiring, const Chunking& chunking, const Shortcuts& shortcuts);
-
-// How many slices all workers handle together.
-double slices_in(const Wiring& wiring, const Chunking& chunking);
+// Runs each call as one activity.
+std::unique_ptr<GroupRunner> activity_runner(Simulation& simulation, std::span<const CallActivity> activities);
 
 }  // namespace gradwire

@@ -3,53 +3,59 @@
 #include <algorithm>
 #include <array>
 
-#include "sim/hash.h"
-#include "sim/symmetry.h"
+#include "sim/folding.h"
+#include "sim/redundant_resources.h"
 
 namespace gradwire {
 namespace {
 
-constexpr std::array kParts{&Wiring::Connection::store, &Wiring::Connection::wire, &Wiring::Connection::load};
+constexpr std::array kLegs{&Wiring::Connection::store, &Wiring::Connection::wire, &Wiring::Connection::load};
 
 // A lone fault in a long ring splits the classes one neighbour a round, so the search for symmetry has a budget.
 int rounds_for(const Wiring& wiring) {
   return std::clamp<int64_t>(2'000'000 / (wiring.connections.size() + 1), 24, 160);
 }
 
+// Only the first rule of drop_redundant_resources, on the flat arrays: a wiring may have millions of legs.
 Wiring without_slack_links(const Wiring& wiring) {
-  Wiring pruned{wiring.workers, wiring.connections, wiring.stages, wiring.ends};
+  Wiring pruned{wiring.workers, wiring.connections, wiring.primitives, wiring.ends};
   pruned.depth = wiring.depth;
   pruned.is_ring = wiring.is_ring;
   std::vector<double> most_load(wiring.capacities.size());
   for (Wiring::Connection& connection : pruned.connections) {
     connection.store.cap = std::min(connection.store.cap, wiring.workers[connection.sender].rate);
     connection.load.cap = std::min(connection.load.cap, wiring.workers[connection.receiver].rate);
-    for (const auto member : kParts) {
-      Wiring::Part& part = connection.*member;
-      for (const Use& use : wiring.uses_of(part)) {
-        part.cap = std::min(part.cap, Rate(wiring.capacities[use.resource] / use.coefficient));
+    for (const auto member : kLegs) {
+      Wiring::Leg& leg = connection.*member;
+      for (const Use& use : wiring.uses_of(leg)) {
+        leg.cap = std::min(leg.cap, Rate(wiring.capacities[use.resource] / use.coefficient));
       }
-      for (const Use& use : wiring.uses_of(part)) most_load[use.resource] += use.coefficient * part.cap.count();
+      for (const Use& use : wiring.uses_of(leg)) most_load[use.resource] += use.coefficient * leg.cap.count();
     }
   }
   constexpr ResourceId kSlack = ~0U;
   std::vector<ResourceId> numbers(wiring.capacities.size(), kSlack);
   for (size_t link = 0; link < numbers.size(); ++link) {
-    if (most_load[link] <= wiring.capacities[link] * (1 + 1e-9)) continue;
+    if (is_slack(most_load[link], wiring.capacities[link])) continue;
     numbers[link] = pruned.capacities.size();
     pruned.capacities.push_back(wiring.capacities[link]);
   }
   Uses kept;
   for (Wiring::Connection& connection : pruned.connections) {
-    for (const auto member : kParts) {
+    for (const auto member : kLegs) {
       kept.clear();
       for (const Use& use : wiring.uses_of(connection.*member)) {
         if (numbers[use.resource] != kSlack) kept.push_back({numbers[use.resource], use.coefficient});
       }
-      connection.*member = pruned.add_part(kept, (connection.*member).cap);
+      connection.*member = pruned.add_leg(kept, (connection.*member).cap);
     }
   }
   return pruned;
+}
+
+auto link_vertices(const Wiring& wiring) {
+  const uint32_t first = wiring.connections.size();
+  return ResourceVertices{first, [first](ResourceId link) { return first + link; }};
 }
 
 // Its vertices are the connections, then the links, then the workers.
@@ -60,24 +66,21 @@ ColouredGraph graph_of(const Wiring& wiring) {
     const uint32_t vertex = graph.add_vertex(
         hash_of(connection.timing.signature(), connection.window, rounded_for_colour(connection.store.cap.count()),
                 rounded_for_colour(connection.wire.cap.count()), rounded_for_colour(connection.load.cap.count())));
-    for (size_t part = 0; part < kParts.size(); ++part) {
-      for (const Use& use : wiring.uses_of(connection.*kParts[part])) {
-        graph.add_edge(vertex, first_link + use.resource, hash_of(part, rounded_for_colour(use.coefficient)));
-      }
-    }
+    for (size_t leg = 0; leg < kLegs.size(); ++leg)
+      link_vertices(wiring).add_edges(graph, vertex, wiring.uses_of(connection.*kLegs[leg]), leg);
   }
   for (const double capacity : wiring.capacities) graph.add_vertex(hash_of(capacity));
-  // One edge stands for all the stages in which a worker sends on a connection, and one for those that receive.
+  // One edge stands for all the primitives in which a worker sends on a connection, and one for those that receive.
   std::vector<uint64_t> sending(first_link);
   std::vector<uint64_t> receiving(first_link);
   const uint32_t first_worker = first_link + wiring.capacities.size();
   for (const Wiring::Worker& worker : wiring.workers) {
     graph.add_vertex(hash_of(worker.rate.count(), worker.overhead.count()));
     int position = 0;
-    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
-      const uint64_t label = hash_of(position++, stage.repeats, stage.scale);
-      for (const ConnectionId id : wiring.at(stage.inputs)) receiving[id] += scramble(label);
-      for (const ConnectionId id : wiring.at(stage.outputs)) sending[id] += label;
+    for (const Wiring::Primitive& primitive : wiring.primitives_of(worker)) {
+      const uint64_t label = hash_of(position++, primitive.repeats, primitive.scale);
+      for (const ConnectionId id : wiring.at(primitive.inputs)) receiving[id] += scramble(label);
+      for (const ConnectionId id : wiring.at(primitive.outputs)) sending[id] += label;
     }
   }
   for (ConnectionId id = 0; id < first_link; ++id) {
@@ -96,14 +99,10 @@ Wiring quotient(const Wiring& wiring, const Partition& classes) {
     if (!classes.is_first(id)) continue;
     Wiring::Connection& connection = small.connections.emplace_back(wiring.connections[id]);
     connection.chunks = 0;
-    for (const auto member : kParts) {
+    for (const auto member : kLegs) {
       uses.clear();
-      for (const Use& use : wiring.uses_of(connection.*member)) {
-        const uint32_t link = first_link + use.resource;
-        uses.push_back(
-            {classes.class_of[link] - classes.class_of[first_link], use.coefficient * classes.members_per(id, link)});
-      }
-      connection.*member = small.add_part(uses, (connection.*member).cap);
+      link_vertices(wiring).fold_uses(classes, id, wiring.uses_of(connection.*member), uses);
+      connection.*member = small.add_leg(uses, (connection.*member).cap);
     }
   }
   for (uint32_t link = first_link; link < first_worker; ++link) {
@@ -120,8 +119,9 @@ Wiring quotient(const Wiring& wiring, const Partition& classes) {
     if (!classes.is_first(first_worker + index)) continue;
     const Wiring::Worker& worker = wiring.workers[index];
     small.add_worker(worker.rate, worker.overhead);
-    for (const Wiring::Stage& stage : wiring.stages_of(worker)) {
-      small.add_stage(distinct_classes(stage.inputs), distinct_classes(stage.outputs), stage.repeats, stage.scale);
+    for (const Wiring::Primitive& primitive : wiring.primitives_of(worker)) {
+      small.add_primitive(distinct_classes(primitive.inputs), distinct_classes(primitive.outputs), primitive.repeats,
+                          primitive.scale);
     }
   }
   return small;

@@ -3,124 +3,45 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
-#include <sstream>
+#include <limits>
 
-#include "models/engine/subprocess.h"
-#include "models/transport/transports.h"
 #include "sim/error.h"
 
 namespace gradwire {
 namespace {
 
-// No queue can grow longer than its link is busy, and switches mark or drop only from about here.
-constexpr double kLeastQueueSeconds = 200e-6;
-
-std::string wall_time_text(double time) {
-  if (time < 120) return fmt::format("{:.3g} s", time);
-  if (time < 2 * 3600) return fmt::format("{:.0f} minutes", time / 60);
-  return time < 2 * 86400 ? fmt::format("{:.0f} hours", time / 3600) : fmt::format("{:.0f} days", time / 86400);
-}
+constexpr int kWidestAllToAllInPackets = 512;
 
 }  // namespace
 
-void PacketEngine::begin() {
-  program_ = find_program("gradwire-packet").value_or("");
-  if (program_.empty()) {
-    throw SimulationError(
-        "engine \"packet\" needs the program gradwire-packet, which is neither beside this one nor on PATH. Install "
-        "ns-3.37 (on Debian 12: apt-get install libns3-dev) and build gradwire again, as ./dev build does; or use "
-        "\"flow\" or \"chunk\"");
-  }
-  if (total_.seconds > options_.time_limit) {
+// Packets need every pair's connection, so no all-to-all is too wide to wire.
+PacketLevelEngine::PacketLevelEngine(PacketEngine& packets, Shortcuts shortcuts)
+    : packets_(packets), flow_(shortcuts, std::numeric_limits<int>::max()) {}
+
+Timing PacketLevelEngine::time_alone(const KernelPlan& plan) {
+  if (plan.comm().nodes() == 1) return flow_.time_alone(plan);
+  const int ranks = plan.comm().ranks();
+  if (plan.call.op == Op::kAllToAll && ranks > kWidestAllToAllInPackets) {
     throw InputError(
-        "engine",
-        fmt::format(
-            "\"packet\" would play {:.2g} packets, which takes about {}, and packet.time_limit is {}. Use fewer "
-            "nodes or smaller sizes, or \"flow\"; to go on anyway, add --set packet.time_limit={:.0f}h",
-            total_.packets, wall_time_text(total_.seconds), wall_time_text(options_.time_limit),
-            std::ceil(total_.seconds / 3600)));
+        "engine", fmt::format("an all-to-all of {} ranks is beyond the limit of {} for \"packet\", which would need "
+                              "gigabytes for its connections and hours for their packets; use fewer ranks, or \"flow\"",
+                              ranks, kWidestAllToAllInPackets));
   }
-  has_begun_ = true;
+  const Wiring& wiring = plan.wiring();
+  const ClosedForm formula = closed_form(wiring, plan.chunking);
+  // The formula stands in while the calls are only being noted.
+  const Duration time =
+      packets_.time(plan.hardware, wiring, plan.chunking, {plan.call, ranks, plan.choice, plan.repeats})
+          .value_or(formula.time);
+  return {.time = time, .latency = std::min(formula.latency, time), .from_packets = true};
 }
 
-std::optional<Duration> PacketEngine::time(const nccl::Hardware& hardware, const Wiring& wiring,
-                                           const Chunking& chunking, PacketCall call) {
-  const Key key = key_of(wiring, chunking);
-  if (!efforts_.contains(key)) {
-    const PacketEffort& effort = efforts_[key] = packet_effort(hardware, wiring, chunking);
-    total_ = {total_.packets + effort.packets, total_.seconds + effort.seconds};
-  }
-  if (!has_begun_) return std::nullopt;
-  if (!runs_.contains(key))
-    runs_[key] = play(packet_schedule(hardware, options_, wiring, chunking), efforts_[key].packets);
-
-  call.run = runs_[key];
-  const auto identity = [](const PacketCall& of) {
-    return std::tuple(of.call.op, of.call.size, of.ranks, of.choice, of.repeats, of.run.time);
-  };
-  if (std::ranges::none_of(calls_, [&](const PacketCall& known) { return identity(known) == identity(call); }))
-    calls_.push_back(call);
-  return call.run.time;
+std::unique_ptr<GroupRunner> PacketLevelEngine::runner(Simulation& simulation, const GroupCalls& calls) {
+  return flow_.runner(simulation, calls);
 }
 
-std::optional<Bottleneck::Kind> PacketEngine::hindrance(const Wiring& wiring, const Chunking& chunking) const {
-  const auto found = runs_.find(key_of(wiring, chunking));
-  if (found == runs_.end()) return {};
-  std::map<std::string, double> figures = found->second.figures;
-  if (figures["retransmissions"] > 0) return Bottleneck::Kind::kLossRecovery;
-  if (figures["cnps"] > 0) return Bottleneck::Kind::kDcqcn;
-  if (figures["pauses"] > 0) return Bottleneck::Kind::kPfcPauses;
-  return {};
-}
-
-PacketRun PacketEngine::play(const PacketSchedule& schedule, double packets) {
-  PacketRun run;
-  std::string complaint;
-  const int status = run_program(program_, schedule.text, [&](const std::string& line) {
-    std::istringstream words(line);
-    std::string name;
-    double value = 0;
-    if (!(words >> name >> value)) {
-      complaint += " " + line;
-    } else if (name != "progress") {
-      run.figures[name] = value;
-    } else if (progress_) {
-      progress_(static_cast<size_t>(packets_done_ + value * packets), static_cast<size_t>(total_.packets));
-    }
-  });
-  if (status != 0 || !run.figures.contains("time"))
-    throw SimulationError(fmt::format("the packet engine ended with status {}.{}", status, complaint));
-  if (run.figures["wrong_sums"] > 0)
-    throw SimulationError(fmt::format("the packet engine's switch got {} sums wrong", run.figures["wrong_sums"]));
-  packets_done_ += packets;
-  run.time = seconds(run.figures["time"]);
-  if (run.figures["max_queue"] > 0)
-    run.deepest_link = schedule.link_names.at(static_cast<size_t>(run.figures["deepest_link"]));
-  return run;
-}
-
-std::optional<Warning> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
-                                         ResourceId link, Duration busy) {
-  const Transport transport = cluster.spec().transport;
-  const bool is_lossless = is_verbs(transport);
-  if (nodes < 2 || in_seconds(busy) < kLeastQueueSeconds || !(is_lossless || is_kernel_tcp(transport)))
-    return std::nullopt;
-  const LinkKind kind = cluster.kind(link);
-  const bool is_narrow =
-      kind == LinkKind::kFabric || (kind == LinkKind::kNic && cluster.capacity(link) < cluster.nominal_capacity(link));
-  // A tree's parents hear from three peers at once, which costs only where senders slow down or lose packets for it.
-  const bool is_tree = (algorithm == nccl::Algorithm::kTree || algorithm == nccl::Algorithm::kNvlsTree) &&
-                       transport != Transport::kInfiniband;
-  const bool is_incast = (op == Op::kAllToAll || is_tree) && nodes > 2 && kind == LinkKind::kNic;
-  if (!is_narrow && !is_incast) return std::nullopt;
-  const char* const on_rdma = transport == Transport::kRoce ? "PFC pauses and DCQCN" : "pauses, like PFC's,";
-  return Warning{
-      Warning::Code::kApproximated,
-      fmt::format(
-          "{}. This engine has no queues, so it misses what {} then cost; check a small case with --set engine=packet",
-          is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
-          is_lossless ? on_rdma : "drops and TCP's timeouts")};
+std::optional<Bottleneck::Kind> PacketLevelEngine::congestion(const KernelPlan& plan) {
+  return packets_.congestion(plan.wiring(), plan.chunking);
 }
 
 }  // namespace gradwire

@@ -1,76 +1,26 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <string>
-#include <tuple>
-#include <vector>
-
-#include "models/bottleneck.h"
-#include "models/engine/packet_schedule.h"
-#include "sim/warning.h"
+#include "models/engine/flow.h"
+#include "models/engine/packet_runner.h"
 
 namespace gradwire {
 
-// What gradwire-packet reported of one collective.
-struct PacketRun {
-  Duration time;
-  std::map<std::string, double> figures;  // By the names that it prints.
-  std::string deepest_link;               // Empty if no frame passed a switch.
-};
-
-struct PacketCall {
-  Call call;
-  int ranks = 0;
-  nccl::Choice choice;
-  int64_t repeats = 1;  // Calls played back to back.
-  PacketRun run;
-};
-
-// The `packet` engine: has gradwire-packet play each distinct collective of a scenario, alone on the fabric.
-//
-// The scenario is simulated twice. The first time the engine only notes what it is asked, so that begin() can refuse
-// a long run before any of it is spent.
-class PacketEngine {
+// The `packet` engine. A call that crosses the network is played in packets, alone on the fabric. Calls inside a node,
+// and the sharing of links among calls, are left to `flow`.
+class PacketLevelEngine : public CollectiveEngine {
  public:
-  // Is told the packets done and their total.
-  using Progress = std::function<void(size_t, size_t)>;
+  // `packets` must outlive this.
+  PacketLevelEngine(PacketEngine& packets, Shortcuts shortcuts);
 
-  PacketEngine(const PacketOptions& options, Progress progress) : options_(options), progress_(std::move(progress)) {}
-
-  // Throws SimulationError, saying what to install, if the program is missing.
-  // Throws InputError, with an estimate, if what was noted would take longer than the options allow.
-  void begin();
-  // Before begin() it is empty.
-  std::optional<Duration> time(const nccl::Hardware& hardware, const Wiring& wiring, const Chunking& chunking,
-                               PacketCall call);
-
-  // What queues or losses did to a collective that has been played; empty if nothing.
-  std::optional<Bottleneck::Kind> hindrance(const Wiring& wiring, const Chunking& chunking) const;
-
-  const std::vector<PacketCall>& calls() const { return calls_; }
+  EngineTraits traits() const override { return {.shortcuts = flow_.traits().shortcuts, .hashes_flows = true}; }
+  Timing time_alone(const KernelPlan& plan) override;
+  std::unique_ptr<GroupRunner> runner(Simulation& simulation, const GroupCalls& calls) override;
+  std::optional<ClosedForm> bounds(const KernelPlan& plan) override { return flow_.bounds(plan); }
+  std::optional<Bottleneck::Kind> congestion(const KernelPlan& plan) override;
 
  private:
-  using Key = std::tuple<uint64_t, int64_t, int64_t, Bytes>;
-
-  static Key key_of(const Wiring& wiring, const Chunking& chunking) {
-    return {wiring.signature(), chunking.rounds, chunking.slices, chunking.slice};
-  }
-  PacketRun play(const PacketSchedule& schedule, double packets);
-
-  PacketOptions options_;
-  Progress progress_;
-  std::string program_;
-  bool has_begun_ = false;
-  std::map<Key, PacketEffort> efforts_;
-  std::map<Key, PacketRun> runs_;
-  std::vector<PacketCall> calls_;
-  PacketEffort total_;
-  double packets_done_ = 0;
+  PacketEngine& packets_;
+  FlowEngine flow_;
 };
-
-// For the engines that have no queues: why a call that keeps `link`, its fullest, busy for so long needs packets.
-std::optional<Warning> warning_of_queues(const Cluster& cluster, Op op, nccl::Algorithm algorithm, int nodes,
-                                         ResourceId link, Duration busy);
 
 }  // namespace gradwire

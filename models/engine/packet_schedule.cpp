@@ -79,7 +79,7 @@ class ScheduleWriter {
       }
     }
     for (const Wiring::Worker& worker : wiring_.workers) {
-      if (is_aggregating(worker)) add_aggregation(wiring_.stages_of(worker).front());
+      if (is_aggregating(worker)) add_aggregation(wiring_.primitives_of(worker).front());
     }
     for (const Wiring::Worker& worker : wiring_.workers) {
       if (!is_aggregating(worker)) add_worker(worker);
@@ -117,7 +117,7 @@ class ScheduleWriter {
     }
     return fmt::format("{} {}{}", cap.count(), count, text);
   }
-  std::string leg_text(const Wiring::Part& part) const { return leg_text(wiring_.uses_of(part), part.cap); }
+  std::string leg_text(const Wiring::Leg& leg) const { return leg_text(wiring_.uses_of(leg), leg.cap); }
   std::string dma_text(ConnectionId id) const {
     return leg_text(wiring_.uses_of(wiring_.connections[id].wire), Rate(kUnlimited), crossings_[id]->inflation);
   }
@@ -144,7 +144,7 @@ class ScheduleWriter {
       const Port source = port_for(crossing.from, flow);
       const Port target = port_for(crossing.to, flow);
       const uint64_t flow_hash = hash_of(crossing.hash, flow);
-      const PacketTopology::Way out = topology_.route(source, target, flow_hash);
+      const PacketTopology::RouteRecord out = topology_.route(source, target, flow_hash);
       flows += fmt::format("flow {} {} {}\n", caps[flow].count(), out.text,
                            topology_.route(target, source, hash_of(flow_hash)).text);
       flight = out.flight;
@@ -245,15 +245,15 @@ class ScheduleWriter {
   }
 
   bool is_aggregating(const Wiring::Worker& worker) const {
-    const std::span<const ConnectionId> inputs = wiring_.at(wiring_.stages_of(worker).front().inputs);
+    const std::span<const ConnectionId> inputs = wiring_.at(wiring_.primitives_of(worker).front().inputs);
     return !inputs.empty() && crossings_[inputs.front()] != nullptr && crossings_[inputs.front()]->to.ports == 0;
   }
 
   // The switch is no worker here: each node's way up to it and back is one wire. Channels that use the same ports
   // share their slots.
-  void add_aggregation(const Wiring::Stage& stage) {
-    const std::span<const ConnectionId> ups = wiring_.at(stage.inputs);
-    const std::span<const ConnectionId> downs = wiring_.at(stage.outputs);
+  void add_aggregation(const Wiring::Primitive& primitive) {
+    const std::span<const ConnectionId> ups = wiring_.at(primitive.inputs);
+    const std::span<const ConnectionId> downs = wiring_.at(primitive.outputs);
     int lanes = crossings_[ups.front()]->from.ports;
     for (const ConnectionId up : ups) lanes = std::min(lanes, crossings_[up]->from.ports);
     std::vector<const std::vector<std::string>*> trees;
@@ -286,11 +286,11 @@ class ScheduleWriter {
     work_ +=
         fmt::format("worker {} {} {}\n", wiring_.is_ring ? 1 : chunking_.rounds,
                     worker.rate.count() / chunking_.block_work, in_seconds(worker.overhead) * chunking_.block_work);
-    for (const Wiring::Stage& stage : wiring_.stages_of(worker)) {
-      const int64_t slices = chunking_.slices * wiring_.chunks_in(stage, chunking_.rounds);
+    for (const Wiring::Primitive& primitive : wiring_.primitives_of(worker)) {
+      const int64_t slices = chunking_.slices * wiring_.chunks_in(primitive, chunking_.rounds);
       if (slices == 0) continue;
-      work_ += fmt::format("stage {} {} {} {}\n", slices, chunking_.slice.real() * stage.scale, list_text(stage.inputs),
-                           list_text(stage.outputs));
+      work_ += fmt::format("stage {} {} {} {}\n", slices, chunking_.slice.real() * primitive.scale,
+                           list_text(primitive.inputs), list_text(primitive.outputs));
     }
   }
 

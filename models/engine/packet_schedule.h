@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "models/nccl/layout.h"
+#include "models/nccl/hardware.h"
 
 namespace gradwire {
 

@@ -53,9 +53,9 @@ int PacketTopology::switch_before(const Route& route, size_t hop, Port from, Por
   return known >= 0 ? known : add_switch(std::max(1.0, cluster_.capacity(route.begin()[hop]) / port_rate_));
 }
 
-PacketTopology::Way PacketTopology::route(Port from, Port to, uint64_t flow_hash) {
+PacketTopology::RouteRecord PacketTopology::route(Port from, Port to, uint64_t flow_hash) {
   const Route route = cluster_.network_route(from, to, flow_hash);
-  Way way{std::to_string(route.size())};
+  RouteRecord record{std::to_string(route.size())};
   for (size_t hop = 0; hop < route.size(); ++hop) {
     const ResourceId id = route.begin()[hop];
     if (!links_.contains(id)) {
@@ -66,10 +66,10 @@ PacketTopology::Way PacketTopology::route(Port from, Port to, uint64_t flow_hash
     }
     const Link& link = links_.at(id);
     if (hop > 0) links_.at(route.begin()[hop - 1]).reaches = link.owner;
-    way.flight += link.delay;
-    way.text += fmt::format(" {}", link.number);
+    record.flight += link.delay;
+    record.text += fmt::format(" {}", link.number);
   }
-  return way;
+  return record;
 }
 
 // The hosts' latency includes most of the way to the first switch.

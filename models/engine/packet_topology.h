@@ -13,7 +13,7 @@ namespace gradwire {
 // The switches, links and pools of a packet schedule: as much of the fabric as its routes use.
 class PacketTopology {
  public:
-  struct Way {
+  struct RouteRecord {
     std::string text;  // A route, as the schedule spells it.
     Duration flight;
   };
@@ -22,7 +22,7 @@ class PacketTopology {
   PacketTopology(const Cluster& cluster, Bytes switch_buffer, Duration hop, double efficiency);
 
   Rate port_rate() const { return port_rate_; }
-  Way route(Port from, Port to, uint64_t flow_hash);
+  RouteRecord route(Port from, Port to, uint64_t flow_hash);
   // Puts SwitchML's switches over these ports. Returns each one's two routes and pool, as its flow spells them.
   std::vector<std::string> add_aggregation_tree(std::span<const Port> workers, const SwitchMlSpec& spec);
 

@@ -1,5 +1,7 @@
 #include "models/engine/player.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -10,20 +12,23 @@ namespace gradwire {
 Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources)
     : simulation_(simulation),
       wiring_(wiring),
-      stage_transfers_(wiring.stages.size()),
+      primitive_transfers_(wiring.primitives.size()),
       wire_transfers_(wiring.connections.size()),
       workers_(wiring.workers.size()) {
-  const auto include = [&](Transfer& transfer, const Wiring::Part& part, double share = 1) {
-    for (const Use& use : wiring.uses_of(part))
+  precondition(resources.size() == wiring.capacities.size(), "a player has a resource for each link of its wiring");
+  const auto include = [&](Transfer& transfer, const Wiring::Leg& leg, double share = 1) {
+    for (const Use& use : wiring.uses_of(leg))
       transfer.uses.push_back({resources[use.resource], share * use.coefficient});
-    transfer.cap = std::min(transfer.cap, part.cap.count() / share);
+    transfer.cap = std::min(transfer.cap, leg.cap.count() / share);
   };
   for (const Wiring::Worker& worker : wiring.workers) {
-    for (uint32_t stage = worker.stages.first; stage < worker.stages.first + worker.stages.count; ++stage) {
-      Transfer& transfer = stage_transfers_[stage];
-      for (const ConnectionId id : wiring.at(wiring.stages[stage].inputs))
-        include(transfer, wiring.connections[id].load, wiring.connections[id].scale / wiring.stages[stage].scale);
-      for (const ConnectionId id : wiring.at(wiring.stages[stage].outputs)) {
+    for (uint32_t primitive = worker.primitives.first; primitive < worker.primitives.first + worker.primitives.count;
+         ++primitive) {
+      Transfer& transfer = primitive_transfers_[primitive];
+      for (const ConnectionId id : wiring.at(wiring.primitives[primitive].inputs))
+        include(transfer, wiring.connections[id].load,
+                wiring.connections[id].scale / wiring.primitives[primitive].scale);
+      for (const ConnectionId id : wiring.at(wiring.primitives[primitive].outputs)) {
         const Wiring::Connection& connection = wiring.connections[id];
         include(transfer, connection.store);
         transfer.streams |= connection.timing.streams && !connection.timing.has_wire;
@@ -40,6 +45,8 @@ Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const Res
 }
 
 void Player::play(const Chunking& chunking, Wakeup done) {
+  precondition(workers_left_ == 0, "a player plays one call at a time");
+  precondition(chunking.rounds > 0 && chunking.slices > 0, "a played call has a round and a slice");
   chunking_ = chunking;
   done_ = done;
   workers_left_ = workers_.size();
@@ -53,9 +60,9 @@ void Player::play(const Chunking& chunking, Wakeup done) {
                     .kernel_room = connection.timing.sockets.setup->kernel_room(payload)});
   }
   for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
-    const uint32_t first = wiring_.workers[worker].stages.first;
+    const uint32_t first = wiring_.workers[worker].primitives.first;
     workers_[worker] = {Phase::kWaiting, first, wiring_.is_ring ? 1 : chunking.rounds,
-                        chunking.slices * wiring_.stages[first].repeats};
+                        chunking.slices * wiring_.primitives[first].repeats};
     try_to_start(worker);
   }
 }
@@ -74,16 +81,16 @@ void Player::wake(uint32_t tag) {
 }
 
 double Player::cap_of(uint32_t worker) const {
-  return std::min(stage_transfers_[workers_[worker].stage].cap,
+  return std::min(primitive_transfers_[workers_[worker].primitive].cap,
                   wiring_.workers[worker].rate.count() / chunking_.block_work);
 }
 
 void Player::try_to_start(uint32_t worker) {
   WorkerState& state = workers_[worker];
   if (state.phase != Phase::kWaiting) return;
-  const Wiring::Stage& stage = wiring_.stages[state.stage];
-  const auto inputs = wiring_.at(stage.inputs);
-  const auto outputs = wiring_.at(stage.outputs);
+  const Wiring::Primitive& primitive = wiring_.primitives[state.primitive];
+  const auto inputs = wiring_.at(primitive.inputs);
+  const auto outputs = wiring_.at(primitive.outputs);
   if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].heads == 0; })) return;
   if (std::ranges::any_of(outputs, [&](ConnectionId id) { return connections_[id].sender_slots == 0; })) return;
   for (const ConnectionId id : inputs) --connections_[id].heads;
@@ -91,10 +98,10 @@ void Player::try_to_start(uint32_t worker) {
   state.phase = Phase::kMoving;
 
   const Duration overhead = wiring_.workers[worker].overhead * chunking_.block_work;
-  const Transfer& transfer = stage_transfers_[state.stage];
+  const Transfer& transfer = primitive_transfers_[state.primitive];
   if (transfer.uses.empty() && !transfer.streams) {
     // Nothing can slow it and nobody sees it start, so one event will do.
-    const Duration moving = seconds(chunking_.slice.real() * stage.scale / cap_of(worker));
+    const Duration moving = seconds(chunking_.slice.real() * primitive.scale / cap_of(worker));
     simulation_.after(overhead + moving, signal(Signal::kMoved, worker));
   } else {
     simulation_.after(overhead, signal(Signal::kPrepared, worker));
@@ -102,10 +109,10 @@ void Player::try_to_start(uint32_t worker) {
 }
 
 void Player::move(uint32_t worker) {
-  const Wiring::Stage& stage = wiring_.stages[workers_[worker].stage];
-  const Transfer& transfer = stage_transfers_[workers_[worker].stage];
-  const double bytes = chunking_.slice.real() * stage.scale;
-  for (const ConnectionId id : wiring_.at(stage.outputs)) {
+  const Wiring::Primitive& primitive = wiring_.primitives[workers_[worker].primitive];
+  const Transfer& transfer = primitive_transfers_[workers_[worker].primitive];
+  const double bytes = chunking_.slice.real() * primitive.scale;
+  for (const ConnectionId id : wiring_.at(primitive.outputs)) {
     const PathTiming& timing = wiring_.connections[id].timing;
     if (!timing.streams || timing.has_wire) continue;
     simulation_.after(timing.latency + seconds(std::min(bytes, timing.granule) / wiring_.workers[worker].rate.count()),
@@ -116,14 +123,14 @@ void Player::move(uint32_t worker) {
 
 void Player::try_to_finish(uint32_t worker) {
   if (workers_[worker].phase != Phase::kAwaitingTails) return;
-  const Wiring::Stage& stage = wiring_.stages[workers_[worker].stage];
-  const auto inputs = wiring_.at(stage.inputs);
+  const Wiring::Primitive& primitive = wiring_.primitives[workers_[worker].primitive];
+  const auto inputs = wiring_.at(primitive.inputs);
   if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].tails == 0; })) return;
   for (const ConnectionId id : inputs) {
     --connections_[id].tails;
     simulation_.after(wiring_.connections[id].timing.credit_latency, signal(Signal::kCredit, id));
   }
-  for (const ConnectionId id : wiring_.at(stage.outputs)) {
+  for (const ConnectionId id : wiring_.at(primitive.outputs)) {
     const PathTiming& timing = wiring_.connections[id].timing;
     if (timing.has_wire) {
       ++connections_[id].queued;
@@ -141,12 +148,12 @@ void Player::advance(uint32_t worker) {
   state.phase = Phase::kWaiting;
   --state.slices_left;
   while (state.slices_left == 0) {
-    const Extent stages = wiring_.workers[worker].stages;
-    if (++state.stage == stages.first + stages.count) {
-      state.stage = stages.first;
+    const Extent primitives = wiring_.workers[worker].primitives;
+    if (++state.primitive == primitives.first + primitives.count) {
+      state.primitive = primitives.first;
       --state.rounds_left;
     }
-    state.slices_left = chunking_.slices * wiring_.chunks_in(wiring_.stages[state.stage], chunking_.rounds);
+    state.slices_left = chunking_.slices * wiring_.chunks_in(wiring_.primitives[state.primitive], chunking_.rounds);
   }
   if (state.rounds_left > 0) return try_to_start(worker);
   state.phase = Phase::kDone;
@@ -227,6 +234,19 @@ void Player::free_slot(ConnectionId id) {
     ++connections_[id].sender_slots;
     try_to_start(wiring_.connections[id].sender);
   }
+}
+
+void require_playable(const Wiring& wiring, const Chunking& chunking, Op op) {
+  // Some tens of minutes.
+  constexpr double kMostPlayedSlices = 4e9;
+  double chunks = 0;
+  for (const Wiring::Primitive& primitive : wiring.primitives) chunks += primitive.repeats;
+  const double slices = chunks * static_cast<double>(chunking.rounds) * static_cast<double>(chunking.slices);
+  if (slices <= kMostPlayedSlices) return;
+  throw InputError(
+      "engine", fmt::format("playing all {:.2g} slices of this {} would take hours; use \"flow\" with its shortcuts, "
+                            "or a smaller size",
+                            slices, name_of(op)));
 }
 
 Duration play_alone(const Wiring& wiring, const Chunking& chunking) {

@@ -4,12 +4,13 @@
 #include <queue>
 #include <vector>
 
+#include "models/collective.h"
 #include "models/engine/wiring.h"
 #include "sim/simulation.h"
 
 namespace gradwire {
 
-// The `chunk` engine: plays every slice of a collective on a simulation.
+// Plays every slice of a collective on a simulation.
 class Player : private Process {
  public:
   // `resources` gives the simulation's number for each of the wiring's links. The simulation and the wiring must
@@ -30,9 +31,9 @@ class Player : private Process {
   };
   struct WorkerState {
     Phase phase = Phase::kDone;
-    uint32_t stage = 0;
+    uint32_t primitive = 0;
     int64_t rounds_left = 0;
-    int64_t slices_left = 0;  // In this stage.
+    int64_t slices_left = 0;  // In this primitive.
   };
   struct SocketState {
     SocketStream stream;
@@ -69,7 +70,7 @@ class Player : private Process {
 
   Simulation& simulation_;
   const Wiring& wiring_;
-  std::vector<Transfer> stage_transfers_;
+  std::vector<Transfer> primitive_transfers_;
   std::vector<Transfer> wire_transfers_;
   std::vector<WorkerState> workers_;
   std::vector<ConnectionState> connections_;
@@ -77,6 +78,9 @@ class Player : private Process {
   size_t workers_left_ = 0;
   Wakeup done_;
 };
+
+// Throws InputError if playing every slice would take hours.
+void require_playable(const Wiring& wiring, const Chunking& chunking, Op op);
 
 // The time of a collective that has its links to itself.
 Duration play_alone(const Wiring& wiring, const Chunking& chunking);

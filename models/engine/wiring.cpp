@@ -34,17 +34,17 @@ class Digest {
 
 }  // namespace
 
-Wiring::Part Wiring::add_part(std::span<const Use> part_uses, Rate cap) { return {append(uses, part_uses), cap}; }
+Wiring::Leg Wiring::add_leg(std::span<const Use> leg_uses, Rate cap) { return {append(uses, leg_uses), cap}; }
 
 void Wiring::add_worker(Rate rate, Duration overhead) {
-  workers.push_back({rate, overhead, {static_cast<uint32_t>(stages.size()), 0}});
+  workers.push_back({rate, overhead, {static_cast<uint32_t>(primitives.size()), 0}});
 }
 
-void Wiring::add_stage(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats,
-                       double scale) {
+void Wiring::add_primitive(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats,
+                           double scale) {
   const uint32_t worker = workers.size() - 1;
-  stages.push_back({append(ends, inputs), append(ends, outputs), repeats, scale});
-  ++workers.back().stages.count;
+  primitives.push_back({append(ends, inputs), append(ends, outputs), repeats, scale});
+  ++workers.back().primitives.count;
   for (const ConnectionId id : inputs) connections[id].receiver = worker;
   for (const ConnectionId id : outputs) {
     connections[id].sender = worker;
@@ -56,8 +56,8 @@ void Wiring::add_stage(std::span<const ConnectionId> inputs, std::span<const Con
 std::vector<double> Wiring::loads() const {
   std::vector<double> loads(capacities.size());
   for (const Connection& connection : connections) {
-    for (const Part* part : {&connection.store, &connection.wire, &connection.load}) {
-      for (const Use& use : uses_of(*part))
+    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load}) {
+      for (const Use& use : uses_of(*leg))
         loads[use.resource] += use.coefficient * connection.scale * connection.chunks;
     }
   }
@@ -66,11 +66,13 @@ std::vector<double> Wiring::loads() const {
 
 uint64_t Wiring::signature() const {
   Digest digest;
-  for (const Worker& worker : workers) digest.add(worker.rate.count(), worker.overhead.count(), worker.stages.count);
-  for (const Stage& stage : stages) digest.add(stage.inputs.count, stage.outputs.count, stage.repeats, stage.scale);
+  for (const Worker& worker : workers)
+    digest.add(worker.rate.count(), worker.overhead.count(), worker.primitives.count);
+  for (const Primitive& primitive : primitives)
+    digest.add(primitive.inputs.count, primitive.outputs.count, primitive.repeats, primitive.scale);
   for (const Connection& connection : connections) {
-    for (const Part* part : {&connection.store, &connection.wire, &connection.load}) {
-      digest.add(uint64_t{part->uses.first} << 32 | part->uses.count, part->cap.count());
+    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load}) {
+      digest.add(uint64_t{leg->uses.first} << 32 | leg->uses.count, leg->cap.count());
     }
     digest.add(connection.timing.signature(), connection.window);
   }
@@ -83,13 +85,13 @@ uint64_t Wiring::signature() const {
 void WiringBuilder::reserve(size_t connections) {
   wiring.connections.reserve(connections);
   wiring.workers.reserve(connections);
-  wiring.stages.reserve(3 * connections);
+  wiring.primitives.reserve(3 * connections);
   wiring.uses.reserve(8 * connections);
 }
 
-Wiring::Part WiringBuilder::add(const Leg& leg) {
-  const Wiring::Part part = wiring.add_part(leg.uses, leg.cap);
-  for (Use& use : std::span(wiring.uses).subspan(part.uses.first)) {
+Wiring::Leg WiringBuilder::add(const Leg& of_path) {
+  const Wiring::Leg leg = wiring.add_leg(of_path.uses, of_path.cap);
+  for (Use& use : std::span(wiring.uses).subspan(leg.uses.first)) {
     const auto [entry, is_new] = local_numbers_.try_emplace(use.resource, wiring.links.size());
     if (is_new) {
       wiring.links.push_back(use.resource);
@@ -97,7 +99,7 @@ Wiring::Part WiringBuilder::add(const Leg& leg) {
     }
     use.resource = entry->second;
   }
-  return part;
+  return leg;
 }
 
 ConnectionId WiringBuilder::connect(const Path& path, int window) {

@@ -11,12 +11,13 @@ namespace gradwire {
 // A collective, as every engine sees it, is a Wiring and a Chunking.
 //
 // Workers (thread blocks, or reducing switches) are joined by one-way connections. In each round a worker goes
-// through its stages in order. A stage handles `repeats` chunks, slice by slice: it waits for a slice from each of its
-// inputs and for room on each of its outputs, and moves it.
+// through its primitives (NCCL's send, recvReduceSend, recv and the like) in order. A primitive handles `repeats`
+// chunks, slice by slice: it waits for a slice from each of its inputs and for room on each of its outputs, and moves
+// it.
 //
-// A ring's worker has three stages: send, pass on (perhaps no times), receive. Real channels drift apart, so that one's
-// closing receive overlaps another's opening send. Simulated ones stay in step, and get the same overlap from passing a
-// chunk on once more where two rounds meet.
+// A ring's worker has three primitives: send, pass on (perhaps no times), receive. Real channels drift apart, so that
+// one's closing receive overlaps another's opening send. Simulated ones stay in step, and get the same overlap from
+// passing a chunk on once more where two rounds meet.
 
 using ConnectionId = uint32_t;
 
@@ -37,14 +38,15 @@ struct Extent {
 };
 
 struct Wiring {
-  struct Part {
+  // A leg of a Path, with its uses in the flat array.
+  struct Leg {
     Extent uses;
     Rate cap{kUnlimited};
   };
   struct Connection {
-    Part store;
-    Part wire;
-    Part load;
+    Leg store;
+    Leg wire;
+    Leg load;
     PathTiming timing;
     int window = 1;  // Slices that each end can buffer.
     uint32_t sender = 0;
@@ -52,7 +54,7 @@ struct Wiring {
     double scale = 1;   // Its slices are this many times the chunking's.
     double chunks = 0;  // That it carries in a round.
   };
-  struct Stage {
+  struct Primitive {
     Extent inputs;
     Extent outputs;
     int repeats = 1;
@@ -61,28 +63,26 @@ struct Wiring {
   struct Worker {
     Rate rate{kUnlimited};
     Duration overhead;  // For each slice.
-    Extent stages;
+    Extent primitives;
   };
 
-  std::span<const Use> uses_of(const Part& part) const {
-    return std::span(uses).subspan(part.uses.first, part.uses.count);
-  }
+  std::span<const Use> uses_of(const Leg& leg) const { return std::span(uses).subspan(leg.uses.first, leg.uses.count); }
   std::span<const ConnectionId> at(Extent extent) const { return std::span(ends).subspan(extent.first, extent.count); }
-  std::span<const Stage> stages_of(const Worker& worker) const {
-    return std::span(stages).subspan(worker.stages.first, worker.stages.count);
+  std::span<const Primitive> primitives_of(const Worker& worker) const {
+    return std::span(primitives).subspan(worker.primitives.first, worker.primitives.count);
   }
 
-  // How many chunks a stage handles in one pass through a worker's stages. A ring makes one pass in all.
-  int64_t chunks_in(const Stage& stage, int64_t rounds) const {
-    const bool passes_on = is_ring && stage.inputs.count > 0 && stage.outputs.count > 0;
-    return passes_on ? (stage.repeats + 1) * rounds - 1 : stage.repeats;
+  // How many chunks a primitive handles in one pass through a worker's primitives. A ring makes one pass in all.
+  int64_t chunks_in(const Primitive& primitive, int64_t rounds) const {
+    const bool passes_on = is_ring && primitive.inputs.count > 0 && primitive.outputs.count > 0;
+    return passes_on ? (primitive.repeats + 1) * rounds - 1 : primitive.repeats;
   }
 
-  Part add_part(std::span<const Use> part_uses, Rate cap);
+  Leg add_leg(std::span<const Use> leg_uses, Rate cap);
   void add_worker(Rate rate, Duration overhead);
   // To the worker added last.
-  void add_stage(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats = 1,
-                 double scale = 1);
+  void add_primitive(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats = 1,
+                     double scale = 1);
 
   // By link: the bytes that it carries for each byte of Chunking::bytes().
   std::vector<double> loads() const;
@@ -91,7 +91,7 @@ struct Wiring {
 
   std::vector<Worker> workers;
   std::vector<Connection> connections;
-  std::vector<Stage> stages;
+  std::vector<Primitive> primitives;
   std::vector<ConnectionId> ends;
   std::vector<Use> uses;            // Their resources index the next two.
   std::vector<double> capacities;   // Bytes per second.
@@ -118,7 +118,7 @@ class WiringBuilder {
   Wiring wiring;
 
  private:
-  Wiring::Part add(const Leg& leg);
+  Wiring::Leg add(const Leg& of_path);
 
   const Cluster& cluster_;
   std::unordered_map<ResourceId, ResourceId> local_numbers_;

@@ -34,7 +34,7 @@ int channels_per_peer(const Settings& settings, const Communicator& comm) {
   const int all = p2p_channels(settings, comm);
   if (comm.nodes() == 1) return comm.intra == Distance::kNvl ? all : std::min(all, 2);
   // A channel for each 14 GB/s of a GPU's NIC.
-  const double nic = comm.speed * comm.segments / std::max(1, comm.heads);
+  const double nic = comm.speed * comm.graph_channels / std::max(1, comm.heads);
   const int wanted = settings.since(20) ? std::max(2, static_cast<int>(std::ceil(nic / 14))) : 2;
   int each = power_of_two_above(settings.integer("NCCL_NCHANNELS_PER_NET_PEER", wanted, 1, 64));
   while (each > 1 && each * ceil_div(comm.ranks(), 8) > all) each /= 2;

@@ -5,7 +5,7 @@
 
 namespace gradwire::nccl {
 
-const IslandGraph& Communicators::graph_of(const std::vector<GpuId>& members, bool leaves_island) {
+const TopoGraph& Communicators::graph_of(const std::vector<GpuId>& members, bool leaves_island) {
   const int first_node = cluster_.node_of(members.front());
   std::vector<int> shape{leaves_island ? 1 : 0};
   int previous_node = -1;
@@ -38,12 +38,12 @@ Communicator Communicators::make(std::vector<GpuId> gpus) {
     comm.islands[place->second].members.push_back(gpu);
   }
 
-  comm.segments = comm.heads = comm.sm_version = 1000;
+  comm.graph_channels = comm.heads = comm.sm_version = 1000;
   comm.speed = comm.tree_speed = comm.head_speed = kUnlimited;
   for (Island& island : comm.islands) {
-    const IslandGraph& graph = graph_of(island.members, comm.nodes() > 1);
+    const TopoGraph& graph = graph_of(island.members, comm.nodes() > 1);
     island.graph = &graph;
-    comm.segments = std::min<int>(comm.segments, graph.segments.size());
+    comm.graph_channels = std::min<int>(comm.graph_channels, graph.channels.size());
     comm.heads = std::min<int>(comm.heads, graph.heads.size());
     comm.speed = std::min(comm.speed, graph.speed);
     comm.tree_speed = std::min(comm.tree_speed, graph.tree_speed);
@@ -54,8 +54,8 @@ Communicator Communicators::make(std::vector<GpuId> gpus) {
     comm.sm_version = std::min(comm.sm_version, cluster_.gpu(island.members.front()).sm_version);
     comm.most_members = std::max<int>(comm.most_members, island.members.size());
   }
-  // Each segment serves two channels: the same ring, and one of the two binary trees each.
-  comm.channels = 2 * comm.segments;
+  // Each graph channel serves two channels: the same ring, and one of the two binary trees each.
+  comm.channels = 2 * comm.graph_channels;
   if (comm.sm_version >= 90 && comm.nodes() > 1 && comm.speed > 45 && comm.channels < 16) comm.channels *= 2;
   comm.channels = clamp_channels(comm.channels, settings_);
   return comm;

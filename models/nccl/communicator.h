@@ -10,14 +10,14 @@ namespace gradwire::nccl {
 // The GPUs that a communicator has in one node or NVLink domain: what NCCL calls a node.
 struct Island {
   std::vector<GpuId> members;
-  const IslandGraph* graph = nullptr;
+  const TopoGraph* graph = nullptr;
 };
 
 struct Communicator {
   std::vector<GpuId> gpus;  // By rank.
   std::vector<Island> islands;
   // What all islands can do: the least of their graphs.
-  int segments = 0;
+  int graph_channels = 0;
   int heads = 0;
   double speed = 0;
   double tree_speed = 0;
@@ -42,12 +42,12 @@ class Communicators {
   Communicator make(std::vector<GpuId> gpus);
 
  private:
-  const IslandGraph& graph_of(const std::vector<GpuId>& members, bool leaves_island);
+  const TopoGraph& graph_of(const std::vector<GpuId>& members, bool leaves_island);
 
   const Cluster& cluster_;
   const Transports& transports_;
   const Settings& settings_;
-  std::map<std::vector<int>, IslandGraph> graphs_;
+  std::map<std::vector<int>, TopoGraph> graphs_;
 };
 
 // A channel count within NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS and their other names.

@@ -12,7 +12,7 @@
 namespace gradwire::nccl {
 namespace {
 
-constexpr size_t kMostSegments = 32;
+constexpr size_t kMostChannels = 32;
 constexpr int kStepsForEachSpeed = 20'000;
 
 std::vector<double> speeds_for(int sm_version, bool leaves_island) {
@@ -45,8 +45,8 @@ double planned_capacity(const Cluster& cluster, const NodeSpec& node, ResourceId
   }
 }
 
-// How far a search may reach for GPUs and NICs, and whether a segment may leave by another NIC than it came in by.
-struct Reach {
+// How far a search may reach for GPUs and NICs, and whether a channel may leave by another NIC than it came in by.
+struct PathLimits {
   Distance intra;
   Distance inter;
   bool crosses_nics;
@@ -56,53 +56,53 @@ class Search {
  public:
   Search(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members, bool leaves_island);
 
-  std::vector<Segment> pack(Reach reach, double speed, size_t to_beat);
-  // A segment within this reach, however slow.
-  std::optional<Segment> any_segment(Reach reach);
+  std::vector<GraphChannel> pack(PathLimits limits, double speed, size_t to_beat);
+  // A channel within these limits, however slow.
+  std::optional<GraphChannel> any_channel(PathLimits limits);
   std::vector<Gateway> nearest_nics() const;
 
  private:
-  // A way between two members, or between a member and a NIC: its loads on `spare_`.
-  struct Way {
+  // A path between two members, or between a member and a NIC: its loads on `spare_`.
+  struct TopoPath {
     Distance distance = Distance::kSys;
     Uses uses;
   };
-  struct Door {
+  struct NetPaths {
     Gateway gateway;
     NetDevice nic;
-    Way in;
-    Way out;
+    TopoPath in;
+    TopoPath out;
   };
 
-  Way way_of(Distance distance, std::initializer_list<const Leg*> legs);
-  void add_doors(int member);
-  const Way& hop(int from, int to) const { return hops_[from * members_.size() + to]; }
-  bool take(const Way& way);
-  void give_back(const Way& way);
-  double room_on(const Way& way) const;
-  size_t most_segments() const;
+  TopoPath topo_path(Distance distance, std::initializer_list<const Leg*> legs);
+  void add_nets(int member);
+  const TopoPath& hop(int from, int to) const { return hops_[from * members_.size() + to]; }
+  bool take(const TopoPath& path);
+  void give_back(const TopoPath& path);
+  double room_on(const TopoPath& path) const;
+  size_t most_channels() const;
   bool is_over() const { return best_.size() >= bound_ || steps_left_ <= 0; }
 
-  bool has_way_out(const Door& entry) const;
-  void begin_segment();
+  bool has_exit(const NetPaths& entry) const;
+  void begin_channel();
   void extend();
-  void close_segment();
-  void leave_by(const Door& door, const Way& relay);
+  void close_channel();
+  void leave_by(const NetPaths& net, const TopoPath& relay);
 
   const Cluster& cluster_;
   const Transports& transports_;
   std::span<const GpuId> members_;
   std::map<ResourceId, ResourceId> numbers_;
   std::vector<double> spare_;
-  std::vector<Way> hops_;
-  std::vector<Door> doors_;  // Each member with each NIC of its node, its own NIC first.
+  std::vector<TopoPath> hops_;
+  std::vector<NetPaths> nets_;  // Each member with each NIC of its node, its own NIC first.
 
-  Reach reach_{};
+  PathLimits limits_{};
   double speed_ = 0;
   size_t bound_ = 0;
   int steps_left_ = 0;
-  std::vector<Segment> segments_;
-  std::vector<Segment> best_;
+  std::vector<GraphChannel> channels_;
+  std::vector<GraphChannel> best_;
 };
 
 Search::Search(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members, bool leaves_island)
@@ -112,19 +112,20 @@ Search::Search(const Cluster& cluster, const Transports& transports, std::span<c
     for (const GpuId to : members) {
       path.clear();
       if (from != to) transports.local_path(from, to, {}, path);
-      hops_.push_back(way_of(from == to ? Distance::kNvl : transports.distance(from, to), {&path.store, &path.load}));
+      hops_.push_back(
+          topo_path(from == to ? Distance::kNvl : transports.distance(from, to), {&path.store, &path.load}));
     }
   }
-  for (int member = 0; leaves_island && member < std::ssize(members); ++member) add_doors(member);
-  if (leaves_island && doors_.empty()) {
+  for (int member = 0; leaves_island && member < std::ssize(members); ++member) add_nets(member);
+  if (leaves_island && nets_.empty()) {
     throw InputError(
         fmt::format("rank {} is cut off: node {} has no live NIC; see cluster.faults and cluster.node.nics",
                     members.front(), cluster.node_of(members.front())));
   }
 }
 
-Search::Way Search::way_of(Distance distance, std::initializer_list<const Leg*> legs) {
-  Way way{distance};
+Search::TopoPath Search::topo_path(Distance distance, std::initializer_list<const Leg*> legs) {
+  TopoPath path{distance};
   const NodeSpec& node = cluster_.node(cluster_.node_of(members_.front())).spec();
   for (const Leg* leg : legs) {
     // The ports of a fused NIC share its traffic.
@@ -133,15 +134,15 @@ Search::Way Search::way_of(Distance distance, std::initializer_list<const Leg*> 
     for (const Use& use : leg->uses) {
       const auto [entry, is_new] = numbers_.try_emplace(use.resource, spare_.size());
       if (is_new) spare_.push_back(planned_capacity(cluster_, node, use.resource));
-      way.uses.push_back(
+      path.uses.push_back(
           {entry->second, cluster_.kind(use.resource) == LinkKind::kNic ? 1.0 / static_cast<double>(ports) : 1});
     }
   }
-  merge_repeats(way.uses);
-  return way;
+  merge_repeats(path.uses);
+  return path;
 }
 
-void Search::add_doors(int member) {
+void Search::add_nets(int member) {
   const GpuId gpu = members_[member];
   const int node = cluster_.node_of(gpu);
   const NodeSpec& spec = cluster_.node(node).spec();
@@ -153,235 +154,235 @@ void Search::add_doors(int member) {
   });
   Path path;
   for (const NetDevice nic : nics) {
-    Door door{{member, nic.first_port, nic.ports}, nic};
+    NetPaths net{{member, nic.first_port, nic.ports}, nic};
     transports_.path_from_switch({gpu, nic}, 1, path);
-    door.in = way_of(transports_.distance(gpu, nic), {&path.wire, &path.load});
+    net.in = topo_path(transports_.distance(gpu, nic), {&path.wire, &path.load});
     transports_.path_to_switch({gpu, nic}, 1, path);
-    door.out = way_of(door.in.distance, {&path.store, &path.wire});
-    doors_.push_back(std::move(door));
+    net.out = topo_path(net.in.distance, {&path.store, &path.wire});
+    nets_.push_back(std::move(net));
   }
 }
 
 std::vector<Gateway> Search::nearest_nics() const {
   std::vector<Gateway> nearest;
-  for (int member = 0; !doors_.empty() && member < std::ssize(members_); ++member) {
-    const auto own = std::ranges::find(doors_, member, [](const Door& door) { return door.gateway.member; });
-    nearest.push_back(own == doors_.end() ? doors_.front().gateway : own->gateway);
+  for (int member = 0; !nets_.empty() && member < std::ssize(members_); ++member) {
+    const auto own = std::ranges::find(nets_, member, [](const NetPaths& net) { return net.gateway.member; });
+    nearest.push_back(own == nets_.end() ? nets_.front().gateway : own->gateway);
   }
   return nearest;
 }
 
-double Search::room_on(const Way& way) const {
+double Search::room_on(const TopoPath& path) const {
   double room = kUnlimited;
-  for (const Use& use : way.uses) room = std::min(room, spare_[use.resource] / use.coefficient);
+  for (const Use& use : path.uses) room = std::min(room, spare_[use.resource] / use.coefficient);
   return room + 1e-6;
 }
 
-bool Search::take(const Way& way) {
-  if (room_on(way) < speed_) return false;
-  for (const Use& use : way.uses) spare_[use.resource] -= speed_ * use.coefficient;
+bool Search::take(const TopoPath& path) {
+  if (room_on(path) < speed_) return false;
+  for (const Use& use : path.uses) spare_[use.resource] -= speed_ * use.coefficient;
   return true;
 }
 
-void Search::give_back(const Way& way) {
-  for (const Use& use : way.uses) spare_[use.resource] += speed_ * use.coefficient;
+void Search::give_back(const TopoPath& path) {
+  for (const Use& use : path.uses) spare_[use.resource] += speed_ * use.coefficient;
 }
 
-// No more segments fit than can come in by the NICs, or than any GPU can pass on.
-size_t Search::most_segments() const {
+// No more channels fit than can come in by the NICs, or than any GPU can pass on.
+size_t Search::most_channels() const {
   const auto fitting = [&](const std::map<ResourceId, double>& rooms) {
     double count = 0;
     for (const auto& [link, room] : rooms) count += std::floor(room / speed_);
     return count;
   };
-  double most = kMostSegments;
+  double most = kMostChannels;
   std::map<ResourceId, double> rooms;
-  for (const Door& door : doors_) {
-    double& room = rooms[door.nic.node * 1024 + door.nic.first_port];
-    if (door.in.distance <= reach_.inter) room = std::max(room, room_on(door.in));
+  for (const NetPaths& net : nets_) {
+    double& room = rooms[net.nic.node * 1024 + net.nic.first_port];
+    if (net.in.distance <= limits_.inter) room = std::max(room, room_on(net.in));
   }
-  if (!doors_.empty()) most = std::min(most, fitting(rooms));
+  if (!nets_.empty()) most = std::min(most, fitting(rooms));
   // A ring's last GPU need not pass anything on if it has a NIC of its own to leave by.
-  const bool all_pass_on = doors_.empty() || reach_.inter == Distance::kPxn;
+  const bool all_pass_on = nets_.empty() || limits_.inter == Distance::kPxn;
   for (int from = 0; all_pass_on && members_.size() > 1 && from < std::ssize(members_); ++from) {
     rooms.clear();
     for (int to = 0; to < std::ssize(members_); ++to) {
-      const Way& way = hop(from, to);
-      if (from == to || way.distance > reach_.intra) continue;
+      const TopoPath& path = hop(from, to);
+      if (from == to || path.distance > limits_.intra) continue;
       // Hops through NVSwitch or PCIe all start on the GPU's one port.
-      const bool is_direct = way.distance == Distance::kNvl && way.uses.size() == 1;
-      double& room = rooms[is_direct ? to + 2 : (way.distance == Distance::kNvl ? 0 : 1)];
-      room = std::max(room, room_on(way));
+      const bool is_direct = path.distance == Distance::kNvl && path.uses.size() == 1;
+      double& room = rooms[is_direct ? to + 2 : (path.distance == Distance::kNvl ? 0 : 1)];
+      room = std::max(room, room_on(path));
     }
     most = std::min(most, fitting(rooms));
   }
   return static_cast<size_t>(most);
 }
 
-std::vector<Segment> Search::pack(Reach reach, double speed, size_t to_beat) {
-  reach_ = reach;
+std::vector<GraphChannel> Search::pack(PathLimits limits, double speed, size_t to_beat) {
+  limits_ = limits;
   speed_ = speed;
-  bound_ = most_segments();
+  bound_ = most_channels();
   steps_left_ = kStepsForEachSpeed;
   best_.clear();
-  if (bound_ > to_beat) begin_segment();
+  if (bound_ > to_beat) begin_channel();
   return best_;
 }
 
-std::optional<Segment> Search::any_segment(Reach reach) {
-  reach_ = reach;
+std::optional<GraphChannel> Search::any_channel(PathLimits limits) {
+  limits_ = limits;
   speed_ = 0;
   bound_ = 1;
   steps_left_ = kStepsForEachSpeed;
   best_.clear();
-  begin_segment();
+  begin_channel();
   return best_.empty() ? std::nullopt : std::optional(best_.front());
 }
 
 // Spares the search every order of the GPUs when none can end at a NIC.
-bool Search::has_way_out(const Door& entry) const {
-  return std::ranges::any_of(doors_, [&](const Door& door) {
-    const bool is_same_nic = door.nic.node == entry.nic.node && door.nic.first_port == entry.nic.first_port;
-    const bool can_be_last = door.gateway.member != entry.gateway.member || members_.size() == 1;
-    return (is_same_nic || reach_.crosses_nics) && door.out.distance <= reach_.inter && room_on(door.out) >= speed_ &&
-           (can_be_last || reach_.inter == Distance::kPxn);
+bool Search::has_exit(const NetPaths& entry) const {
+  return std::ranges::any_of(nets_, [&](const NetPaths& net) {
+    const bool is_same_nic = net.nic.node == entry.nic.node && net.nic.first_port == entry.nic.first_port;
+    const bool can_be_last = net.gateway.member != entry.gateway.member || members_.size() == 1;
+    return (is_same_nic || limits_.crosses_nics) && net.out.distance <= limits_.inter && room_on(net.out) >= speed_ &&
+           (can_be_last || limits_.inter == Distance::kPxn);
   });
 }
 
-void Search::begin_segment() {
-  if (segments_.size() > best_.size()) best_ = segments_;
+void Search::begin_channel() {
+  if (channels_.size() > best_.size()) best_ = channels_;
   if (is_over()) return;
-  if (doors_.empty()) {
-    segments_.push_back({{0}});
+  if (nets_.empty()) {
+    channels_.push_back({{0}});
     extend();
-    segments_.pop_back();
+    channels_.pop_back();
     return;
   }
-  // The emptiest NIC first, through the member that has led fewest segments.
-  std::vector<const Door*> doors;
-  for (const Door& door : doors_) {
-    if (door.in.distance <= reach_.inter) doors.push_back(&door);
+  // The emptiest NIC first, through the member that has led fewest channels.
+  std::vector<const NetPaths*> nets;
+  for (const NetPaths& net : nets_) {
+    if (net.in.distance <= limits_.inter) nets.push_back(&net);
   }
-  const auto precedence = [&](const Door* door) {
-    const auto uses_nic = [&](const Segment& segment) {
-      return segment.entry.first_port == door->nic.first_port &&
-             cluster_.node_of(members_[segment.entry.member]) == door->nic.node;
+  const auto precedence = [&](const NetPaths* net) {
+    const auto uses_nic = [&](const GraphChannel& channel) {
+      return channel.entry.first_port == net->nic.first_port &&
+             cluster_.node_of(members_[channel.entry.member]) == net->nic.node;
     };
-    const auto is_led = [&](const Segment& segment) { return segment.entry.member == door->gateway.member; };
-    return std::tuple(std::ranges::count_if(segments_, uses_nic), door->in.distance,
-                      std::ranges::count_if(segments_, is_led));
+    const auto is_led = [&](const GraphChannel& channel) { return channel.entry.member == net->gateway.member; };
+    return std::tuple(std::ranges::count_if(channels_, uses_nic), net->in.distance,
+                      std::ranges::count_if(channels_, is_led));
   };
-  std::ranges::stable_sort(doors, {}, precedence);
-  steps_left_ -= static_cast<int>(doors.size() * segments_.size()) / 8;
-  for (const Door* door : doors) {
-    if (is_over() || !has_way_out(*door) || !take(door->in)) continue;
-    segments_.push_back({{door->gateway.member}, door->gateway});
+  std::ranges::stable_sort(nets, {}, precedence);
+  steps_left_ -= static_cast<int>(nets.size() * channels_.size()) / 8;
+  for (const NetPaths* net : nets) {
+    if (is_over() || !has_exit(*net) || !take(net->in)) continue;
+    channels_.push_back({{net->gateway.member}, net->gateway});
     extend();
-    segments_.pop_back();
-    give_back(door->in);
+    channels_.pop_back();
+    give_back(net->in);
   }
 }
 
 void Search::extend() {
   const int count = static_cast<int>(members_.size());
-  const size_t current = segments_.size() - 1;
-  if (std::ssize(segments_[current].order) == count) return close_segment();
+  const size_t current = channels_.size() - 1;
+  if (std::ssize(channels_[current].order) == count) return close_channel();
   --steps_left_;
-  const int first = segments_[current].order.front();
-  const int last = segments_[current].order.back();
+  const int first = channels_[current].order.front();
+  const int last = channels_[current].order.back();
   std::vector<int> candidates;
   for (int offset = 1; offset < count; ++offset) {
     const int member = (last + offset) % count;
-    const bool is_new = std::ranges::find(segments_[current].order, member) == segments_[current].order.end();
-    if (is_new && hop(last, member).distance <= reach_.intra) candidates.push_back(member);
+    const bool is_new = std::ranges::find(channels_[current].order, member) == channels_[current].order.end();
+    if (is_new && hop(last, member).distance <= limits_.intra) candidates.push_back(member);
   }
   // Keep a GPU that shares the entry's PCIe switch for the way out. Direct links are used emptiest first.
-  const Gateway entry = segments_[current].entry;
+  const Gateway entry = channels_[current].entry;
   const auto precedence = [&](int member) {
-    const Way& way = hop(last, member);
+    const TopoPath& path = hop(last, member);
     const int node = cluster_.node_of(members_[first]);
-    const bool is_way_out = !doors_.empty() && way.distance == Distance::kNvl &&
-                            cluster_.node_of(members_[member]) == node &&
-                            transports_.distance(members_[member], NetDevice{node, entry.first_port}) <=
-                                std::min(reach_.inter, Distance::kPhb);
-    return std::tuple(is_way_out, way.distance, way.uses.size() == 1 ? -room_on(way) : 0);
+    const bool is_exit = !nets_.empty() && path.distance == Distance::kNvl &&
+                         cluster_.node_of(members_[member]) == node &&
+                         transports_.distance(members_[member], NetDevice{node, entry.first_port}) <=
+                             std::min(limits_.inter, Distance::kPhb);
+    return std::tuple(is_exit, path.distance, path.uses.size() == 1 ? -room_on(path) : 0);
   };
   std::ranges::stable_sort(candidates, {}, precedence);
   for (const int member : candidates) {
     if (is_over() || !take(hop(last, member))) continue;
-    segments_[current].order.push_back(member);
+    channels_[current].order.push_back(member);
     extend();
-    segments_[current].order.pop_back();
+    channels_[current].order.pop_back();
     give_back(hop(last, member));
   }
 }
 
-void Search::close_segment() {
-  const int first = segments_.back().order.front();
-  const int last = segments_.back().order.back();
-  if (doors_.empty()) {
-    if (hop(last, first).distance > reach_.intra || !take(hop(last, first))) return;
-    begin_segment();
+void Search::close_channel() {
+  const int first = channels_.back().order.front();
+  const int last = channels_.back().order.back();
+  if (nets_.empty()) {
+    if (hop(last, first).distance > limits_.intra || !take(hop(last, first))) return;
+    begin_channel();
     give_back(hop(last, first));
     return;
   }
-  const Gateway entry = segments_.back().entry;
-  for (const Door& door : doors_) {
-    const int member = door.gateway.member;
+  const Gateway entry = channels_.back().entry;
+  for (const NetPaths& net : nets_) {
+    const int member = net.gateway.member;
     const bool is_entry_nic =
-        door.nic.first_port == entry.first_port && door.nic.node == cluster_.node_of(members_[first]);
-    if (is_over() || door.out.distance > reach_.inter || !(is_entry_nic || reach_.crosses_nics)) continue;
+        net.nic.first_port == entry.first_port && net.nic.node == cluster_.node_of(members_[first]);
+    if (is_over() || net.out.distance > limits_.inter || !(is_entry_nic || limits_.crosses_nics)) continue;
     const bool relays =
-        reach_.inter == Distance::kPxn && transports_.can_relay(members_[last], members_[member], door.nic);
-    if (member == last || relays) leave_by(door, hop(last, member));
+        limits_.inter == Distance::kPxn && transports_.can_relay(members_[last], members_[member], net.nic);
+    if (member == last || relays) leave_by(net, hop(last, member));
   }
 }
 
-void Search::leave_by(const Door& door, const Way& relay) {
+void Search::leave_by(const NetPaths& net, const TopoPath& relay) {
   if (!take(relay)) return;
-  if (take(door.out)) {
-    segments_.back().exit = door.gateway;
-    begin_segment();
-    give_back(door.out);
+  if (take(net.out)) {
+    channels_.back().exit = net.gateway;
+    begin_channel();
+    give_back(net.out);
   }
   give_back(relay);
 }
 
-std::vector<Reach> reaches_in_order(const Settings& settings, bool leaves_island) {
+std::vector<PathLimits> limits_in_order(const Settings& settings, bool leaves_island) {
   const bool may_cross = leaves_island && settings.flag("NCCL_CROSS_NIC", true);
-  std::vector<Reach> reaches;
+  std::vector<PathLimits> all_limits;
   for (const Distance intra : {Distance::kNvl, Distance::kPix, Distance::kPhb, Distance::kSys}) {
-    reaches.push_back({intra, Distance::kPix, false});
+    all_limits.push_back({intra, Distance::kPix, false});
     if (!leaves_island) continue;
-    reaches.push_back({intra, Distance::kPxn, false});
-    if (may_cross) reaches.push_back({intra, Distance::kPix, true});
+    all_limits.push_back({intra, Distance::kPxn, false});
+    if (may_cross) all_limits.push_back({intra, Distance::kPix, true});
     for (const Distance inter : {Distance::kPhb, Distance::kSys}) {
-      reaches.push_back({intra, inter, false});
-      if (may_cross) reaches.push_back({intra, inter, true});
+      all_limits.push_back({intra, inter, false});
+      if (may_cross) all_limits.push_back({intra, inter, true});
     }
   }
-  return reaches;
+  return all_limits;
 }
 
-// Takes the shortest reach at which there is any segment.
-void find_segments(Search& search, const std::vector<Reach>& reaches, const std::vector<double>& speeds,
-                   IslandGraph& graph) {
-  for (const Reach reach : reaches) {
-    const std::optional<Segment> any = search.any_segment(reach);
+// Takes the tightest limits within which there is any channel.
+void find_channels(Search& search, const std::vector<PathLimits>& all_limits, const std::vector<double>& speeds,
+                   TopoGraph& graph) {
+  for (const PathLimits limits : all_limits) {
+    const std::optional<GraphChannel> any = search.any_channel(limits);
     if (!any) continue;
-    graph.intra = reach.intra;
-    graph.inter = reach.inter;
+    graph.intra = limits.intra;
+    graph.inter = limits.inter;
     for (const double speed : speeds) {
       if (speed < 0.49 * graph.speed) break;
-      const double total = graph.speed * static_cast<double>(graph.segments.size());
-      std::vector<Segment> segments = search.pack(reach, speed, static_cast<size_t>(total / speed + 1e-9));
-      if (speed * static_cast<double>(segments.size()) <= total + 1e-9) continue;
-      graph.segments = std::move(segments);
+      const double total = graph.speed * static_cast<double>(graph.channels.size());
+      std::vector<GraphChannel> channels = search.pack(limits, speed, static_cast<size_t>(total / speed + 1e-9));
+      if (speed * static_cast<double>(channels.size()) <= total + 1e-9) continue;
+      graph.channels = std::move(channels);
       graph.speed = speed;
     }
-    // Links slower than NCCL's least speed still get one segment.
-    if (graph.segments.empty()) {
-      graph.segments = {*any};
+    // Links slower than NCCL's least speed still get one channel.
+    if (graph.channels.empty()) {
+      graph.channels = {*any};
       graph.speed = speeds.back();
     }
     return;
@@ -389,7 +390,7 @@ void find_segments(Search& search, const std::vector<Reach>& reaches, const std:
 }
 
 // What a GPU can send to the others of its island.
-double planned_nvlink(const NodeSpec& node, const IslandGraph& graph, size_t members) {
+double planned_nvlink(const NodeSpec& node, const TopoGraph& graph, size_t members) {
   if (graph.intra != Distance::kNvl) return 0;
   const double all = in_gigabytes_per_second(node.gpu.nvlink_rate) * node.gpu.nvlinks * planned_nvlink_share(node.gpu);
   return node.interconnect == Interconnect::kNvswitch
@@ -403,9 +404,9 @@ double fastest_within(const std::vector<double>& speeds, double limit) {
 }
 
 void find_heads(const Cluster& cluster, std::span<const GpuId> members, const std::vector<double>& speeds,
-                double nvlink, IslandGraph& graph) {
+                double nvlink, TopoGraph& graph) {
   double limit = kUnlimited;
-  for (int member = 0; member < std::ssize(members) && graph.heads.size() < kMostSegments; ++member) {
+  for (int member = 0; member < std::ssize(members) && graph.heads.size() < kMostChannels; ++member) {
     const Gateway own = graph.nearest.empty() ? Gateway{member} : graph.nearest[member];
     const int node = cluster.node_of(members[member]);
     const bool is_taken = !graph.nearest.empty() && std::ranges::any_of(graph.heads, [&](Gateway head) {
@@ -421,16 +422,16 @@ void find_heads(const Cluster& cluster, std::span<const GpuId> members, const st
 
 }  // namespace
 
-IslandGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
-                         std::span<const GpuId> members, bool leaves_island) {
+TopoGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
+                       std::span<const GpuId> members, bool leaves_island) {
   const NodeSpec& node = cluster.node(cluster.node_of(members.front())).spec();
   const std::vector<double> speeds = speeds_for(node.gpu.sm_version, leaves_island);
   Search search(cluster, transports, members, leaves_island);
-  IslandGraph graph{.is_switched = node.interconnect == Interconnect::kNvswitch &&
-                                   transports.uses_nvlink(members.front(), members.back()),
-                    .nearest = search.nearest_nics()};
-  find_segments(search, reaches_in_order(settings, leaves_island), speeds, graph);
-  if (graph.segments.empty()) {
+  TopoGraph graph{.is_switched = node.interconnect == Interconnect::kNvswitch &&
+                                 transports.uses_nvlink(members.front(), members.back()),
+                  .nearest = search.nearest_nics()};
+  find_channels(search, limits_in_order(settings, leaves_island), speeds, graph);
+  if (graph.channels.empty()) {
     throw InputError(fmt::format(
         "rank {} is cut off: NCCL finds no ring through its node; see cluster.faults and nccl.env", members.front()));
   }
@@ -438,17 +439,17 @@ IslandGraph search_graph(const Cluster& cluster, const Transports& transports, c
   const double nvlink = planned_nvlink(node, graph, members.size());
   find_heads(cluster, members, speeds, nvlink, graph);
 
-  // One thread block cannot fill a fast segment, so NCCL lays it twice.
-  const bool has_enough = node.gpu.sm_version > 80 && graph.speed < 50 && graph.segments.size() > 4;
+  // One thread block cannot fill a fast channel, so NCCL lays it twice.
+  const bool has_enough = node.gpu.sm_version > 80 && graph.speed < 50 && graph.channels.size() > 4;
   if (graph.speed >= 25 && !has_enough) {
-    const size_t count = graph.segments.size();
-    for (size_t i = 0; i < count && graph.segments.size() < kMostSegments; ++i)
-      graph.segments.push_back(graph.segments[i]);
+    const size_t count = graph.channels.size();
+    for (size_t i = 0; i < count && graph.channels.size() < kMostChannels; ++i)
+      graph.channels.push_back(graph.channels[i]);
     graph.speed /= 2;
   }
-  const double per_segment = members.size() == 1 ? kUnlimited : nvlink / static_cast<double>(graph.segments.size());
+  const double per_channel = members.size() == 1 ? kUnlimited : nvlink / static_cast<double>(graph.channels.size());
   graph.tree_speed = leaves_island
-                         ? std::max(graph.speed, fastest_within(speeds, std::min(2 * graph.speed, per_segment)))
+                         ? std::max(graph.speed, fastest_within(speeds, std::min(2 * graph.speed, per_channel)))
                          : graph.speed;
   return graph;
 }

@@ -17,18 +17,18 @@ struct Gateway {
 };
 
 // One channel's way through an island: in by a NIC, past every GPU, and out by a NIC.
-struct Segment {
+struct GraphChannel {
   std::vector<int> order;  // Members.
   Gateway entry;
   Gateway exit;  // If its member is not the last in `order`, that one relays through it (PXN).
 
-  bool operator==(const Segment&) const = default;
+  bool operator==(const GraphChannel&) const = default;
 };
 
 // What NCCL's graph search finds for the GPUs that a communicator has in one node or NVLink domain.
 // Speeds are NCCL's planning figures in GB/s: they choose channels and algorithms, and never give a time.
-struct IslandGraph {
-  std::vector<Segment> segments;
+struct TopoGraph {
+  std::vector<GraphChannel> channels;
   double speed = 0;
   double tree_speed = 0;  // Inside the island, where a tree may be given more than the NICs can take.
   Distance intra = Distance::kNvl;
@@ -39,9 +39,9 @@ struct IslandGraph {
   double head_speed = 0;
 };
 
-// Packs as many segments of one speed into the links as it can, for the speed that gives most in total.
+// Packs as many channels of one speed into the links as it can, for the speed that gives most in total.
 // `leaves_island` says whether the communicator has other islands.
-IslandGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
-                         std::span<const GpuId> members, bool leaves_island);
+TopoGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
+                       std::span<const GpuId> members, bool leaves_island);
 
 }  // namespace gradwire::nccl

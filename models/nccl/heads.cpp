@@ -8,15 +8,15 @@ namespace {
 
 class IslandHeads {
  public:
-  IslandHeads(Layout& layout, const Island& island, double share)
-      : layout_(layout),
+  IslandHeads(ChannelBuilder& builder, const Island& island, double share)
+      : builder_(builder),
         island_(island),
-        multicasts_(layout.choice.method.algorithm != Algorithm::kCollNetDirect),
+        multicasts_(builder.choice.method.algorithm != Algorithm::kCollNetDirect),
         share_(share) {
-    for (int head = 0; head < layout.comm.heads; ++head)
+    for (int head = 0; head < builder.comm.heads; ++head)
       heads.push_back({island.members[island.graph->heads[head].member]});
-    if (layout.op != Op::kAllGather) lay_scatter();
-    if (layout.op != Op::kReduceScatter) lay_gather();
+    if (builder.op != Op::kAllGather) connect_scatter();
+    if (builder.op != Op::kReduceScatter) connect_gather();
   }
 
   std::vector<TreeVertex> heads;
@@ -27,15 +27,15 @@ class IslandHeads {
   // A connection between a GPU and the switch, which puts `chunks` on the GPU's port for each that it carries. The
   // switch fetches from a GPU's own buffer and delivers into it, so the port is busy while the switch is.
   ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
-    const Transports& transports = layout_.transports();
+    const Transports& transports = builder_.transports();
     Path path;
     if (multicasts_)
       chunks /=
-          layout_.constants().number("nvlink." + layout_.cluster().gpu(gpu).architecture + ".multicast_efficiency");
+          builder_.constants().number("nvlink." + builder_.cluster().gpu(gpu).architecture + ".multicast_efficiency");
     (direction == kOut ? path.load : path.store).uses = {
-        {layout_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
+        {builder_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
     path.timing.latency = path.timing.credit_latency = transports.nvlink_latency(gpu);
-    return layout_.connect(path, direction == kOut);
+    return builder_.connect(path, direction == kOut);
   }
 
   // Without multicast a head exchanges a chunk with each other GPU, and a GPU none with itself.
@@ -44,24 +44,24 @@ class IslandHeads {
     return multicasts_ ? 1 : chunks_at_head() / static_cast<double>(island_.members.size());
   }
 
-  void lay_scatter() {
-    const int parts = layout_.comm.heads;
+  void connect_scatter() {
+    const int parts = builder_.comm.heads;
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     for (const GpuId gpu : island_.members) {
       inputs.push_back(connect(gpu, kOut, share_at_member()));
-      layout_.add_block(gpu, share_);
-      layout_.wiring().add_stage({}, {&inputs.back(), 1}, 1, parts);
+      builder_.add_block(gpu, share_);
+      builder_.wiring().add_primitive({}, {&inputs.back(), 1}, 1, parts);
     }
     outputs.reserve(heads.size());
     for (TreeVertex& head : heads)
       outputs.push_back(head.from_children.emplace_back(connect(head.gpu, kIn, chunks_at_head())));
-    layout_.add_switch();
-    layout_.wiring().add_stage(inputs, outputs);
+    builder_.add_switch();
+    builder_.wiring().add_primitive(inputs, outputs);
   }
 
-  void lay_gather() {
-    const int parts = layout_.comm.heads;
+  void connect_gather() {
+    const int parts = builder_.comm.heads;
     std::vector<ConnectionId> inputs;
     std::vector<ConnectionId> outputs;
     inputs.reserve(heads.size());
@@ -69,14 +69,14 @@ class IslandHeads {
       inputs.push_back(head.to_children.emplace_back(connect(head.gpu, kOut, chunks_at_head())));
     for (const GpuId gpu : island_.members) {
       outputs.push_back(connect(gpu, kIn, share_at_member() * parts));
-      layout_.add_block(gpu, share_);
-      layout_.wiring().add_stage({&outputs.back(), 1}, {}, 1, parts);
+      builder_.add_block(gpu, share_);
+      builder_.wiring().add_primitive({&outputs.back(), 1}, {}, 1, parts);
     }
-    layout_.add_switch();
-    layout_.wiring().add_stage(inputs, outputs);
+    builder_.add_switch();
+    builder_.wiring().add_primitive(inputs, outputs);
   }
 
-  Layout& layout_;
+  ChannelBuilder& builder_;
   const Island& island_;
   bool multicasts_;
   double share_;
@@ -84,29 +84,29 @@ class IslandHeads {
 
 }  // namespace
 
-void lay_heads(Layout& layout) {
-  const Communicator& comm = layout.comm;
-  const bool uses_trees = layout.choice.method.algorithm == Algorithm::kNvlsTree;
-  const double share = layout.constants().number("nccl.nvls.block_share");
-  layout.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
-  const int channels = layout.fold_channels(uses_trees ? 2 : 1);
+void connect_heads(ChannelBuilder& builder) {
+  const Communicator& comm = builder.comm;
+  const bool uses_trees = builder.choice.method.algorithm == Algorithm::kNvlsTree;
+  const double share = builder.constants().number("nccl.nvls.block_share");
+  builder.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
+  const int channels = builder.fold_channels(uses_trees ? 2 : 1);
   for (int channel = 0; channel < channels; ++channel) {
     std::vector<IslandHeads> islands;
     islands.reserve(comm.nodes());
-    for (const Island& island : comm.islands) islands.emplace_back(layout, island, share);
+    for (const Island& island : comm.islands) islands.emplace_back(builder, island, share);
     for (int head = 0; comm.nodes() > 1 && head < comm.heads; ++head) {
       const auto junction = [&](int node, int /*side*/) {
         const Island& island = comm.islands[node];
-        return Junction{endpoint_of(layout.cluster(), island, island.graph->heads[head]), &islands[node].heads[head]};
+        return Junction{endpoint_of(builder.cluster(), island, island.graph->heads[head]), &islands[node].heads[head]};
       };
       if (uses_trees) {
-        join_by_tree(layout, channel, channel % 2, junction);
+        join_by_tree(builder, channel, channel % 2, junction);
       } else {
-        join_by_switch(layout, junction);
+        join_by_switch(builder, junction);
       }
     }
     for (const IslandHeads& island : islands) {
-      for (const TreeVertex& head : island.heads) add_workers(layout, head, share);
+      for (const TreeVertex& head : island.heads) add_workers(builder, head, share);
     }
   }
 }

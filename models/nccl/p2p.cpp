@@ -18,39 +18,39 @@ constexpr int64_t kMostPairs = 8'000'000;
 // Finds the path of any pair of ranks. One connection stands for all of the pair's channels.
 class Pairs {
  public:
-  explicit Pairs(Layout& layout) : layout_(layout) {
-    const Communicator& comm = layout.comm;
+  explicit Pairs(ChannelBuilder& builder) : builder_(builder) {
+    const Communicator& comm = builder.comm;
     std::unordered_map<GpuId, Place> places;
     for (const Island& island : comm.islands) {
       for (int member = 0; member < std::ssize(island.members); ++member) {
         places[island.members[member]] = {
             &island,
-            comm.nodes() > 1 ? endpoint_of(layout.cluster(), island, island.graph->nearest[member]) : Endpoint()};
+            comm.nodes() > 1 ? endpoint_of(builder.cluster(), island, island.graph->nearest[member]) : Endpoint()};
       }
     }
     for (const GpuId gpu : comm.gpus) places_.push_back(places[gpu]);
     keeps_to_rails_ =
-        comm.nodes() > 1 && comm.most_members > 1 && layout.settings().integer("NCCL_P2P_PXN_LEVEL", 2, 0, 2) == 2;
+        comm.nodes() > 1 && comm.most_members > 1 && builder.settings().integer("NCCL_P2P_PXN_LEVEL", 2, 0, 2) == 2;
 
-    const int peers = layout.op == Op::kAllToAll ? comm.ranks() : 1;
-    const int channels = p2p_channels(layout.settings(), comm);
+    const int peers = builder.op == Op::kAllToAll ? comm.ranks() : 1;
+    const int channels = p2p_channels(builder.settings(), comm);
     const int others = std::max(1, peers - 1);
     // A batch that is not full gives each pair more warps, so the batches are in effect all alike.
-    const int64_t turns = ceil_div(others, std::max(1, kBatch * channels / layout.choice.channels));
-    lanes = static_cast<int>(ceil_div(others, turns));
+    const int64_t batches = ceil_div(others, std::max(1, kBatch * channels / builder.choice.channels));
+    lanes = static_cast<int>(ceil_div(others, batches));
     // Sending and receiving split each block, and pairs on the same channels split those halves.
     const double sharers =
-        std::max(1.0, 1.0 * (lanes == peers - 1 ? peers : lanes) * layout.choice.channels / channels);
-    block_share = layout.constants().number("nccl.p2p.block_share") * layout.choice.channels / sharers;
+        std::max(1.0, 1.0 * (lanes == peers - 1 ? peers : lanes) * builder.choice.channels / channels);
+    block_share = builder.constants().number("nccl.p2p.block_share") * builder.choice.channels / sharers;
   }
 
   const Path& path(int from, int to) {
-    const GpuId source = layout_.comm.gpus[from];
-    const GpuId target = layout_.comm.gpus[to];
+    const GpuId source = builder_.comm.gpus[from];
+    const GpuId target = builder_.comm.gpus[to];
     if (is_local(from, to)) {
-      layout_.transports().local_path(source, target, layout_.traffic(0), path_);
+      builder_.transports().local_path(source, target, builder_.traffic(0), path_);
     } else {
-      layout_.transports().network_path(way_out(from, to), way_in(to), layout_.traffic(0), path_);
+      builder_.transports().network_path(way_out(from, to), way_in(to), builder_.traffic(0), path_);
     }
     return path_;
   }
@@ -62,14 +62,14 @@ class Pairs {
   Endpoint way_out(int from, int to) const {
     const NetDevice target = way_in(to).nic;
     const Place& place = places_[from];
-    const GpuId source = layout_.comm.gpus[from];
+    const GpuId source = builder_.comm.gpus[from];
     if (place.own.gpu != source) return {source, place.own.nic, place.own.gpu};
     if (!keeps_to_rails_ || place.own.nic.first_port == target.first_port) return place.own;
     for (const Gateway gateway : place.island->graph->nearest) {
       if (gateway.first_port != target.first_port) continue;
-      const Endpoint relay = endpoint_of(layout_.cluster(), *place.island, gateway);
+      const Endpoint relay = endpoint_of(builder_.cluster(), *place.island, gateway);
       if (relay.nic.node != place.own.nic.node) continue;
-      if (layout_.transports().can_relay(source, relay.gpu, relay.nic)) return {source, relay.nic, relay.gpu};
+      if (builder_.transports().can_relay(source, relay.gpu, relay.nic)) return {source, relay.nic, relay.gpu};
     }
     return place.own;
   }
@@ -83,7 +83,7 @@ class Pairs {
     Endpoint own;
   };
 
-  Layout& layout_;
+  ChannelBuilder& builder_;
   std::vector<Place> places_;
   bool keeps_to_rails_ = false;
   Path path_;
@@ -93,15 +93,15 @@ class Pairs {
 // those parts are only counted, and are laid once at the end.
 class LoadCounter {
  public:
-  LoadCounter(Layout& layout, Pairs& pairs, AllToAllLoads& result)
-      : layout_(layout),
+  LoadCounter(ChannelBuilder& builder, Pairs& pairs, AllToAllLoads& result)
+      : builder_(builder),
         pairs_(pairs),
         result_(result),
-        traffic_(layout.traffic(0)),
-        has_sockets_(is_kernel_tcp(layout.cluster().spec().transport)),
-        loads_(layout.cluster().link_count()),
-        departures_(layout.comm.ranks()),
-        arrivals_(layout.comm.ranks()) {}
+        traffic_(builder.traffic(0)),
+        has_sockets_(is_kernel_tcp(builder.cluster().spec().transport)),
+        loads_(builder.cluster().link_count()),
+        departures_(builder.comm.ranks()),
+        arrivals_(builder.comm.ranks()) {}
 
   void add(int from, int to, int weight) {
     if (has_sockets_ || pairs_.is_local(from, to)) {
@@ -115,7 +115,7 @@ class LoadCounter {
     departure.pairs += weight;
     arrival.pairs += weight;
     part_.wire.uses.clear();
-    const Duration flight = layout_.transports().add_crossing(departure.end, pairs_.way_in(to), traffic_, part_);
+    const Duration flight = builder_.transports().add_crossing(departure.end, pairs_.way_in(to), traffic_, part_);
     for (const Use& use : part_.wire.uses) loads_[use.resource] += weight * use.coefficient;
     if (flight <= departure.longest_flight && flight <= arrival.longest_flight) return;
     add_timing(pairs_.path(from, to));
@@ -123,16 +123,16 @@ class LoadCounter {
   }
 
   void finish() {
-    for (int rank = 0; rank < layout_.comm.ranks(); ++rank) {
+    for (int rank = 0; rank < builder_.comm.ranks(); ++rank) {
       for (const Side& departure : departures_[rank]) {
         if (departure.pairs == 0) continue;
         part_.clear();
-        layout_.transports().add_sending_side(departure.end, traffic_.inflation, part_);
+        builder_.transports().add_sending_side(departure.end, traffic_.inflation, part_);
         add_loads(part_, departure.pairs);
       }
       if (arrivals_[rank].pairs == 0) continue;
       part_.clear();
-      layout_.transports().add_receiving_side(pairs_.way_in(rank), traffic_.inflation, part_);
+      builder_.transports().add_receiving_side(pairs_.way_in(rank), traffic_.inflation, part_);
       add_loads(part_, arrivals_[rank].pairs);
     }
     for (ResourceId link = 0; link < loads_.size(); ++link) {
@@ -162,11 +162,11 @@ class LoadCounter {
   }
 
   void add_timing(const Path& path) {
-    result_.latency = std::max(result_.latency, layout_.fence() + path.timing.latency);
+    result_.latency = std::max(result_.latency, builder_.fence() + path.timing.latency);
     result_.pair_rate = std::min(result_.pair_rate, path.wire.cap);
   }
 
-  Layout& layout_;
+  ChannelBuilder& builder_;
   Pairs& pairs_;
   AllToAllLoads& result_;
   Traffic traffic_;
@@ -195,13 +195,13 @@ int PeerSchedule::target(int rank, int round) const {
   return group * group_size_ + (rank + round) % group_size_;
 }
 
-void lay_p2p(Layout& layout) {
-  const int n = layout.comm.ranks();
-  const bool is_all_to_all = layout.op == Op::kAllToAll;
+void connect_p2p(ChannelBuilder& builder) {
+  const int n = builder.comm.ranks();
+  const bool is_all_to_all = builder.op == Op::kAllToAll;
   const int rounds = is_all_to_all ? n - 1 : 1;
-  const int senders = layout.op == Op::kSend ? 1 : n;
-  const PeerSchedule schedule(layout.comm);
-  Pairs pairs(layout);
+  const int senders = builder.op == Op::kSend ? 1 : n;
+  const PeerSchedule schedule(builder.comm);
+  Pairs pairs(builder);
 
   // By [rank * rounds + round].
   std::vector<ConnectionId> sent(static_cast<size_t>(n) * rounds);
@@ -209,15 +209,15 @@ void lay_p2p(Layout& layout) {
   for (int rank = 0; rank < senders; ++rank) {
     for (int round = 0; round < rounds; ++round) {
       const int target = is_all_to_all ? schedule.target(rank, round + 1) : (rank + 1) % n;
-      sent[rank * rounds + round] = received[target * rounds + round] = layout.connect(pairs.path(rank, target));
+      sent[rank * rounds + round] = received[target * rounds + round] = builder.connect(pairs.path(rank, target));
     }
   }
   const auto add_lanes = [&](int rank, bool sends) {
     for (int lane = 0; lane < pairs.lanes; ++lane) {
-      layout.add_block(layout.comm.gpus[rank], pairs.block_share);
+      builder.add_block(builder.comm.gpus[rank], pairs.block_share);
       for (int round = lane; round < rounds; round += pairs.lanes) {
         const size_t at = rank * rounds + round;
-        layout.wiring().add_stage({&received[at], sends ? 0U : 1U}, {&sent[at], sends ? 1U : 0U});
+        builder.wiring().add_primitive({&received[at], sends ? 0U : 1U}, {&sent[at], sends ? 1U : 0U});
       }
     }
   };
@@ -228,20 +228,20 @@ void lay_p2p(Layout& layout) {
 }
 
 AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& comm, Choice choice) {
-  Layout layout(hardware, comm, Op::kAllToAll, choice);
-  Pairs pairs(layout);
+  ChannelBuilder builder(hardware, comm, Op::kAllToAll, choice);
+  Pairs pairs(builder);
   const int n = comm.ranks();
   const int group_size = PeerSchedule(comm).group_size();
   const int groups = n / group_size;
   const int stride = static_cast<int>(ceil_div(int64_t{n} * n, kMostPairs));
-  AllToAllLoads result{.per_slice = layout.step_overhead(),
+  AllToAllLoads result{.per_slice = builder.step_overhead(),
                        .pair_rate = Rate(kUnlimited),
-                       .turns = (n - 1.0) / pairs.lanes,
-                       .efficiency = layout.wiring().efficiency};
+                       .batches = (n - 1.0) / pairs.lanes,
+                       .efficiency = builder.wiring().efficiency};
   for (const GpuId gpu : comm.gpus)
-    result.pair_rate = std::min(result.pair_rate, layout.block_rate(gpu) * pairs.block_share);
+    result.pair_rate = std::min(result.pair_rate, builder.block_rate(gpu) * pairs.block_share);
 
-  LoadCounter counter(layout, pairs, result);
+  LoadCounter counter(builder, pairs, result);
   // Near groups are unlike far ones, so the stride grows with the distance either way round.
   for (int shift = 0; shift < groups;) {
     const int weight = std::clamp(std::min(shift, (groups - shift) / 2), 1, stride);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/nccl/layout.h"
+#include "models/nccl/channel_builder.h"
 
 namespace gradwire::nccl {
 
@@ -25,7 +25,7 @@ struct AllToAllLoads {
   Duration latency;    // Of the farthest pair.
   Duration per_slice;  // The fixed cost of a message, to its thread block.
   Rate pair_rate;      // What the slowest pair's thread blocks or sockets allow.
-  double turns = 1;    // Pairs that one lane of a rank serves, one after another.
+  double batches = 1;  // Pairs that one lane of a rank serves, one after another.
   double efficiency = 1;
 };
 

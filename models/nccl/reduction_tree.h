@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "models/nccl/layout.h"
+#include "models/nccl/channel_builder.h"
 
 namespace gradwire::nccl {
 
@@ -26,15 +26,15 @@ struct Junction {
 
 // Joins the islands by one of the two binary trees. `junction(island, 0)` takes the parent and the first child, and
 // `junction(island, 1)` the second.
-void join_by_tree(Layout& layout, int channel, int tree, const std::function<Junction(int, int)>& junction);
+void join_by_tree(ChannelBuilder& builder, int channel, int tree, const std::function<Junction(int, int)>& junction);
 // Joins them through switches that reduce (CollNet).
-void join_by_switch(Layout& layout, const std::function<Junction(int, int)>& junction);
+void join_by_switch(ChannelBuilder& builder, const std::function<Junction(int, int)>& junction);
 // Joins them through SwitchML: each NIC is a worker, in one pool with the like NICs of the other islands.
-void join_by_switchml(Layout& layout, int channel, const std::function<Junction(int, int)>& junction);
+void join_by_switchml(ChannelBuilder& builder, int channel, const std::function<Junction(int, int)>& junction);
 SwitchMl switchml_of(const Hardware& hardware, const Communicator& comm);
 
 // The way up and the way down run at once, each on `share` of a thread block.
-void add_workers(Layout& layout, const TreeVertex& vertex, double share);
+void add_workers(ChannelBuilder& builder, const TreeVertex& vertex, double share);
 
 // Connections from the deepest island to the root.
 int tree_levels(const Communicator& comm);

@@ -6,14 +6,14 @@
 namespace gradwire::nccl {
 namespace {
 
-std::vector<TreeVertex> chain_through(Layout& layout, const Island& island, int channel, bool is_balanced) {
+std::vector<TreeVertex> chain_through(ChannelBuilder& builder, const Island& island, int channel, bool is_balanced) {
   std::vector<TreeVertex> chain;
   chain.reserve(island.members.size());
-  for (const int member : layout.segment(island, channel).order) chain.push_back({island.members[member]});
+  for (const int member : builder.graph_channel(island, channel).order) chain.push_back({island.members[member]});
   if (is_balanced && chain.size() > 2) std::rotate(chain.begin() + 1, chain.end() - 1, chain.end());
   for (size_t i = 1; i < chain.size(); ++i) {
-    const ConnectionId up = layout.connect_inside(chain[i].gpu, chain[i - 1].gpu);
-    adopt(chain[i - 1], chain[i], up, layout.connect_inside(chain[i - 1].gpu, chain[i].gpu));
+    const ConnectionId up = builder.connect_inside(chain[i].gpu, chain[i - 1].gpu);
+    adopt(chain[i - 1], chain[i], up, builder.connect_inside(chain[i - 1].gpu, chain[i].gpu));
   }
   return chain;
 }
@@ -21,35 +21,35 @@ std::vector<TreeVertex> chain_through(Layout& layout, const Island& island, int 
 }  // namespace
 
 // A chain through each island, from the GPU at the NIC; then a binary tree, or reducing switches, over the islands.
-void lay_trees(Layout& layout) {
-  const Communicator& comm = layout.comm;
-  const bool in_switches = is_chain_to_switch(layout.choice.method.algorithm);
+void connect_trees(ChannelBuilder& builder) {
+  const Communicator& comm = builder.comm;
+  const bool in_switches = is_chain_to_switch(builder.choice.method.algorithm);
   // The ring's last GPU is beside the NIC too. It can come second in the chain only if any order will do.
   const bool is_balanced = comm.nodes() > 1 && comm.is_switched && !in_switches && has_balanced_tree(comm);
-  const double share = layout.constants().number("nccl.tree.block_share");
-  layout.wiring().depth = 2 * (comm.most_members - 1 + (in_switches ? 1 : tree_levels(comm) * (is_balanced ? 2 : 1)));
+  const double share = builder.constants().number("nccl.tree.block_share");
+  builder.wiring().depth = 2 * (comm.most_members - 1 + (in_switches ? 1 : tree_levels(comm) * (is_balanced ? 2 : 1)));
 
-  for (int channel = 0; channel < layout.choice.channels; ++channel) {
+  for (int channel = 0; channel < builder.choice.channels; ++channel) {
     std::vector<std::vector<TreeVertex>> chains;
     chains.reserve(comm.nodes());
-    for (const Island& island : comm.islands) chains.push_back(chain_through(layout, island, channel, is_balanced));
+    for (const Island& island : comm.islands) chains.push_back(chain_through(builder, island, channel, is_balanced));
     const auto junction = [&](int node, int side) {
       const Island& island = comm.islands[node];
-      const Segment& segment = layout.segment(island, channel);
+      const GraphChannel& route = builder.graph_channel(island, channel);
       const bool is_second =
-          side == 1 && is_balanced && chains[node].size() > 1 && segment.exit.member == segment.order.back();
-      return Junction{endpoint_of(layout.cluster(), island, is_second ? segment.exit : segment.entry),
+          side == 1 && is_balanced && chains[node].size() > 1 && route.exit.member == route.order.back();
+      return Junction{endpoint_of(builder.cluster(), island, is_second ? route.exit : route.entry),
                       &chains[node][is_second ? 1 : 0]};
     };
-    if (layout.choice.method.algorithm == Algorithm::kSwitchMl) {
-      join_by_switchml(layout, channel, junction);
+    if (builder.choice.method.algorithm == Algorithm::kSwitchMl) {
+      join_by_switchml(builder, channel, junction);
     } else if (in_switches) {
-      join_by_switch(layout, junction);
+      join_by_switch(builder, junction);
     } else {
-      join_by_tree(layout, channel, channel / comm.segments % 2, junction);
+      join_by_tree(builder, channel, channel / comm.graph_channels % 2, junction);
     }
     for (const std::vector<TreeVertex>& chain : chains) {
-      for (const TreeVertex& vertex : chain) add_workers(layout, vertex, share);
+      for (const TreeVertex& vertex : chain) add_workers(builder, vertex, share);
     }
   }
 }

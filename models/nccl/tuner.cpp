@@ -60,9 +60,9 @@ Latencies latencies_of(const Settings& settings, Method method) {
 
 bool has_balanced_tree(const Communicator& comm) {
   // A ring that leaves by its entry's NIC without a relay has found a second GPU beside that NIC.
-  const Segment& segment = comm.islands.front().graph->segments.front();
+  const GraphChannel& graph_channel = comm.islands.front().graph->channels.front();
   return comm.nodes() == 1 || comm.most_members == 1 ||
-         (comm.inter != Distance::kPxn && segment.entry.first_port == segment.exit.first_port);
+         (comm.inter != Distance::kPxn && graph_channel.entry.first_port == graph_channel.exit.first_port);
 }
 
 Tuner::Tuner(const Cluster& cluster, const Settings& settings, const Communicator& comm)
@@ -110,12 +110,12 @@ double Tuner::latency_us(Op op, Method method) const {
 double Tuner::ll_cap() const { return kLlCaps[comm_.nodes() == 1 ? generation_ : (is_amd_ ? 1 : 0)][scale_]; }
 
 double Tuner::tree_bus_bandwidth(Protocol protocol) const {
-  const double graph = comm_.segments * (comm_.nodes() <= 2 ? comm_.tree_speed : comm_.speed);
-  double bus = std::min(0.92 * graph, comm_.segments * kTreeCaps[generation_][scale_]);
+  const double graph = comm_.graph_channels * (comm_.nodes() <= 2 ? comm_.tree_speed : comm_.speed);
+  double bus = std::min(0.92 * graph, comm_.graph_channels * kTreeCaps[generation_][scale_]);
   if (protocol == Protocol::kLl) bus = std::min(bus / 3.8, ll_cap());
   if (protocol == Protocol::kLl128) {
     bus = std::min(bus * (comm_.nodes() == 1 ? 7.0 / 9 : 120.0 / 128),
-                   comm_.segments * kTreeLl128Caps[generation_][scale_]);
+                   comm_.graph_channels * kTreeLl128Caps[generation_][scale_]);
   }
   return has_balanced_tree_ ? bus : 0.85 * bus;
 }
@@ -131,8 +131,8 @@ double Tuner::nvls_bus_bandwidth(Op op, Algorithm algorithm) const {
 }
 
 double Tuner::bus_bandwidth(Op op, Method method) const {
-  const double graph = comm_.segments * comm_.speed;
-  const double inside = comm_.segments * comm_.tree_speed;
+  const double graph = comm_.graph_channels * comm_.speed;
+  const double inside = comm_.graph_channels * comm_.tree_speed;
   const bool is_older = !settings_.since(24);
   switch (method.algorithm) {
     case Algorithm::kTree: return tree_bus_bandwidth(method.protocol);
@@ -150,7 +150,7 @@ double Tuner::bus_bandwidth(Op op, Method method) const {
   }
   if (method.protocol == Protocol::kSimple) return graph;
   return std::min(graph * (is_older && per_node_ < 2 ? 0.7 : 0.92),
-                  comm_.segments * kRingLl128Caps[generation_][scale_]);
+                  comm_.graph_channels * kRingLl128Caps[generation_][scale_]);
 }
 
 double Tuner::bandwidth_gbps(Op op, Method method) const {

@@ -78,7 +78,7 @@ double SocketStream::polling_threads() const {
     }
     each = polled > 0 ? polled / time : 0;
   }
-  return setup_->callers + setup_->abreast * each;
+  return setup_->callers + setup_->connections_per_node * each;
 }
 
 double SocketStream::run_loop(const Load& load, double turnaround) {

@@ -31,14 +31,14 @@ struct SocketSetup {
   Rate thread_rate;
   Rate zero_copy_rate;
   Duration wake_up;
-  Duration core_wait;  // What a piece waits when its helper has no core.
-  int cores = 1;       // Of a node.
-  int callers = 0;     // Its threads that always poll: a proxy and a host thread for each rank.
-  int abreast = 1;     // Its connections in each direction.
+  Duration core_wait;            // What a piece waits when its helper has no core.
+  int cores = 1;                 // Of a node.
+  int callers = 0;               // Its threads that always poll: a proxy and a host thread for each rank.
+  int connections_per_node = 1;  // Its connections in each direction.
 
   int sockets() const { return static_cast<int>(flow_rates.size()); }
   bool varies_in_time() const { return drift > 0 || loss_per_byte > 0; }
-  bool may_lack_cores() const { return threads > 0 && callers + 2 * abreast * threads > cores; }
+  bool may_lack_cores() const { return threads > 0 && callers + 2 * connections_per_node * threads > cores; }
   // What a socket carries on average, on the connection with this draw.
   Rate rate_of(int socket, uint64_t draw) const;
   // How many messages of this payload the kernels at a connection's two ends can hold.

@@ -110,16 +110,16 @@ int Sockets::receive_cpu(int socket, uint64_t flow_hash) const {
 
 // By socket, the flows on its receive CPU. A collective moves at the pace of its slowest connection, so all are given
 // the unluckiest one's lot, which keeps the ranks alike and the simulation small.
-std::vector<int> Sockets::worst_sharing(const Crowd& crowd) const {
+std::vector<int> Sockets::worst_sharing(const NodeLoad& node_load) const {
   std::vector<int> worst(sockets_, 1);
   if (spec_.receive_cpus == 0) return worst;
   const auto badness = [](const std::vector<int>& sharing) {
     return std::pair(std::ranges::max(sharing), std::accumulate(sharing.begin(), sharing.end(), 0));
   };
-  const int flows = crowd.abreast * sockets_;
+  const int flows = node_load.connections_per_node * sockets_;
   std::vector<int> cpus(flows);
   std::vector<int> sharing(sockets_);
-  for (int node = 0; node < std::clamp(kMostPlacedFlows / flows, 1, crowd.nodes); ++node) {
+  for (int node = 0; node < std::clamp(kMostPlacedFlows / flows, 1, node_load.nodes); ++node) {
     std::vector<int> flows_on(spec_.receive_cpus);
     for (int flow = 0; flow < flows; ++flow) {
       cpus[flow] = receive_cpu(flow % sockets_, hash_of(seed_, node, flow));
@@ -136,7 +136,7 @@ std::vector<int> Sockets::worst_sharing(const Crowd& crowd) const {
 // Of as many connections as there are if each GPU has a communicator of its own, the one with the slowest flow.
 uint64_t Sockets::unluckiest_draw(const SocketSetup& setup) const {
   const int64_t connections =
-      std::min<int64_t>(int64_t{cluster_.gpu_count()} * setup.abreast, kMostPlacedFlows / sockets_);
+      std::min<int64_t>(int64_t{cluster_.gpu_count()} * setup.connections_per_node, kMostPlacedFlows / sockets_);
   std::pair<Rate, uint64_t> slowest{Rate(kUnlimited), 0};
   for (int64_t connection = 0; connection < connections; ++connection) {
     const uint64_t draw = hash_of(seed_, connection);
@@ -147,7 +147,7 @@ uint64_t Sockets::unluckiest_draw(const SocketSetup& setup) const {
   return slowest.second;
 }
 
-SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip,
+SocketSetup Sockets::setup_for(const NodeSpec& node, const NodeLoad& node_load, Duration round_trip,
                                double bytes_per_payload) const {
   SocketSetup setup = common_;
   setup.bytes_per_payload = bytes_per_payload;
@@ -168,7 +168,7 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duratio
   const Rate usual = spec_.flow_rate.value_or(spec_.nic == SocketNic::kEna
                                                   ? std::min(setup.thread_rate, constants_.rate("socket.ena.flow_rate"))
                                                   : setup.thread_rate);
-  const std::vector<int> sharing = worst_sharing(crowd);
+  const std::vector<int> sharing = worst_sharing(node_load);
   for (int socket = 0; socket < sockets_; ++socket) {
     setup.flow_rates.push_back(spec_.flow_rates.empty() ? usual : spec_.flow_rates[socket % spec_.flow_rates.size()]);
     const Rate cpu_share = sharing[socket] == 1
@@ -180,8 +180,8 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duratio
   if (unsent_limit_) setup.send_buffer = std::min(setup.send_buffer, *unsent_limit_ + kOffloadSegment);
 
   setup.cores = spec_.cores;
-  setup.callers = 2 * crowd.ranks;
-  setup.abreast = crowd.abreast;
+  setup.callers = 2 * node_load.ranks;
+  setup.connections_per_node = node_load.connections_per_node;
   if (setup.may_lack_cores()) {
     setup.core_wait = constants_.duration("socket.core_wait");
     warnings_.insert({Warning::Code::kFinding, fmt::format("NCCL's polling threads can outnumber a node's {} cores, "
@@ -191,18 +191,18 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const Crowd& crowd, Duratio
   return setup;
 }
 
-void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const Crowd& crowd,
+void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const NodeLoad& node_load,
                     uint64_t connection_hash) const {
   const NodeSpec& sender = cluster_.node(cluster_.node_of(from)).spec();
   const NodeSpec& receiver = cluster_.node(cluster_.node_of(to)).spec();
   const NodeSpec& older = sender.pcie_gen < receiver.pcie_gen ? sender : receiver;
   PathTiming& timing = path.timing;
   const Duration round_trip = std::max(2 * timing.credit_latency, microseconds(1));
-  const uint64_t kind =
-      hash_of(older.pcie_gen, round_trip.count(), inflation, channels, crowd.nodes, crowd.ranks, crowd.abreast);
+  const uint64_t kind = hash_of(older.pcie_gen, round_trip.count(), inflation, channels, node_load.nodes,
+                                node_load.ranks, node_load.connections_per_node);
   auto found = setups_.find(kind);
   if (found == setups_.end()) {
-    found = setups_.emplace(kind, setup_for(older, crowd, round_trip, inflation / channels)).first;
+    found = setups_.emplace(kind, setup_for(older, node_load, round_trip, inflation / channels)).first;
     if (spec_.unluckiest) unluckiest_draws_[kind] = unluckiest_draw(found->second);
   }
   const SocketSetup& setup = found->second;
@@ -219,7 +219,7 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   if (setup.threads > 0) return;
   // A proxy that copies for itself cannot copy while it handles a message, half of whose cost falls on each end.
   const double handling = in_seconds(constants_.duration("socket.message_time")) / 2 * setup.thread_rate.count();
-  const double for_messages = crowd.message > Bytes() ? handling * channels / crowd.message.real() : 0;
+  const double for_messages = node_load.message > Bytes() ? handling * channels / node_load.message.real() : 0;
   const double sending = std::min(constants_.number("socket.sender_share"), 1.0);
   for (const auto& [gpu, share] : {std::pair(from, sending), {to, 1 - sending}})
     path.wire.uses.push_back({cluster_.proxy_thread(gpu), 2 * share * inflation + for_messages});

@@ -30,11 +30,11 @@ struct SocketSpec {
 };
 
 // How busy a collective keeps each of its nodes.
-struct Crowd {
+struct NodeLoad {
   int nodes = 1;
-  int ranks = 1;    // On a node.
-  int abreast = 1;  // Connections that enter a node.
-  Bytes message;    // The largest that each carries; 0 if unknown.
+  int ranks = 1;                 // On a node.
+  int connections_per_node = 1;  // Connections that enter a node.
+  Bytes message;                 // The largest that each carries; 0 if unknown.
 };
 
 // What one thread of such a node copies through the kernel's TCP stack.
@@ -48,7 +48,7 @@ class Sockets {
 
   // Puts sockets and threads on a network path, which stands for `channels` connections. The path is valid for as
   // long as this object.
-  void carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const Crowd& crowd,
+  void carry(Path& path, GpuId from, GpuId to, double inflation, int channels, const NodeLoad& node_load,
              uint64_t connection_hash) const;
 
   const std::set<Warning>& warnings() const { return warnings_; }
@@ -58,9 +58,10 @@ class Sockets {
   void read_fast(const nccl::Settings& settings);
   void set_sockets(int64_t threads, int64_t each, int most);
   int receive_cpu(int socket, uint64_t flow_hash) const;
-  std::vector<int> worst_sharing(const Crowd& crowd) const;
+  std::vector<int> worst_sharing(const NodeLoad& node_load) const;
   uint64_t unluckiest_draw(const SocketSetup& setup) const;
-  SocketSetup setup_for(const NodeSpec& node, const Crowd& crowd, Duration round_trip, double bytes_per_payload) const;
+  SocketSetup setup_for(const NodeSpec& node, const NodeLoad& node_load, Duration round_trip,
+                        double bytes_per_payload) const;
 
   const Cluster& cluster_;
   const Constants& constants_;

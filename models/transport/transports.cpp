@@ -246,7 +246,7 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
-    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.crowd,
+    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.node_load,
                          path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
     path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;

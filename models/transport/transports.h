@@ -24,7 +24,7 @@ struct Traffic {
   bool flagged = false;  // Readiness travels inside the data, so a receiver need not wait for a whole slice.
   int channel = 0;
   int channels = 1;  // That the connection stands for; each has queue pairs of its own.
-  Crowd crowd;
+  NodeLoad node_load;
   double granule = 0;     // See PathTiming.
   double efficiency = 1;  // `inflation` is divided by this, which takes up links but adds no bytes.
 };

@@ -52,11 +52,12 @@ class EveryAlgorithm : public testing::TestWithParam<std::pair<const char*, cons
   }
 };
 
-TEST_P(EveryAlgorithm, FlowIsWithinFivePercentOfChunk) {
+TEST_P(EveryAlgorithm, FlowAgreesWithChunkWhereItPlaysTheCall) {
   on_random_scenarios(6, [](const std::string& text) {
     const Json flow = test::point(text);
     EXPECT_EQ(flow["algorithm"], GetParam().first);
-    EXPECT_NEAR(flow["time_us"].get<double>() / test::time_us(text, {"engine=chunk"}), 1, 0.05);
+    EXPECT_NE(flow.value("closed_form", false), true);
+    EXPECT_NEAR(flow["time_us"].get<double>() / test::time_us(text, {"engine=chunk"}), 1, 0.001);
   });
 }
 
@@ -101,8 +102,9 @@ TEST(ClosedForm, IsWithinTenPercentOfPlayingLargeCollectives) {
       Group group = bed.everyone();
       const Call call{Op::kAllReduce, mebibytes(512)};
       const nccl::Choice choice = bed.network.choose(group, call, nccl::Method{algorithm});
-      const Wiring wiring = folded(bed.network.wiring(group, call.op, choice));
-      const Chunking chunking = bed.network.chunking(group, call, choice);
+      const KernelPlan plan = bed.network.plan(group, call, choice);
+      const Wiring wiring = folded(plan.wiring());
+      const Chunking& chunking = plan.chunking;
       EXPECT_NEAR(closed_form(wiring, chunking).time / play_alone(wiring, chunking), 1, 0.1)
           << name_of(algorithm) << faults;
     }

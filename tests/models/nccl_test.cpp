@@ -39,7 +39,7 @@ TEST(BinaryTree, NoNodeOfAnEvenCountIsInnerInBoth) {
 TEST(GraphSearch, FindsNcclsChannelsOnA100Nodes) {
   struct Case {
     std::vector<std::string> changes;
-    int segments;
+    int graph_channels;
     double speed;
   };
   for (const Case& each : {Case{{"nodes=1"}, 12, 20}, Case{{"nodes=2"}, 8, 24},
@@ -47,9 +47,9 @@ TEST(GraphSearch, FindsNcclsChannelsOnA100Nodes) {
                            Case{{"nodes=2", "node.nics=1", "node.nic_rate=100Gb/s"}, 1, 12}}) {
     Bed bed(R"({"from": "dgx-a100"})", each.changes, {.nccl = {version_code(2, 19, 3), {}}});
     const Group group = bed.everyone();
-    EXPECT_EQ(group.communicator().segments, each.segments);
+    EXPECT_EQ(group.communicator().graph_channels, each.graph_channels);
     EXPECT_EQ(group.communicator().speed, each.speed);
-    EXPECT_EQ(group.communicator().channels, 2 * each.segments);
+    EXPECT_EQ(group.communicator().channels, 2 * each.graph_channels);
   }
 }
 
@@ -83,8 +83,9 @@ TEST(PeerSchedule, FollowsTriangularNumbers) {
 TEST(Chunking, RingSimpleSendsSlicesOfOneMibFourAtATime) {
   Bed bed(R"({"from": "dgx-a100", "nodes": 1})");
   const Method method{Algorithm::kRing, Protocol::kSimple};
+  Group group = bed.everyone();
   const Chunking chunking =
-      bed.network.chunking(bed.everyone(), {Op::kAllReduce, mebibytes(int64_t{3} * 24 * 8 * 2)}, {method, 24});
+      bed.network.plan(group, {Op::kAllReduce, mebibytes(int64_t{3} * 24 * 8 * 2)}, {method, 24}).chunking;
   EXPECT_EQ(chunking.rounds, 3);
   EXPECT_EQ(chunking.slices, 2);
   EXPECT_EQ(chunking.slice, mebibytes(1));

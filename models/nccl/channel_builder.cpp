@@ -1,10 +1,11 @@
-#include "models/nccl/layout.h"
+#include "models/nccl/channel_builder.h"
 
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
 
 #include "models/nccl/chunking.h"
+#include "sim/error.h"
 
 namespace gradwire::nccl {
 namespace {
@@ -19,7 +20,7 @@ std::string protocol_constant(Protocol protocol, const char* quantity) {
 
 }  // namespace
 
-Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen)
+ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen)
     : comm(communicator),
       op(operation),
       choice(chosen),
@@ -41,8 +42,8 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
                 .granule = constants().bytes(protocol_constant(protocol, "granule")).real()};
   }
   if (is_p2p) traffic_.channels = choice.channels;
-  traffic_.crowd = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1),
-                    chunking_for(settings(), comm, {op, kHugeCall}, choice).slice};
+  traffic_.node_load = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1),
+                        chunking_for(settings(), comm, {op, kHugeCall}, choice).slice};
 
   // Senders that keep no common time collide where they converge.
   if (cluster().fabric().spec().routing == Routing::kIdeal) return;
@@ -53,13 +54,13 @@ Layout::Layout(const Hardware& hardware, const Communicator& communicator, Op op
   traffic_.inflation /= traffic_.efficiency;
 }
 
-Traffic Layout::traffic(int channel) const {
+Traffic ChannelBuilder::traffic(int channel) const {
   Traffic traffic = traffic_;
   traffic.channel = channel;
   return traffic;
 }
 
-int Layout::fold_channels(int period) {
+int ChannelBuilder::fold_channels(int period) {
   // Each connection draws its own way through the fabric, or its own sockets.
   const bool is_drawn =
       cluster().fabric().spec().routing == Routing::kEcmp || is_kernel_tcp(cluster().spec().transport);
@@ -68,12 +69,12 @@ int Layout::fold_channels(int period) {
   return period;
 }
 
-int Layout::fold_channels() {
+int ChannelBuilder::fold_channels() {
   const auto repeats_after = [&](int period) {
     if (choice.channels % period != 0) return false;
     for (const Island& island : comm.islands) {
       for (int channel = period; channel < choice.channels; ++channel) {
-        if (segment(island, channel) != segment(island, channel - period)) return false;
+        if (graph_channel(island, channel) != graph_channel(island, channel - period)) return false;
       }
     }
     return true;
@@ -83,7 +84,7 @@ int Layout::fold_channels() {
   return fold_channels(period);
 }
 
-ConnectionId Layout::connect(const Path& path, bool from_block) {
+ConnectionId ChannelBuilder::connect(const Path& path, bool from_block) {
   const size_t first_use = wiring().uses.size();
   const ConnectionId id = builder_.connect(path, window_);
   for (Use& use : std::span(wiring().uses).subspan(first_use)) use.coefficient *= copies_;
@@ -91,7 +92,7 @@ ConnectionId Layout::connect(const Path& path, bool from_block) {
   return id;
 }
 
-ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
+ConnectionId ChannelBuilder::connect_inside(GpuId from, GpuId to) {
   const auto [first, is_new] = first_inside_.try_emplace({from, to}, wiring().connections.size());
   if (!is_new) return builder_.duplicate(first->second);
   Traffic inside = traffic(0);
@@ -100,7 +101,7 @@ ConnectionId Layout::connect_inside(GpuId from, GpuId to) {
   return connect(path_);
 }
 
-ConnectionId Layout::connect_across(const Endpoint& from, const Endpoint& to, int channel) {
+ConnectionId ChannelBuilder::connect_across(const Endpoint& from, const Endpoint& to, int channel) {
   transports().network_path(from, to, traffic(channel), path_);
   // LL's buffers are in host memory, where the proxy thread checks every flag before it sends.
   if (choice.method.protocol == Protocol::kLl)
@@ -115,7 +116,7 @@ ConnectionId Layout::connect_across(const Endpoint& from, const Endpoint& to, in
 }
 
 // A GPU has one proxy thread, which goes round all its connections. The constants are for one each way.
-void Layout::share_proxies() {
+void ChannelBuilder::share_proxies() {
   std::unordered_map<GpuId, int> served;
   for (const Proxied& each : proxied_) ++served[each.sender], ++served[each.receiver];
   for (const Proxied& each : proxied_) {
@@ -125,26 +126,26 @@ void Layout::share_proxies() {
   }
 }
 
-void Layout::speed_up_local_writers() {
-  const auto writes_locally = [&](const Wiring::Stage& stage) {
+void ChannelBuilder::speed_up_local_writers() {
+  const auto writes_locally = [&](const Wiring::Primitive& primitive) {
     // A send has a fraction of a block, which is the limit wherever it writes.
-    if (choice.method.algorithm == Algorithm::kP2p) return stage.outputs.count == 0;
-    return std::ranges::all_of(wiring().at(stage.outputs),
+    if (choice.method.algorithm == Algorithm::kP2p) return primitive.outputs.count == 0;
+    return std::ranges::all_of(wiring().at(primitive.outputs),
                                [&](ConnectionId id) { return wiring().connections[id].store.uses.count == 0; });
   };
   const double gain = constants().number("nccl.local_gain");
   for (Wiring::Worker& worker : wiring().workers) {
-    if (std::ranges::all_of(wiring().stages_of(worker), writes_locally)) worker.rate = worker.rate * gain;
+    if (std::ranges::all_of(wiring().primitives_of(worker), writes_locally)) worker.rate = worker.rate * gain;
   }
 }
 
-Wiring Layout::finish() {
+Wiring ChannelBuilder::finish() {
   share_proxies();
   speed_up_local_writers();
   return std::move(wiring());
 }
 
-Rate Layout::block_rate(GpuId gpu) {
+Rate ChannelBuilder::block_rate(GpuId gpu) {
   Rate& rate = block_rates_[cluster().group_of(cluster().node_of(gpu))];
   if (rate == Rate()) {
     rate = constants().rate("nccl." + cluster().gpu(gpu).architecture + ".block_rate");
@@ -155,17 +156,18 @@ Rate Layout::block_rate(GpuId gpu) {
 }
 
 Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choice choice) {
-  Layout layout(hardware, comm, op, choice);
+  precondition(comm.ranks() > 1 && choice.channels > 0, "a wiring joins two ranks or more, by a channel or more");
+  ChannelBuilder builder(hardware, comm, op, choice);
   switch (choice.method.algorithm) {
-    case Algorithm::kRing: lay_rings(layout); break;
-    case Algorithm::kPat: lay_pat(layout); break;
+    case Algorithm::kRing: connect_rings(builder); break;
+    case Algorithm::kPat: connect_pat(builder); break;
     case Algorithm::kTree:
     case Algorithm::kSwitchMl:
-    case Algorithm::kCollNetChain: lay_trees(layout); break;
-    case Algorithm::kP2p: lay_p2p(layout); break;
-    default: lay_heads(layout);
+    case Algorithm::kCollNetChain: connect_trees(builder); break;
+    case Algorithm::kP2p: connect_p2p(builder); break;
+    default: connect_heads(builder);
   }
-  return layout.finish();
+  return builder.finish();
 }
 
 }  // namespace gradwire::nccl

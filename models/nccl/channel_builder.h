@@ -3,29 +3,14 @@
 #include <map>
 #include <vector>
 
-#include "models/aggregation/switchml.h"
-#include "models/collective.h"
-#include "models/constants.h"
-#include "models/engine/wiring.h"
-#include "models/nccl/choice.h"
-#include "models/nccl/communicator.h"
+#include "models/nccl/hardware.h"
 
 namespace gradwire::nccl {
 
-// What the algorithms build their wirings from.
-struct Hardware {
-  const Cluster& cluster;
-  const Constants& constants;
-  const Settings& settings;
-  const Transports& transports;
-  const SwitchMlSpec& switchml;
-  bool may_fold = false;
-};
-
 // A wiring under construction for one communicator, operation and choice.
-class Layout {
+class ChannelBuilder {
  public:
-  Layout(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen);
+  ChannelBuilder(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen);
 
   const Hardware& hardware() const { return hardware_; }
   const Cluster& cluster() const { return hardware_.cluster; }
@@ -34,15 +19,15 @@ class Layout {
   const Transports& transports() const { return hardware_.transports; }
   Wiring& wiring() { return builder_.wiring; }
 
-  // A channel's way through an island.
-  const Segment& segment(const Island& island, int channel) const {
-    return island.graph->segments[channel % comm.segments];
+  // A channel's path through an island.
+  const GraphChannel& graph_channel(const Island& island, int channel) const {
+    return island.graph->channels[channel % comm.graph_channels];
   }
   Traffic traffic(int channel) const;
-  // How many channels to lay, for an algorithm whose channels differ only in their segments. Where the rest would
+  // How many channels to lay, for an algorithm whose channels differ only in their graph channels. Where the rest would
   // repeat those link for link, each connection from now on carries their load as well.
   int fold_channels();
-  // The same, for channels that repeat after `period` whatever their segments.
+  // The same, for channels that repeat after `period` whatever their graph channels.
   int fold_channels(int period);
 
   void reserve(size_t connections) { builder_.reserve(connections); }
@@ -91,12 +76,12 @@ class Layout {
   Path path_;
 };
 
-// Each lays out every channel of its algorithms.
-void lay_rings(Layout& layout);
-void lay_pat(Layout& layout);
-void lay_trees(Layout& layout);  // Tree, CollNetChain and SwitchML.
-void lay_heads(Layout& layout);  // NVLS, NVLSTree and CollNetDirect.
-void lay_p2p(Layout& layout);
+// Each connects every channel of its algorithms.
+void connect_rings(ChannelBuilder& builder);
+void connect_pat(ChannelBuilder& builder);
+void connect_trees(ChannelBuilder& builder);  // Tree, CollNetChain and SwitchML.
+void connect_heads(ChannelBuilder& builder);  // NVLS, NVLSTree and CollNetDirect.
+void connect_p2p(ChannelBuilder& builder);
 
 Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choice choice);
 

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace gradwire {
+
+// What makes the `flow` engine fast. With all of them off it plays a lone collective as `chunk` does.
+struct Shortcuts {
+  bool fold = true;          // Exact: of ranks, channels and links that are alike, simulate one.
+  bool memoise = true;       // Exact: collectives with the same wiring and chunking take the same time.
+  bool skip_periods = true;  // Within 3%: play a long collective until its pace is steady, and extend that.
+  bool closed_form = true;   // Use formulas where even that would take long.
+};
+
+}  // namespace gradwire

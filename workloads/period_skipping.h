@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "workloads/job_folding.h"
+#include "workloads/job_runner.h"
+
+namespace gradwire {
+
+// A job's result, extrapolated from three runs with few of its periods. Empty if the job is short, or if those runs
+// show that its pace has not settled. `folded` is borrowed for them, and left as it was.
+std::optional<JobResult> run_skipping_periods(const Job& job, FoldedJob& folded, Network& network, bool free_network);
+
+}  // namespace gradwire
