@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Runs the probe with one process for each GPU. The program must be on a file system that every node sees.
 #   sbatch --nodes=4 probe.sbatch build-probe/gradwire-probe [SCENARIO.json] [FLAG...]
+# Tasks beyond the scenario's gpus_per_node stay idle. If it names none, and a process drives several GPUs, lower
+# --ntasks-per-node to match: sbatch --ntasks-per-node=1 probe.sbatch PROBE --gpus 8
 #SBATCH --job-name=gradwire-probe
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8

@@ -41,21 +41,22 @@ class Sweep {
         report_(report),
         fatal_(fatal),
         loopback_(options.loopback_ranks > 0),
-        local_ranks_(loopback_ ? options.loopback_ranks : options.gpus_per_process),
-        all_ranks_(local_ranks_ * launch.size),
         rendezvous_(launch, options.timeout_s),
         seat_(take_seat(rendezvous_, host_name(), options)),
-        first_device_(loopback_ ? 0 : first_device(seat_.local_rank, local_ranks_, visible_gpus())),
+        local_ranks_(seat_.local_ranks),
+        all_ranks_(seat_.all_ranks),
+        first_device_(loopback_ || local_ranks_ == 0 ? 0
+                                                     : first_device(seat_.local_rank, local_ranks_, visible_gpus())),
         nccl_(NcclLibrary::open()) {}
 
   void run() {
-    check(cudaSetDevice(first_device_), "select a GPU");
+    if (local_ranks_ > 0) check(cudaSetDevice(first_device_), "select a GPU");
     describe_job();
     connect();
     for (const Op op : options_.ops) {
       std::set<int64_t> done;  // rounding makes some small sizes alike
       for (const int64_t size : options_.sizes) {
-        const Extent rounded = extent(op, size, all_ranks_);
+        const Extent rounded = extent(op, options_.datatype, size, all_ranks_);
         if (done.insert(rounded.bytes).second) measure(op, rounded);
       }
     }
@@ -80,13 +81,14 @@ class Sweep {
     if (loopback_) {
       report_.set({{"note", "Ranks share one GPU and use TCP on loopback. This says nothing of NVLink or RDMA."}});
     }
-    report_.set(describe_machine());
+    if (launch_.rank == 0) report_.set(describe_machine());
     Json pacing = Json::array();
     for (const double rate : options_.pacing_bytes_per_s) pacing.emplace_back(rate * 8 / 1e9);
     report_.set({{"nccl", {{"version", nccl_.version()}, {"env", recordable(process_environment())}}},
                  {"ranks", all_ranks_},
                  {"nodes", nodes},
                  {"gpus_per_process", loopback_ ? 1 : local_ranks_},
+                 {"datatype", options_.datatype.name},
                  {"pacing_Gbps", pacing},
                  {"iterations", options_.iterations},
                  {"warmup", options_.warmup},
@@ -94,7 +96,7 @@ class Sweep {
 
     Json placement = Json::array();
     for (int i = 0; i < local_ranks_; ++i) {
-      const Json who = {{"rank", launch_.rank * local_ranks_ + i},
+      const Json who = {{"rank", seat_.first_rank + i},
                         {"node", loopback_ ? i : seat_.node},
                         {"host", loopback_ ? "localhost" : host_name()},
                         {"device", device_of(i)}};
@@ -103,14 +105,22 @@ class Sweep {
     const Json topology = gather_lists(rendezvous_, placement);
     report_.set({{"topology", topology}});
     if (!loopback_ && shares_a_gpu(topology)) {
+      // NCCL lets ranks share a GPU only if it takes them for different hosts.
+      if (std::getenv("NCCL_HOSTID") == nullptr) rendezvous_.abort(advice_on_shared_gpus(topology, local_ranks_));
       report_.set({{"mode", "time-sliced"}});
       report_.warn("several processes take turns on one GPU, so the times mean nothing; --loopback gives real ones");
     }
+    warn_of_differences(nodes);
+  }
 
+  void warn_of_differences(int nodes) {
     const auto differs = [&](const std::string& key, const std::string& given, const std::string& real) {
       if (given != real) report_.warn("the scenario's " + key + " is " + given + ", and this job's is " + real);
     };
-    differs("cluster.nodes", std::to_string(options_.scenario_nodes.value_or(nodes)), std::to_string(nodes));
+    differs("number of nodes", std::to_string(options_.scenario_nodes.value_or(nodes)), std::to_string(nodes));
+    if (options_.gpus_per_node) {
+      differs("collective.gpus_per_node", std::to_string(*options_.gpus_per_node), one_line(1.0 * all_ranks_ / nodes));
+    }
     if (!options_.scenario_nccl_version.empty())
       differs("nccl.version", options_.scenario_nccl_version, nccl_.version());
     if (all_ranks_ == 1) report_.warn("one rank only copies memory: use --gpus, a launcher or --loopback");
@@ -142,8 +152,9 @@ class Sweep {
     const Override logging(loopback_ ? Environment{} : open_log());
     const int64_t largest = *std::max_element(options_.sizes.begin(), options_.sizes.end());
     for (int i = 0; i < local_ranks_; ++i) {
-      rank_numbers_.push_back(launch_.rank * local_ranks_ + i);
-      ranks_.emplace_back(loopback_ ? loopback_library(i) : nccl_, device_of(i), rank_numbers_[i], all_ranks_, largest);
+      rank_numbers_.push_back(seat_.first_rank + i);
+      ranks_.emplace_back(loopback_ ? loopback_library(i) : nccl_, device_of(i), rank_numbers_[i], all_ranks_,
+                          options_.datatype, largest);
     }
     ncclUniqueId id{};
     if (launch_.rank == 0) nccl_.check(nccl_.ncclGetUniqueId(&id), "start");
@@ -157,10 +168,13 @@ class Sweep {
 
   void describe_communicator(const Json& setup) {
     report_.set({{"communicator", setup}});
-    const std::string plugin = process_environment()["NCCL_NET_PLUGIN"];
-    if (!plugin.empty() && plugin != "none" && setup.value("network", "") == "Socket") {
-      report_.warn("NCCL used its own sockets, and not the plugin '" + plugin + "'; its log (--nccl-log) says why");
-    }
+    const std::optional<std::string> plugin = unused_plugin(process_environment(), setup.value("network", ""));
+    if (!plugin) return;
+    const std::string message =
+        "NCCL used its own sockets, and not the plugin '" + *plugin + "'; its log (--nccl-log) says why";
+    // On a cluster the fall-back may be the very fault that is sought. On loopback the plugin is what is measured.
+    if (loopback_) fatal_(message + ". To measure those sockets, set NCCL_NET=Socket");
+    report_.warn(message);
   }
 
   void measure(Op op, const Extent& size) {
@@ -187,9 +201,9 @@ class Sweep {
   Report& report_;
   const Fatal& fatal_;
   bool loopback_;
-  int local_ranks_, all_ranks_;
   Rendezvous rendezvous_;
   Seat seat_;
+  int local_ranks_, all_ranks_;
   int first_device_;
   NcclLibrary nccl_;
   std::optional<NcclLog> log_;

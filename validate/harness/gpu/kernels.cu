@@ -51,14 +51,20 @@ __global__ void wrong_products(int64_t m, int64_t n, int64_t k, int64_t last, Op
   if (!(error < 0.1F * sqrtf(k))) atomicAdd(wrong, 1);
 }
 
-__global__ void sent(float* data, int64_t elements, Call call) {
+// An element is the low bytes of its bit pattern, since the GPU is little-endian.
+__global__ void sent(char* data, int64_t elements, Call call) {
   const int64_t i = thread_index();
-  if (i < elements) data[i] = call.sent(call.rank, i);
+  if (i >= elements) return;
+  const uint64_t bits = call.datatype.bits_of(call.sent(call.rank, i));
+  memcpy(data + i * call.datatype.bytes, &bits, call.datatype.bytes);
 }
 
-__global__ void wrong_received(const float* data, int64_t elements, Call call, unsigned long long* wrong) {
+__global__ void wrong_received(const char* data, int64_t elements, Call call, unsigned long long* wrong) {
   const int64_t i = thread_index();
-  if (i < elements && data[i] != call.expected(i)) atomicAdd(wrong, 1);
+  if (i >= elements) return;
+  uint64_t bits = 0;
+  memcpy(&bits, data + i * call.datatype.bytes, call.datatype.bytes);
+  if (bits != call.datatype.bits_of(call.expected(i))) atomicAdd(wrong, 1);
 }
 
 __global__ void copy(const uint4* x, uint4* y) { y[thread_index()] = x[thread_index()]; }
@@ -166,11 +172,11 @@ void count_wrong_products(const GemmShape& shape, Operand a, Operand b, const vo
   launch(kernel, kThreads, stream, shape.m, shape.n, shape.k, shape.batch - 1, a, b, c, wrong);
 }
 
-void fill_sent(float* data, int64_t elements, Call call, cudaStream_t stream) {
+void fill_sent(char* data, int64_t elements, Call call, cudaStream_t stream) {
   launch(sent, elements, stream, data, elements, call);
 }
 
-void count_wrong_received(const float* data, int64_t elements, Call call, unsigned long long* wrong,
+void count_wrong_received(const char* data, int64_t elements, Call call, unsigned long long* wrong,
                           cudaStream_t stream) {
   launch(wrong_received, elements, stream, data, elements, call, wrong);
 }

@@ -25,9 +25,9 @@ struct Operand {
 void count_wrong_products(const GemmShape& shape, Operand a, Operand b, const void* c, unsigned long long* wrong,
                           cudaStream_t stream);
 
-void fill_sent(float* data, int64_t elements, Call call, cudaStream_t stream);
+void fill_sent(char* data, int64_t elements, Call call, cudaStream_t stream);
 // Adds to *wrong the number of elements that are not what the call must leave.
-void count_wrong_received(const float* data, int64_t elements, Call call, unsigned long long* wrong,
+void count_wrong_received(const char* data, int64_t elements, Call call, unsigned long long* wrong,
                           cudaStream_t stream);
 
 // Memory-bound kernels over tensors of `bytes` each, a multiple of kRowBytes.

@@ -13,14 +13,15 @@ constexpr int64_t kAlignment = 256;
 
 int64_t aligned(int64_t bytes) { return std::max<int64_t>(1, (bytes + kAlignment - 1) / kAlignment) * kAlignment; }
 
-float* floats(const DeviceMemory& memory, int64_t offset_bytes = 0) {
-  return reinterpret_cast<float*>(memory.get() + offset_bytes);
-}
-
 }  // namespace
 
-Rank::Rank(const NcclLibrary& nccl, int device, int rank, int ranks, int64_t buffer_bytes)
-    : nccl_(nccl), device_(device), rank_(rank), ranks_(ranks), buffer_bytes_(aligned(buffer_bytes)) {
+Rank::Rank(const NcclLibrary& nccl, int device, int rank, int ranks, const Datatype& datatype, int64_t buffer_bytes)
+    : nccl_(nccl),
+      device_(device),
+      rank_(rank),
+      ranks_(ranks),
+      datatype_(datatype),
+      buffer_bytes_(aligned(buffer_bytes)) {
   select_device();
   send_ = device_memory(buffer_bytes_);
   receive_ = device_memory(buffer_bytes_);
@@ -28,7 +29,7 @@ Rank::Rank(const NcclLibrary& nccl, int device, int rank, int ranks, int64_t buf
   wrong_.emplace();
   fill_normal(send_.get(), Dtype::kFp32, buffer_bytes_ / sizeof(float), rank, stream_.get());
 
-  const Extent one = extent(Op::kAllReduce, sizeof(float), ranks);
+  const Extent one = extent(Op::kAllReduce, datatype, datatype.bytes, ranks);
   prepare_check(Op::kAllReduce, one);
   if (wrong_values(Op::kAllReduce, one) != 1) throw std::runtime_error("the value check passed an unwritten buffer");
 }
@@ -55,10 +56,10 @@ double Rank::time(Op op, const Extent& extent, int calls) {
 }
 
 void Rank::prepare_check(Op op, const Extent& extent) {
-  constexpr int kNanByte = 0xFF;
+  constexpr int kNeverSent = 0xFF;
   select_device();
-  fill_sent(floats(send_), extent.send_elements, {op, rank_, ranks_, extent.count}, stream_.get());
-  check(cudaMemsetAsync(receive_.get(), kNanByte, extent.receive_elements * sizeof(float), stream_.get()),
+  fill_sent(send_.get(), extent.send_elements, {op, datatype_, rank_, ranks_, extent.count}, stream_.get());
+  check(cudaMemsetAsync(receive_.get(), kNeverSent, extent.receive_elements * datatype_.bytes, stream_.get()),
         "clear a buffer");
   finish(stream_.get());
 }
@@ -70,18 +71,18 @@ void Rank::call_once(Op op, const Extent& extent) {
 }
 
 int64_t Rank::wrong_values(Op op, const Extent& extent) {
-  const Call call = {op, rank_, ranks_, extent.count};
+  const Call call = {op, datatype_, rank_, ranks_, extent.count};
   if (!call.receives()) return 0;
   select_device();
-  count_wrong_received(floats(receive_), extent.receive_elements, call, wrong_->zeroed(stream_.get()), stream_.get());
+  count_wrong_received(receive_.get(), extent.receive_elements, call, wrong_->zeroed(stream_.get()), stream_.get());
   return static_cast<int64_t>(wrong_->read(stream_.get()));
 }
 
 void Rank::enqueue(Op op, int64_t count, int64_t offset_bytes) {
-  const float* send = floats(send_, offset_bytes);
-  float* receive = floats(receive_, offset_bytes);
+  const char* send = send_.get() + offset_bytes;
+  char* receive = receive_.get() + offset_bytes;
   const auto run = [&](auto collective, auto... details) {
-    nccl_.check(collective(send, receive, count, ncclFloat, details..., communicator_, stream_.get()), "launch");
+    nccl_.check(collective(send, receive, count, nccl_datatype(), details..., communicator_, stream_.get()), "launch");
   };
   switch (op) {
     case Op::kAllReduce: return run(nccl_.ncclAllReduce, ncclSum);
@@ -96,14 +97,15 @@ void Rank::enqueue(Op op, int64_t count, int64_t offset_bytes) {
   if (op == Op::kSendRecv) {
     exchange(send, (rank_ + 1) % ranks_, receive, (rank_ + ranks_ - 1) % ranks_, count);
   } else {
-    for (int peer = 0; peer < ranks_; ++peer) exchange(send + peer * count, peer, receive + peer * count, peer, count);
+    const int64_t share = count * datatype_.bytes;
+    for (int peer = 0; peer < ranks_; ++peer) exchange(send + peer * share, peer, receive + peer * share, peer, count);
   }
   nccl_.check(nccl_.ncclGroupEnd(), "launch");
 }
 
-void Rank::exchange(const float* send, int to, float* receive, int from, int64_t count) {
-  nccl_.check(nccl_.ncclSend(send, count, ncclFloat, to, communicator_, stream_.get()), "send");
-  nccl_.check(nccl_.ncclRecv(receive, count, ncclFloat, from, communicator_, stream_.get()), "receive");
+void Rank::exchange(const char* send, int to, char* receive, int from, int64_t count) {
+  nccl_.check(nccl_.ncclSend(send, count, nccl_datatype(), to, communicator_, stream_.get()), "send");
+  nccl_.check(nccl_.ncclRecv(receive, count, nccl_datatype(), from, communicator_, stream_.get()), "receive");
 }
 
 // Polls, because a network error leaves the kernel running for ever.

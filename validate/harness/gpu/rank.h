@@ -12,7 +12,7 @@ namespace probe {
 class Rank {
  public:
   // Allocates everything now: later, an allocation could wait for another rank's kernel on the same GPU.
-  Rank(const NcclLibrary& nccl, int device, int rank, int ranks, int64_t buffer_bytes);
+  Rank(const NcclLibrary& nccl, int device, int rank, int ranks, const Datatype& datatype, int64_t buffer_bytes);
 
   void connect(const ncclUniqueId& id);
   void disconnect();
@@ -27,12 +27,14 @@ class Rank {
 
  private:
   void select_device() const { check(cudaSetDevice(device_), "select GPU " + std::to_string(device_)); }
+  ncclDataType_t nccl_datatype() const { return static_cast<ncclDataType_t>(datatype_.nccl_code); }
   void enqueue(Op op, int64_t count, int64_t offset_bytes);
-  void exchange(const float* send, int to, float* receive, int from, int64_t count);
+  void exchange(const char* send, int to, char* receive, int from, int64_t count);
   void wait();
 
   NcclLibrary nccl_;
   int device_, rank_, ranks_;
+  Datatype datatype_;
   int64_t buffer_bytes_;
   DeviceMemory send_, receive_;
   Stream stream_;

@@ -10,10 +10,32 @@ namespace probe {
 namespace {
 
 std::string plan_of(const Options& options) {
-  Json plan = {options.gpus_per_process, options.iterations, options.warmup, options.repeats};
+  Json plan = {options.gpus_per_process,          options.iterations,   options.warmup, options.repeats,
+               options.gpus_per_node.value_or(0), options.datatype.name};
   for (const Op op : options.ops) plan.emplace_back(name(op));
   plan.emplace_back(options.sizes);
   return plan.dump();
+}
+
+std::vector<Seat> seats_of(const std::vector<std::string>& hosts, const Options& options) {
+  std::map<std::string, Seat> next;
+  std::vector<Seat> seats;
+  int ranks = 0;
+  for (const std::string& host : hosts) {
+    Seat& free = next.emplace(host, Seat{static_cast<int>(next.size())}).first->second;
+    Seat& seat = seats.emplace_back(free);
+    ++free.local_rank;
+    const bool is_idle = options.gpus_per_node && seat.local_rank >= *options.gpus_per_node / options.gpus_per_process;
+    seat.local_ranks = is_idle ? 0 : options.gpus_per_process;
+    if (options.loopback_ranks > 0) seat.local_ranks = options.loopback_ranks;
+    seat.first_rank = ranks;
+    ranks += seat.local_ranks;
+  }
+  for (Seat& seat : seats) {
+    seat.nodes = static_cast<int>(next.size());
+    seat.all_ranks = ranks;
+  }
+  return seats;
 }
 
 }  // namespace
@@ -26,19 +48,17 @@ Seat take_seat(Rendezvous& rendezvous, const std::string& host_name, const Optio
     if (plans[rank] != plans[0]) differing.push_back(static_cast<int>(rank));
   }
   if (!differing.empty()) {
-    rendezvous.abort(name_ranks(differing) + " got other collectives, sizes, iterations or --gpus than rank 0");
+    rendezvous.abort(name_ranks(differing) +
+                     " got other collectives, sizes, datatypes, iterations or GPU counts than rank 0");
   }
 
-  std::map<std::string, Seat> next;
-  for (const std::string& host : hosts) next.emplace(host, Seat{static_cast<int>(next.size())});
-  std::vector<std::string> seats;
-  for (const std::string& host : hosts) {
-    Seat& seat = next[host];
-    seats.push_back(
-        join({std::to_string(seat.node), std::to_string(seat.local_rank++), std::to_string(next.size())}, " "));
+  std::vector<std::string> messages;
+  for (const Seat& seat : seats_of(hosts, options)) {
+    messages.push_back(
+        Json{seat.node, seat.local_rank, seat.nodes, seat.first_rank, seat.local_ranks, seat.all_ranks}.dump());
   }
-  const std::vector<std::string> mine = split(rendezvous.scatter(seats), ' ');
-  return {std::stoi(mine.at(0)), std::stoi(mine.at(1)), std::stoi(mine.at(2))};
+  const Json mine = Json::parse(rendezvous.scatter(messages));
+  return {mine.at(0), mine.at(1), mine.at(2), mine.at(3), mine.at(4), mine.at(5)};
 }
 
 Json gather_lists(Rendezvous& rendezvous, const Json& mine) {
@@ -54,6 +74,19 @@ bool shares_a_gpu(const Json& topology) {
   std::set<std::string> gpus;
   for (const Json& rank : topology) gpus.insert(rank.at("node").dump() + rank.at("pci").dump());
   return gpus.size() < topology.size();
+}
+
+std::string advice_on_shared_gpus(const Json& topology, int gpus_per_process) {
+  std::set<std::string> gpus;
+  int ranks = 0;
+  for (const Json& rank : topology) {
+    if (rank.at("node") != 0) continue;
+    gpus.insert(rank.at("pci").get<std::string>());
+    ++ranks;
+  }
+  return "ranks share a GPU, which NCCL refuses. The first node has " + std::to_string(ranks) + " ranks on " +
+         std::to_string(gpus.size()) + " GPUs: start at most " + std::to_string(gpus.size() / gpus_per_process) +
+         " process(es) on each node (--ntasks-per-node under Slurm), or use --loopback for several ranks on one GPU";
 }
 
 std::vector<RankResult> gather_results(Rendezvous& rendezvous, const std::vector<RankResult>& mine) {

@@ -9,11 +9,15 @@
 
 namespace probe {
 
-// The processes that share a host name are a node.
+// The processes that share a host name are a node. Those of a node beyond its `gpus_per_node` have no rank: they only
+// keep the others company at the rendezvous.
 struct Seat {
   int node = 0;
-  int local_rank = 0;
+  int local_rank = 0;  // among the processes of its node
   int nodes = 1;
+  int first_rank = 0;
+  int local_ranks = 0;  // NCCL ranks of this process
+  int all_ranks = 0;
 };
 
 // Also refuses a job whose processes were told to measure different things, since it would hang.
@@ -24,6 +28,9 @@ Json gather_lists(Rendezvous& rendezvous, const Json& mine);
 
 // Whether two records of a topology have the same node and PCI address.
 bool shares_a_gpu(const Json& topology);
+
+// Why NCCL would refuse ranks that share a GPU, and what to change.
+std::string advice_on_shared_gpus(const Json& topology, int gpus_per_process);
 
 // What one rank saw of one size.
 struct RankResult {

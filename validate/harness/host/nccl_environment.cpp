@@ -27,11 +27,20 @@ Environment nccl_settings(const Options& options, const Environment& inherited) 
   settings["NCCL_RAS_ENABLE"] = "0";               // each copy of NCCL would want the same port
   settings["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";  // ranks that shared a hardware queue would wait for each other
   if (inherited.count("NCCL_NET_PLUGIN") == 0) settings.emplace("NCCL_NET_PLUGIN", "none");
+  // NCCL unloads a plugin with its last communicator, and each copy destroys one before the real one is made.
+  settings["NCCL_NET_PLUGIN_REF_COUNT"] = "1";
 
   Environment all = settings;
   all.insert(inherited.begin(), inherited.end());
   check_pacing(options.pacing_bytes_per_s.size(), all);
   return settings;
+}
+
+std::optional<std::string> unused_plugin(const Environment& environment, const std::string& network) {
+  const auto variable = [&](const char* name) { return environment.count(name) != 0 ? environment.at(name) : ""; };
+  const std::string plugin = variable("NCCL_NET_PLUGIN");
+  const bool is_wanted = !plugin.empty() && plugin != "none" && upper_case(variable("NCCL_NET")) != "SOCKET";
+  return is_wanted && network == "Socket" ? std::optional(plugin) : std::nullopt;
 }
 
 Environment recordable(const Environment& environment) {

@@ -73,9 +73,7 @@ CommandLine scan(const std::vector<std::string>& arguments, const std::vector<st
 
 std::vector<Op> parse_ops(const std::string& list) {
   std::vector<Op> ops;
-  for (const std::string& op : list == "all" ? op_names() : split(list, ',')) {
-    ops.push_back(static_cast<Op>(parse_choice(op, "--op", op_names())));
-  }
+  for (const std::string& op : list == "all" ? op_names() : split(list, ',')) ops.push_back(parse_op(op, "--op"));
   return ops;
 }
 
@@ -130,6 +128,15 @@ void check_loopback(const CommandLine& line, Options& options) {
   }
 }
 
+void check_gpus_per_node(Options& options) {
+  if (!options.gpus_per_node || options.loopback_ranks > 0) return;
+  options.gpus_per_node = std::max(*options.gpus_per_node, options.gpus_per_process);  // --gpus overrides
+  if (*options.gpus_per_node % options.gpus_per_process == 0) return;
+  throw BadInput("collective.gpus_per_node: " + std::to_string(*options.gpus_per_node) +
+                 " GPUs do not divide among processes of " + std::to_string(options.gpus_per_process) +
+                 "; change it, or --gpus");
+}
+
 // Written files are replaced, which must not happen to a device, a folder or an input.
 void check_replaceable(const std::string& flag, const std::string& path, const std::vector<std::string>& others) {
   namespace fs = std::filesystem;
@@ -162,6 +169,7 @@ Options parse_options(const std::vector<std::string>& arguments) {
 
   for (const std::string& suite : options.suites) parse_choice(suite, "--only", kSuites);
   check_loopback(line, options);
+  check_gpus_per_node(options);
   if (options.output.empty()) throw BadInput("name the output file with -o OUT.json");
   check_replaceable("-o", options.output, line.files);
   line.files.push_back(options.output);

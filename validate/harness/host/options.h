@@ -18,10 +18,12 @@ struct Options {
   // collectives
   std::vector<Op> ops;
   std::vector<int64_t> sizes;
+  Datatype datatype = kFloat;
   Environment nccl_env;
   std::string nccl_log;
   std::string rendezvous;
   int gpus_per_process = 1;
+  std::optional<int> gpus_per_node;  // a host's processes beyond these GPUs stay idle
   int loopback_ranks = 0;
   std::vector<double> pacing_bytes_per_s;
   int iterations = 20;

@@ -3,29 +3,67 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cctype>
+#include <climits>
 #include <cmath>
 #include <cstdlib>
+#include <iterator>
 
 #include "host/error.h"
 
 namespace probe {
 namespace {
 
-using Units = std::map<std::string, double>;
-
 [[noreturn]] void reject(const std::string& text, const std::string& what, const std::string& expected) {
   throw BadInput(what + ": '" + text + "' is not " + expected);
 }
 
-// Negative if the text is not a number with one of the units.
-double quantity(const std::string& text, const Units& units) {
-  constexpr double kLargest = 1e18;
+// A comma or an underscore counts only between groups of three digits: "1,5" could be one and a half.
+std::string without_separators(const std::string& text) {
+  const auto is_digit = [&](size_t at) { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
+  std::string compact;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const bool in_thousands =
+        at > 0 && is_digit(at - 1) && is_digit(at + 1) && is_digit(at + 2) && is_digit(at + 3) && !is_digit(at + 4);
+    if (!in_thousands || (text[at] != ',' && text[at] != '_')) compact += text[at];
+  }
+  return compact;
+}
+
+struct Quantity {
+  double number;  // negative if there is none
+  std::string unit;
+};
+
+Quantity split_quantity(const std::string& text) {
+  const std::string compact = without_separators(text);
   char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  if (end == text.c_str()) return -1;
-  const auto unit = units.find(*end == ' ' ? end + 1 : end);
-  return unit != units.end() && number * unit->second < kLargest ? number * unit->second : -1;
+  const double number = std::strtod(compact.c_str(), &end);
+  std::string unit = end;
+  unit.erase(std::remove(unit.begin(), unit.end(), ' '), unit.end());
+  return {end != compact.c_str() && number >= 0 ? number : -1, unit};
+}
+
+// Takes off the first of the upper-case suffixes that the unit ends with, in either case.
+bool remove_suffix(std::string& unit, const std::vector<std::string>& suffixes) {
+  for (const std::string& suffix : suffixes) {
+    if (unit.size() < suffix.size() || upper_case(unit.substr(unit.size() - suffix.size())) != suffix) continue;
+    unit.resize(unit.size() - suffix.size());
+    return true;
+  }
+  return false;
+}
+
+// For a unit that is only a prefix: "", "k", "Gi" and the like. Negative for any other, or beyond any real use.
+double scaled(Quantity quantity, double plain_base) {
+  constexpr double kLargest = 1e18;
+  if (!quantity.unit.empty()) {
+    const double base = remove_suffix(quantity.unit, {"I"}) ? 1024 : plain_base;
+    const size_t power = std::string("KMGTP").find(upper_case(quantity.unit));
+    if (quantity.unit.size() != 1 || power == std::string::npos) return -1;
+    quantity.number *= std::pow(base, power + 1);
+  }
+  return quantity.number < kLargest ? quantity.number : -1;
 }
 
 }  // namespace
@@ -58,39 +96,60 @@ std::string join(const std::vector<std::string>& parts, const std::string& separ
   return text;
 }
 
-int parse_count(const std::string& text, const std::string& what, int minimum) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size() || count < minimum) {
-    reject(text, what, "a whole number of at least " + std::to_string(minimum));
-  }
-  return count;
+std::string upper_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return text;
 }
 
+std::string simplified(const std::string& name) {
+  std::string letters;
+  std::copy_if(name.begin(), name.end(), std::back_inserter(letters),
+               [](char c) { return c != ' ' && c != '-' && c != '_'; });
+  return upper_case(letters);
+}
+
+int parse_count(const std::string& text, const std::string& what, int minimum) {
+  const double count = scaled(split_quantity(text), 1000);
+  if (count < minimum || count > INT_MAX || count != std::floor(count)) {
+    reject(text, what, "a whole number of at least " + std::to_string(minimum));
+  }
+  return static_cast<int>(count);
+}
+
+// A bare K, M or G is a power of 1024, as in nccl-tests. All in lower case, "gb" is a careless "GB"; "Gb" is bits.
 int64_t parse_bytes(const std::string& text, const std::string& what) {
-  static const Units units = {{"", 1},         {"B", 1},        {"kB", 1e3},    {"KB", 1e3},
-                              {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},   {"KiB", 0x1p10},
-                              {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
-  const double bytes = quantity(text, units);
-  if (bytes < 0) reject(text, what, "a size such as 1024, 64KiB or 1GB");
+  Quantity size = split_quantity(text);
+  const bool counts_bits = size.unit.size() == 2 && size.unit[1] == 'b' && size.unit[0] < 'a';
+  const bool names_bytes = remove_suffix(size.unit, {"BYTES", "BYTE", "B"});
+  const double bytes = scaled(size, names_bytes ? 1000 : 1024);
+  if (bytes < 0 || counts_bits) reject(text, what, "a size such as 1024, 64KiB or 1GB");
   return std::llround(bytes);
 }
 
 double parse_bytes_per_second(const std::string& text, const std::string& what) {
-  static const Units units = {{"b/s", 1. / 8},    {"kb/s", 1e3 / 8}, {"Mb/s", 1e6 / 8}, {"Gb/s", 1e9 / 8},
-                              {"Tb/s", 1e12 / 8}, {"B/s", 1},        {"kB/s", 1e3},     {"MB/s", 1e6},
-                              {"GB/s", 1e9},      {"TB/s", 1e12},    {"KiB/s", 0x1p10}, {"MiB/s", 0x1p20},
-                              {"GiB/s", 0x1p30}};
-  const double rate = quantity(text, units);
-  if (rate < 1) reject(text, what, "a rate such as 2Gb/s or 250MB/s");
-  return rate;
+  Quantity rate = split_quantity(text);
+  const bool per_second = remove_suffix(rate.unit, {"/S", "/SEC", "PS"});
+  const bool in_bytes = remove_suffix(rate.unit, {"BYTES", "BYTE"}) ||
+                        (!rate.unit.empty() && rate.unit.back() == 'B' && remove_suffix(rate.unit, {"B"}));
+  const bool in_bits = !in_bytes && remove_suffix(rate.unit, {"BITS", "BIT", "B"});
+  const double bytes = scaled(rate, 1000) / (in_bits ? 8 : 1);
+  if (!per_second || in_bytes == in_bits || bytes < 1) reject(text, what, "a rate such as 2Gb/s or 250MB/s");
+  return bytes;
 }
 
 double parse_seconds(const std::string& text, const std::string& what) {
   constexpr double kWeek = 7 * 24 * 3600;
-  const double seconds = quantity(text, {{"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}});
+  const std::map<std::string, double> units = {{"ms", 1e-3}, {"s", 1}, {"min", 60}, {"h", 3600}};
+  const Quantity time = split_quantity(text);
+  const double seconds = units.count(time.unit) != 0 ? time.number * units.at(time.unit) : -1;
   if (seconds <= 0 || seconds > kWeek) reject(text, what, "a time such as 400ms, 30s or 5min, up to a week");
   return seconds;
+}
+
+size_t parse_name(const std::string& text, const std::string& what, const std::vector<std::string>& choices) {
+  const auto is_meant = [&](const std::string& choice) { return simplified(choice) == simplified(text); };
+  const auto meant = std::find_if(choices.begin(), choices.end(), is_meant);
+  return parse_choice(meant != choices.end() ? *meant : text, what, choices);
 }
 
 size_t parse_choice(const std::string& text, const std::string& what, const std::vector<std::string>& choices) {

@@ -44,8 +44,11 @@ TEST(Arguments, RefusalsNameTheCause) {
            {"kernels -o x --only gem", "--only: 'gem'"},
            {"kernels -o x --quick=no", "--quick takes no value"},
            {"kernels -o x extra", "'extra'"},
-           {"collectives -o x --op allreduce", "all_reduce"},
-           {"collectives -o x --sizes 1G", "--sizes: '1G'"},
+           {"collectives -o x --op gather", "all_gather"},
+           {"collectives -o x --sizes 1Gb", "--sizes: '1Gb'"},
+           {"collectives -o x --sizes 1iB", "--sizes: '1iB'"},
+           {"collectives -o x --iterations 1.5", "'1.5'"},
+           {"collectives -o x --loopback 2 --pace 100G", "--pace: '100G'"},
            {"collectives -o x --sizes -8", "'-8'"},
            {"collectives -o x --sizes nan", "'nan'"},
            {"collectives -o x --sizes 1e30", "'1e30'"},
@@ -80,12 +83,41 @@ TEST(Scenario, GivesTheCollectiveAndFlagsOverrideIt) {
   EXPECT_TRUE(mentions(refusal(line + " -o " + scratch.path("s.json")), "overwritten"));
 }
 
-TEST(Scenario, MayHoldTheCommentsAndCommasThatGradwireAllows) {
+Options from_scenario(const std::string& text, const std::string& flags = "") {
   const Scratch scratch;
-  const Options options = parse("collectives -o out.json " + scratch.write("s.json", R"(# a "heading
+  return parse("collectives -o out.json " + scratch.write("s.json", text) + flags);
+}
+
+TEST(Scenario, GivesEveryKeyOfACollective) {
+  const std::string text = R"({"cluster": {"nodes": 16},
+    "collective": {"datatype": "bfloat16", "nodes": 4, "gpus_per_node": 4, "gpus_per_process": 2}})";
+  const Options options = from_scenario(text);
+  EXPECT_STREQ(options.datatype.name, "bfloat16");
+  EXPECT_EQ(options.scenario_nodes, 4);
+  EXPECT_EQ(options.gpus_per_node, 4);
+  EXPECT_EQ(from_scenario(text, " --gpus 8").gpus_per_node, 8);
+  EXPECT_TRUE(mentions(error_of<BadInput>([&] { from_scenario(text, " --gpus 3"); }), "4 GPUs do not divide"));
+}
+
+TEST(Scenario, MayBeSpeltAsGradwireAllows) {
+  const Options options = from_scenario(R"({
+    "Cluster": {"nodes": "2,048", "socket": {"flow-rates": ["8 Gbps", "2gbit/s", "1MiB/s"]}},
+    "NCCL": {"env": {"nccl_algo": "Ring", "NCCL_PROTO": null}},
+    "collective": {"OP": "AllGather", "sizes": "8G", "datatype": null}})",
+                                        " --loopback 2");
+  EXPECT_EQ(options.scenario_nodes, 2048);
+  EXPECT_EQ(options.pacing_bytes_per_s, (std::vector{1e9, 2e9 / 8, 0x1p20}));
+  EXPECT_EQ(options.nccl_env, (Environment{{"NCCL_ALGO", "Ring"}}));
+  EXPECT_EQ(options.ops, std::vector{Op::kAllGather});
+  EXPECT_EQ(options.sizes, Sizes{8LL << 30});
+  EXPECT_STREQ(options.datatype.name, "float");
+}
+
+TEST(Scenario, MayHoldTheCommentsAndCommasThatGradwireAllows) {
+  const Options options = from_scenario(R"(# a "heading
     {"collective": {"sizes": [8, /* 16, */ 32,],  // 64
                    },
-     "nccl": {"env": {"NCCL_TOPO_FILE": "//a#b\",]"}}})"));
+     "nccl": {"env": {"NCCL_TOPO_FILE": "//a#b\",]"}}})");
   EXPECT_EQ(options.sizes, (Sizes{8, 32}));
   EXPECT_EQ(options.nccl_env.at("NCCL_TOPO_FILE"), "//a#b\",]");
 }
@@ -101,6 +133,7 @@ TEST(Scenario, RefusalsNameTheFileAndTheKey) {
            {R"({"collective": {"size": [1]}})", "'size' is not one of op, sizes"},
            {R"({"collective": {"sizes": []}})", "collective.sizes: []"},
            {R"({"collective": {"sizes": ["1 parsec"]}})", "collective.sizes: '1 parsec'"},
+           {R"({"collective": {"datatype": "fp3"}})", "collective.datatype: 'fp3'"},
            {R"({"collective": {}, "nccl": {"env": 1}})", "nccl.env"}}) {
     const std::string message = refusal("collectives -o out.json " + scratch.write("s.json", text));
     EXPECT_TRUE(mentions(message, "s.json: "));
@@ -115,6 +148,19 @@ TEST(NcclSettings, LoopbackStaysOnLoopbackAndKeepsTheUsersPlugin) {
   EXPECT_EQ(nccl_settings(options, {}).at("NCCL_NET_PLUGIN"), "none");
   EXPECT_EQ(nccl_settings(options, {{"NCCL_NET_PLUGIN", "mine"}}).count("NCCL_NET_PLUGIN"), 0);
   EXPECT_TRUE(nccl_settings(parse("collectives -o x"), {}).empty());
+}
+
+TEST(NcclSettings, LoopbackKeepsAPluginLoadedBetweenCommunicators) {
+  const Options options = parse("collectives -o x --loopback 2");
+  EXPECT_EQ(nccl_settings(options, {{"NCCL_NET_PLUGIN", "/mine.so"}}).at("NCCL_NET_PLUGIN_REF_COUNT"), "1");
+}
+
+TEST(NcclSettings, APluginIsUnusedIfNcclFellBackToItsOwnSocketsUnasked) {
+  EXPECT_EQ(unused_plugin({{"NCCL_NET_PLUGIN", "/mine.so"}}, "Socket"), "/mine.so");
+  EXPECT_FALSE(unused_plugin({{"NCCL_NET_PLUGIN", "/mine.so"}}, "FastSocket"));
+  EXPECT_FALSE(unused_plugin({{"NCCL_NET_PLUGIN", "/mine.so"}, {"NCCL_NET", "Socket"}}, "Socket"));
+  EXPECT_FALSE(unused_plugin({{"NCCL_NET_PLUGIN", "none"}}, "Socket"));
+  EXPECT_FALSE(unused_plugin({}, "Socket"));
 }
 
 TEST(NcclSettings, PacingNeedsARateForEachDataSocket) {

@@ -105,6 +105,17 @@ TEST_F(Job, NumbersNodesAndLocalRanksByHostName) {
   EXPECT_EQ(seats, (Texts{"[0,0,2]", "[1,0,2]", "[0,1,2]", "[1,1,2]", "[0,2,2]"}));
 }
 
+TEST_F(Job, GivesRanksOnlyToTheProcessesWithinGpusPerNode) {
+  Options options;
+  options.gpus_per_process = 2;
+  options.gpus_per_node = 4;
+  const Texts seats = run({0, 1, 2, 3, 4, 5}, 6, kPatient, [&](Rendezvous& rendezvous, int rank) {
+    const Seat seat = take_seat(rendezvous, rank < 3 ? "a" : "b", options);
+    return Json{seat.first_rank, seat.local_ranks, seat.all_ranks}.dump();
+  });
+  EXPECT_EQ(seats, (Texts{"[0,2,8]", "[2,2,8]", "[4,0,8]", "[4,2,8]", "[6,2,8]", "[8,0,8]"}));
+}
+
 TEST_F(Job, RefusesProcessesWithOtherSizes) {
   const Texts errors = run({0, 1, 2}, 3, kPatient, [](Rendezvous& rendezvous, int rank) {
     Options options;
@@ -118,7 +129,7 @@ TEST_F(Job, ReportsTheMedianOverRepeatsOfTheMeanOverRanks) {
   const Texts results = run({0, 1}, 2, kPatient, [](Rendezvous& rendezvous, int rank) {
     const double s = rank == 0 ? 1e-3 : 3e-3;  // the mean is 2 ms, times 9, 1 and 2
     const auto all = gather_results(rendezvous, std::vector<RankResult>(2, {{9 * s, s, 2 * s}, rank}));
-    return rank == 0 ? one_line(summarise(Op::kAllReduce, extent(Op::kAllReduce, 8'000'000, 4), all)) : "";
+    return rank == 0 ? one_line(summarise(Op::kAllReduce, extent(Op::kAllReduce, kFloat, 8'000'000, 4), all)) : "";
   });
   const Json point = Json::parse(results[0]);
   EXPECT_EQ(point.at("time_us"), 2 * 2000);
@@ -131,6 +142,14 @@ TEST(Topology, AGpuIsSharedOnlyWithinANode) {
   const auto at = [](int node, const char* pci) { return Json{{"node", node}, {"pci", pci}}; };
   EXPECT_FALSE(shares_a_gpu({at(0, "a"), at(0, "b"), at(1, "a")}));
   EXPECT_TRUE(shares_a_gpu({at(0, "a"), at(0, "b"), at(0, "a")}));
+}
+
+TEST(Topology, EightTasksThatEachTakeAllEightGpusAreToldToBeOne) {
+  Json topology;
+  for (int rank = 0; rank < 2 * 8 * 8; ++rank)
+    topology.push_back({{"node", rank / 64}, {"pci", std::to_string(rank % 8)}});
+  EXPECT_TRUE(shares_a_gpu(topology));
+  EXPECT_TRUE(mentions(advice_on_shared_gpus(topology, 8), "64 ranks on 8 GPUs: start at most 1 process"));
 }
 
 // Rank 5 stays stuck until the failure has been reported.

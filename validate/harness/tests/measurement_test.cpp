@@ -1,5 +1,7 @@
 // What is measured: sizes, values, shapes and NCCL's account of itself.
 
+#include <cmath>
+#include <cstring>
 #include <set>
 
 #include "host/collective.h"
@@ -10,16 +12,17 @@
 namespace probe {
 namespace {
 
-using Buffer = std::vector<float>;
+using Buffer = std::vector<int64_t>;
 
 TEST(Extent, FollowsTheSizeColumnOfNcclTests) {
   // 1000 B over 3 ranks is 333 B each, which rounds down to 320 B, or 80 floats.
-  const Extent gather = extent(Op::kAllGather, 1000, 3);
+  const Extent gather = extent(Op::kAllGather, kFloat, 1000, 3);
   EXPECT_EQ(gather.count, 80);
   EXPECT_EQ(gather.bytes, 3 * 320);
-  EXPECT_EQ(extent(Op::kAllToAll, 8, 2).bytes, 0);
-  EXPECT_EQ(extent(Op::kAllReduce, 1001, 3).bytes, 1000);
-  EXPECT_EQ(extent(Op::kReduceScatter, 1LL << 35, 2).count, 1LL << 32);
+  EXPECT_EQ(extent(Op::kAllToAll, kFloat, 8, 2).bytes, 0);
+  EXPECT_EQ(extent(Op::kAllReduce, kFloat, 1001, 3).bytes, 1000);
+  EXPECT_EQ(extent(Op::kReduceScatter, kFloat, 1LL << 35, 2).count, 1LL << 32);
+  EXPECT_EQ(extent(Op::kAllGather, parse_datatype("half", ""), 1000, 3).count, 160);
   EXPECT_EQ(bus_factor(Op::kAllReduce, 8), 2 * 7.0 / 8);
   EXPECT_EQ(bus_factor(Op::kAllToAll, 8), 7.0 / 8);
   EXPECT_EQ(bus_factor(Op::kSendRecv, 8), 1);
@@ -44,25 +47,73 @@ Buffer received(Op op, int rank, const std::vector<Buffer>& sent) {
   return op == Op::kReduceScatter ? share(sum) : sum;
 }
 
-void expect_right_values(Op op, int ranks) {
-  const Extent size = extent(op, 1000, ranks);
+void expect_right_values(Op op, const Datatype& datatype, int ranks) {
+  const Extent size = extent(op, datatype, 1000, ranks);
   std::vector<Buffer> sent(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Call call = {op, rank, ranks, size.count};
+    const Call call = {op, datatype, rank, ranks, size.count};
     for (int64_t i = 0; i < size.send_elements; ++i) sent[rank].push_back(call.sent(rank, i));
   }
   EXPECT_EQ(std::set<Buffer>(sent.begin(), sent.end()).size(), ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Call call = {op, rank, ranks, size.count};
+    const Call call = {op, datatype, rank, ranks, size.count};
     Buffer expected;
     for (int64_t i = 0; i < size.receive_elements; ++i) expected.push_back(call.expected(i));
     EXPECT_EQ(expected, received(op, rank, sent)) << name(op) << ", rank " << rank << " of " << ranks;
+    EXPECT_LE(*std::max_element(expected.begin(), expected.end()), datatype.exact_up_to());
   }
 }
 
 TEST(Values, AreThoseOfThePlainCollectives) {
   for (size_t op = 0; op < op_names().size(); ++op) {
-    for (const int ranks : {1, 2, 3, 8}) expect_right_values(static_cast<Op>(op), ranks);
+    for (const int ranks : {1, 2, 3, 8}) expect_right_values(static_cast<Op>(op), kFloat, ranks);
+    for (const Datatype& datatype : datatypes()) expect_right_values(static_cast<Op>(op), datatype, 6);
+  }
+}
+
+TEST(Values, SumExactlyInANarrowTypeAndHoldATermOfEveryRank) {
+  constexpr int kRanks = 100;
+  const Call call = {Op::kAllReduce, parse_datatype("f8e5m2", ""), 0, kRanks, kRanks};
+  std::set<int> senders;
+  for (int index = 0; index < call.count; ++index) {
+    EXPECT_GT(call.expected(index), 0);
+    EXPECT_LE(call.expected(index), 8);  // 9 needs a third bit of mantissa
+    for (int sender = 0; sender < kRanks; ++sender) {
+      if (call.sent(sender, index) > 0) senders.insert(sender);
+    }
+  }
+  EXPECT_EQ(senders.size(), kRanks);
+}
+
+template <class Number>
+uint64_t bits_in_memory(Number number) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &number, sizeof number);
+  return bits;
+}
+
+TEST(Datatypes, EncodeWholeNumbersAsTheProcessorDoes) {
+  for (const int whole : {0, 1, 2, 3, 127, 1000, (1 << 24) - 1, 1 << 24}) {
+    EXPECT_EQ(kFloat.bits_of(whole), bits_in_memory(static_cast<float>(whole)));
+    EXPECT_EQ(parse_datatype("double", "").bits_of(whole), bits_in_memory(static_cast<double>(whole)));
+    EXPECT_EQ(parse_datatype("int32", "").bits_of(whole), whole);
+  }
+}
+
+TEST(Datatypes, NarrowFloatsHoldEveryWholeNumberThatIsSent) {
+  struct Format {
+    const char* name;
+    int mantissa_bits, bias;
+  };
+  for (const Format format : {Format{"half", 10, 15}, {"bfloat16", 7, 127}, {"f8e4m3", 3, 7}, {"f8e5m2", 2, 15}}) {
+    const Datatype datatype = parse_datatype(format.name, "");
+    const int one = 1 << format.mantissa_bits;
+    EXPECT_EQ(datatype.exact_up_to(), 2 * one);
+    for (int whole = 1; whole <= 2 * one; ++whole) {
+      const int bits = static_cast<int>(datatype.bits_of(whole));
+      const int exponent = bits / one - format.bias;
+      EXPECT_EQ(std::ldexp(1 + 1.0 * (bits % one) / one, exponent), whole) << format.name;
+    }
   }
 }
 
