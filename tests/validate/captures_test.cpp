@@ -1,0 +1,202 @@
+// The model against what the probe captured on one H100. validate/measurements/record made the files.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "tests/support.h"
+
+namespace gradwire {
+namespace {
+
+const std::string kCaptures = "validate/measurements/";
+
+Json capture(const std::string& name) { return Json::parse(std::ifstream(kCaptures + name + ".json")); }
+
+// A rank is a node, and has its share of the host's cores.
+Json scenario_of_capture(const Json& run) {
+  Json cluster = capture("loopback-cluster");
+  cluster["nodes"] = run.at("ranks");
+  cluster["socket"]["cores"] = run.at("system").at("cpus").get<int>() / run.at("ranks").get<int>();
+  for (const Json& rate : run.at("pacing_Gbps")) cluster["socket"]["flow_rates"].push_back(rate.dump() + "Gb/s");
+  return {{"cluster", cluster}, {"nccl", run.at("nccl")}};
+}
+
+// NCCL takes loopback for a link of 10 Gb/s, and chooses by that.
+const test::Changes kAsNcclSeesLoopback{"cluster.node.nic_rate=10Gb/s"};
+
+struct CapturedPoint {
+  std::string label;
+  double bytes;
+  Json measured;
+  Json simulated;
+
+  bool agrees_on(const char* key) const { return measured.at(key) == simulated.at(key); }
+  double time_ratio() const { return simulated.at("time_us").get<double>() / measured.at("time_us").get<double>(); }
+};
+
+// The points at which NCCL logged a choice, which leaves out sends and calls of no bytes.
+std::vector<CapturedPoint> simulate_captures(const std::vector<std::string>& names, const test::Changes& changes = {}) {
+  std::vector<CapturedPoint> points;
+  for (const std::string& name : names) {
+    const Json run = capture("h100-" + name);
+    std::map<std::string, std::vector<Json>> by_op;
+    for (const Json& point : run.at("collectives")) {
+      if (point.contains("algorithm") && point.at("bytes") > 0) by_op[point.at("op")].push_back(point);
+    }
+    for (const auto& [op, measured] : by_op) {
+      Json scenario = scenario_of_capture(run);
+      scenario["collective"]["op"] = op;
+      for (const Json& point : measured) scenario["collective"]["sizes"].push_back(point.at("bytes"));
+      const Json simulated = test::run(scenario.dump(), changes).at("collective").at("points");
+      for (size_t i = 0; i < measured.size(); ++i) {
+        const Json& bytes = measured[i].at("bytes");
+        points.push_back({Json{name, op, bytes}.dump(), bytes.get<double>(), measured[i], simulated.at(i)});
+      }
+    }
+  }
+  return points;
+}
+
+// The runs of `record sockets` whose names begin with `series`. They force the algorithm and the protocol.
+std::vector<CapturedPoint> simulate_socket_captures(const std::string& series, const test::Changes& changes = {}) {
+  std::ifstream file(kCaptures + "h100-sockets.jsonl");
+  std::string line;
+  std::getline(file, line);
+  const Json common = Json::parse(line).at("common").at("scenario");
+  std::vector<CapturedPoint> points;
+  while (std::getline(file, line)) {
+    const Json run = Json::parse(line);
+    const std::string name = run.at("id");
+    if (!name.starts_with(series)) continue;
+    Json scenario = common;
+    scenario.merge_patch(run.at("scenario"));
+    const Json simulated = test::run(scenario.dump(), changes).at("collective").at("points");
+    for (size_t i = 0; i < simulated.size(); ++i) {
+      Json measured;
+      for (const auto& [key, column] : run.at("measured").items()) measured[key] = column.at(i);
+      const Json& bytes = simulated[i].at("bytes");
+      points.push_back({Json{name, bytes}.dump(), bytes.get<double>(), measured, simulated[i]});
+    }
+  }
+  return points;
+}
+
+// Where the model and NCCL's log differ in any of the keys.
+std::vector<CapturedPoint> disagreements(std::vector<CapturedPoint> points, const std::vector<const char*>& keys) {
+  std::erase_if(points, [&](const CapturedPoint& point) {
+    return std::ranges::all_of(keys, [&](const char* key) { return point.agrees_on(key); });
+  });
+  return points;
+}
+
+// Returns how many points it checked.
+int expect_times_within(double tolerance, double from_bytes, const std::vector<CapturedPoint>& points) {
+  int checked = 0;
+  for (const CapturedPoint& point : points) {
+    if (point.bytes < from_bytes) continue;
+    EXPECT_NEAR(point.time_ratio(), 1, tolerance) << point.label;
+    ++checked;
+  }
+  return checked;
+}
+
+// The counts of disagreements below are today's. Lower them as the model learns more of NCCL's rules.
+TEST(Captures, NcclChoosesAsTheModelDoesExceptWhereLlGivesWayToSimple) {
+  const auto points = simulate_captures({"loopback-2ranks", "loopback-3ranks", "loopback-4ranks"}, kAsNcclSeesLoopback);
+  ASSERT_EQ(points.size(), 374);
+  EXPECT_LE(disagreements(points, {"algorithm", "protocol"}).size(), 12);
+  const auto wrong = disagreements(points, {"algorithm", "protocol", "channels"});
+  EXPECT_LE(wrong.size(), 16);
+  for (const CapturedPoint& point : wrong) EXPECT_TRUE(point.bytes >= 16384 && point.bytes < 65536) << point.label;
+}
+
+TEST(Captures, NcclChoosesTheRestAsTheModelDoesWhenAnAlgorithmIsForced) {
+  const auto points =
+      simulate_captures({"tree-2ranks", "tree-4ranks", "ring-ll-2ranks", "ring-ll-4ranks"}, kAsNcclSeesLoopback);
+  ASSERT_EQ(points.size(), 92);
+  EXPECT_LE(disagreements(points, {"algorithm", "protocol", "channels"}).size(), 1);
+}
+
+TEST(Captures, NcclSpreadsSmallCallsOverAsManyChannelsAsTheModelDoes) {
+  const auto points = simulate_socket_captures("", kAsNcclSeesLoopback);
+  ASSERT_EQ(points.size(), 739);
+  const auto wrong = disagreements(points, {"channels"});
+  EXPECT_LE(wrong.size(), 25);
+  for (const CapturedPoint& point : wrong) {
+    EXPECT_EQ(point.simulated.at("algorithm"), "Ring") << point.label;
+    EXPECT_EQ(point.simulated.at("protocol"), "Simple") << point.label;
+    EXPECT_LT(point.bytes, 2 * test::kMebibyte) << point.label;
+  }
+}
+
+TEST(Captures, OnePacedSocketSetsTheTimeOfARing) {
+  const auto points = simulate_captures({"paced-4-2ranks", "paced-4-3ranks", "paced-4-4ranks"});
+  EXPECT_EQ(expect_times_within(0.03, 0, points), 3 * 9);
+}
+
+// Below 16 MiB the model is up to 39% too slow.
+TEST(Captures, FourPacedSocketsSetTheTimeOfALargeRing) {
+  const auto points = simulate_captures(
+      {"paced-1_1_1_1-2ranks", "paced-1_1_1_1-4ranks", "paced-2_2_2_2-2ranks", "paced-1_2_2_3-2ranks"});
+  EXPECT_EQ(expect_times_within(0.07, 16 * test::kMebibyte, points), 4 * 5);
+}
+
+// Two ranks on one channel leave each helper thread a core. From 1 MiB on, a slice takes all four sockets.
+TEST(Captures, SlicesThatTakeEveryPacedSocketRunAtTheSumOfTheirRates) {
+  EXPECT_EQ(expect_times_within(0.08, test::kMebibyte, simulate_socket_captures("pieces-ring-simple-2ranks")), 4);
+}
+
+test::Outcome diagnose_capture(const Json& run) {
+  const test::Scratch scratch;
+  return test::command("diagnose --json --cluster " + kCaptures + "loopback-cluster.json " +
+                       scratch.write("run.json", run.dump()));
+}
+
+TEST(Captures, EveryValueWasRightAndDiagnoseWouldSayOtherwise) {
+  for (const std::string name : {"loopback-2ranks", "loopback-3ranks", "loopback-4ranks", "processes-3ranks"}) {
+    const Json run = capture("h100-" + name);
+    EXPECT_EQ(run.at("complete"), true) << name;
+    for (const Json& point : run.at("collectives")) EXPECT_EQ(point.at("wrong_values"), 0) << name << point;
+  }
+  Json run = capture("h100-paced-4-2ranks");
+  run["collectives"] = Json::array({run["collectives"].back()});
+  EXPECT_EQ(Json::parse(diagnose_capture(run).out).at("healthy"), true);
+  run["collectives"][0]["wrong_values"] = 1;
+  const Json verdict = Json::parse(diagnose_capture(run).out);
+  EXPECT_EQ(verdict.at("healthy"), false);
+  EXPECT_EQ(verdict.at("runs").at(0).at("wrong_values"), true);
+}
+
+TEST(Captures, TheTimesOfProcessesThatTookTurnsOnAGpuAreRefused) {
+  const test::Outcome outcome = diagnose_capture(capture("h100-processes-3ranks"));
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("time-sliced"));
+}
+
+// The model takes interference × held ÷ all SMs of a GEMM's speed. The constant is fitted to training runs, within
+// bounds from this capture. That form fails for few blocks: one held SM already costs a GEMM 8 to 15% of its speed.
+TEST(Captures, CopyingBlocksSlowAGemmAsMuchAsACollectiveDoesInTheModel) {
+  const Json step = Json::parse(test::command("train --cluster dgx-h100 --nodes 1 --model llama3-8b --json").out);
+  const double interference = step.at("constants").at("nccl.sm_interference").at("value");
+  const Json run = capture("h100-overlap");
+  const double all_sms = run.at("gpu").at("sms");
+  std::vector<double> errors;
+  for (const Json& point : run.at("overlap")) {
+    const double held = point.at("held_sms");
+    if (point.at("holder") != "copy" || held < 12 || held > 16) continue;
+    const double slowdown = 1 / (1 - interference * held / all_sms);
+    errors.push_back(std::abs(slowdown / point.at("slowdown").get<double>() - 1));
+  }
+  ASSERT_EQ(errors.size(), 2 * 4);
+  EXPECT_LT(std::reduce(errors.begin(), errors.end()) / errors.size(), 0.08);
+}
+
+}  // namespace
+}  // namespace gradwire
