@@ -16,7 +16,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(CLI11 REQUIRED)
 find_package(Boost REQUIRED CONFIG COMPONENTS filesystem iostreams)
-find_package(ZLIB REQUIRED)
 find_package(pugixml REQUIRED)
 
 # Each layer sees only those before it.
@@ -24,17 +23,18 @@ gradwire_layer(sim HOT LIBRARIES fmt::fmt)
 gradwire_layer(topologies HOT)
 gradwire_layer(models HOT LIBRARIES Boost::filesystem Threads::Threads)
 gradwire_layer(workloads HOT)
-gradwire_layer(scenario LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB pugixml::pugixml)
-gradwire_layer(studies LIBRARIES Threads::Threads)
-gradwire_layer(validate LIBRARIES Eigen3::Eigen)
+gradwire_layer(scenario)
+gradwire_layer(io LIBRARIES nlohmann_json::nlohmann_json Boost::iostreams pugixml::pugixml)
+gradwire_layer(studies LIBRARIES Eigen3::Eigen)
+gradwire_layer(validate)
 gradwire_layer(report)
 gradwire_layer(app LIBRARIES CLI11::CLI11)
 
 # Traces run to gigabytes, and every run reads the constants.
-set_source_files_properties(scenario/formats/json_records.cpp scenario/default_constants.cpp
+set_source_files_properties(io/import/json_records.cpp io/default_constants.cpp
                             PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
-gradwire_embed(gradwire_scenario topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
+gradwire_embed(gradwire_io topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
                validate/reference/*.jsonl report/assets/*)
 target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 

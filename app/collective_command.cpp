@@ -4,7 +4,7 @@
 
 #include "app/collective_options.h"
 #include "app/scenario_options.h"
-#include "scenario/quantities.h"
+#include "io/quantities.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -62,7 +62,7 @@ Command collective_command() {
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
   return {"collective", "Simulate nccl-tests on a cluster",
-          joined({collective_options(), cluster_options(), output_options(Workloads::kCollectives)}), run};
+          joined({collective_options(), cluster_options(), output_options(Workloads::kCollectives)}), run, true};
 }
 
 }  // namespace gradwire

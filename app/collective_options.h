@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/command.h"
-#include "scenario/json.h"
+#include "io/json.h"
 
 namespace gradwire {
 

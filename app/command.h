@@ -29,6 +29,7 @@ class Arguments {
     return has(name) ? values.at(name) : std::vector<std::string>();
   }
 
+  std::string command;
   std::map<std::string, std::vector<std::string>> values;
   std::vector<std::string> assignments;  // "key=value" for each given option that has a key.
 };
@@ -45,6 +46,7 @@ struct Command {
   std::string summary;
   std::vector<Option> options;
   std::function<int(const Arguments&, Console&)> run;  // Returns the exit status.
+  bool has_report = false;                             // It takes --report.
 };
 
 Command run_command();

@@ -3,23 +3,26 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <nlohmann/json.hpp>
 
 #include "app/command.h"
 #include "app/output_files.h"
-#include "app/report_option.h"
-#include "scenario/quantities.h"
+#include "io/quantities.h"
 #include "sim/error.h"
 
 namespace gradwire {
 namespace {
 
 std::vector<Command> commands() {
-  return {
+  std::vector<Command> all{
       run_command(),      collective_command(), train_command(),    compare_command(),   plan_command(),
       replay_command(),   sweep_command(),      validate_command(), calibrate_command(), diagnose_command(),
       hardware_command(), schema_command(),     list_command(),
   };
+  for (Command& command : all) {
+    if (command.has_report)
+      command.options.push_back({"--report", "Also write the answer, with charts, to this HTML file"});
+  }
+  return all;
 }
 
 std::string last_name(const Option& option) { return option.names.substr(option.names.rfind(',') + 1); }
@@ -38,7 +41,7 @@ void declare(CLI::App& parser, const Option& option) {
 }
 
 Arguments arguments_of(const CLI::App& parser, const Command& command) {
-  Arguments arguments;
+  Arguments arguments{.command = command.name};
   std::vector<std::string> names;
   for (const Option& option : command.options) {
     names.push_back(last_name(option));
@@ -61,7 +64,7 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
   CLI::App parser("Simulates GPU training clusters: collectives, training steps, days and dollars.", "gradwire");
   parser.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
   parser.require_subcommand(0, 1);
-  const std::vector<Command> all = with_report_option(commands());
+  const std::vector<Command> all = commands();
   std::vector<std::string> names;
   for (const Command& command : all) {
     names.push_back(command.name);
@@ -81,7 +84,7 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
   for (const Command& command : all) {
     if (!parser.got_subcommand(command.name)) continue;
     const Arguments given = arguments_of(*parser.get_subcommand(command.name), command);
-    check_output_files(command.name, given, {});
+    check_output_files(given);
     return command.run(given, console);
   }
   console.err << parser.help();

@@ -5,8 +5,8 @@
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
+#include "io/cluster_reader.h"
 #include "report/compare.h"
-#include "scenario/cluster_reader.h"
 #include "sim/error.h"
 #include "studies/compare.h"
 
@@ -19,7 +19,7 @@ bool has_any_of(const Arguments& arguments, const std::vector<Option>& options) 
 }
 
 Json compared_scenario(Arguments arguments, Console& console) {
-  const Json base = arguments.has("--scenario") ? read_scenario(arguments.value("--scenario"), console)
+  const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
                                                 : Json{{"cluster", Json::object()}};
   Json scenario = scenario_from(arguments, base);
   if (!scenario.is_object()) throw InputError("--scenario: the file does not hold an object in braces");
@@ -56,12 +56,11 @@ int run_compare_command(const Arguments& arguments, Console& console) {
     if (arguments.has("--" + key)) apply_override(request, key + "=" + arguments.value("--" + key));
   }
   if (arguments.has("--spreads")) apply_override(request, "spreads=[" + arguments.value("--spreads") + "]");
-  const Json result = [&] {
+  const Comparison result = [&] {
     Progress progress(console, "comparing");
-    return compare(request, {.on_progress = std::bind_front(&Progress::update, &progress)});
+    return compare(read_comparison_request(request), {.on_progress = std::bind_front(&Progress::update, &progress)});
   }();
-  print_result(
-      result, [&] { return comparison_text(result); }, arguments, console);
+  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
   return 0;
 }
 
@@ -85,7 +84,7 @@ Command compare_command() {
     if (option.names == "-b,--minbytes") option.help = "First size; with neither this nor -e, 64K to 1G in steps of 4";
   }
   return {"compare", "Run a collective or a training job on several networks, side by side",
-          joined({own, training_options(), sweep, cluster_options()}), run_compare_command};
+          joined({own, training_options(), sweep, cluster_options()}), run_compare_command, true};
 }
 
 }  // namespace gradwire

@@ -3,12 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "app/scenario_options.h"
+#include "io/catalog.h"
+#include "io/cluster_reader.h"
+#include "io/model_reader.h"
+#include "io/names.h"
+#include "io/node_reader.h"
 #include "report/table.h"
-#include "report/training.h"
-#include "scenario/catalog.h"
-#include "scenario/cluster_reader.h"
-#include "scenario/node_reader.h"
-#include "scenario/training_model.h"
+#include "report/wording.h"
 
 namespace gradwire {
 namespace {
@@ -20,7 +21,7 @@ std::string clusters_text() {
     const NodeGroup& group = spec.groups.front();
     rows.push_back({"  " + name, fmt::format("{} x {}", group.node.gpus, group.node.gpu.name),
                     fmt::format("{} x {:g} Gb/s {}", group.node.nics, group.node.nic_rate / gigabits_per_second(1),
-                                name_of(spec.transport)),
+                                spelling(spec.transport)),
                     group.price_per_node_hour ? fmt::format("{:.2f}", group.price_per_node_hour->count()) : "-",
                     preset["description"]});
   }
@@ -57,9 +58,8 @@ Command list_command() {
              {"gpus", Json::object()},
              {"models", embedded_json("workloads/data/models.json")}};
     for (const auto& [name, gpu] : gpu_presets().items())
-      all["gpus"][name] = with_base(gpu, gpu_presets(), name, false);
-    print_result(
-        all, [&] { return clusters_text() + '\n' + gpus_text() + '\n' + models_text(); }, arguments, console);
+      all["gpus"][name] = with_base(gpu, gpu_presets(), {.key = name}, false);
+    print_result(all, clusters_text() + '\n' + gpus_text() + '\n' + models_text(), {}, arguments, console);
     return 0;
   };
   return {"list",

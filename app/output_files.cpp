@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "scenario/files.h"
+#include "io/files.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -48,25 +48,47 @@ bool is_of_kind(const std::filesystem::path& file, const OutputKind& kind) {
          start.find_first_not_of(" \r\n") == std::string::npos;
 }
 
+// The outputs that exist already. A sweep goes on from its own, and checks it line by line.
+std::vector<OutputKind> overwritten_outputs(const Arguments& arguments) {
+  std::vector<OutputKind> kinds;
+  for (const OutputKind& kind : kOutputKinds) {
+    if (!arguments.has(kind.option) || arguments.command == "sweep") continue;
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(arguments.value(kind.option), ignored)) kinds.push_back(kind);
+  }
+  return kinds;
+}
+
+void refuse_if_named(const Json& inputs, const char* option, const std::string& path) {
+  if (names_file(inputs, path))
+    throw InputError(fmt::format("{} {}: this command also uses that file; choose another name", option, path));
+}
+
 }  // namespace
 
-void check_output_files(const std::string& command, const Arguments& arguments, const Json& scenario) {
+void check_output_files(const Arguments& arguments) {
   for (const OutputKind& kind : kOutputKinds) {
-    // A sweep goes on from its own output, and checks it line by line.
-    if (!arguments.has(kind.option) || command == "sweep") continue;
+    if (arguments.has(kind.option)) require_writable(arguments.value(kind.option));
+  }
+  for (const OutputKind& kind : overwritten_outputs(arguments)) {
     const std::string path = arguments.value(kind.option);
-    require_writable(path);
-    std::error_code ignored;
-    if (!std::filesystem::is_regular_file(path, ignored)) continue;
     Json others = arguments.values;
     others.erase(kind.option);
-    if (names_file(others, path) || names_file(scenario, path))
-      throw InputError(fmt::format("{} {}: this command also uses that file; choose another name", kind.option, path));
+    refuse_if_named(others, kind.option, path);
     if (!is_of_kind(path, kind)) {
       throw InputError(fmt::format("{} {}: that file holds something else; name a new {} file, or remove it first",
                                    kind.option, path, kind.extension));
     }
   }
+  for (const std::string other : {"--print-scenario", "--refit", "--plan"}) {
+    if (arguments.has("--report") && arguments.has(other))
+      throw InputError("--report does not go with " + other + "; leave one out");
+  }
+}
+
+void check_outputs_against(const Json& scenario, const Arguments& arguments) {
+  for (const OutputKind& kind : overwritten_outputs(arguments))
+    refuse_if_named(scenario, kind.option, arguments.value(kind.option));
 }
 
 }  // namespace gradwire

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "app/command.h"
-#include "scenario/json.h"
+#include "io/json.h"
 
 namespace gradwire {
 
 // Throws InputError if a file that the command is to write cannot be written, or if writing it would destroy something:
-// a file that the arguments or the scenario name, or one of another kind, as when the output's name was forgotten.
-void check_output_files(const std::string& command, const Arguments& arguments, const Json& scenario);
+// a file that the arguments name, or one of another kind, as when the output's name was forgotten.
+void check_output_files(const Arguments& arguments);
+
+// The same for the files that a scenario names, once it has been read.
+void check_outputs_against(const Json& scenario, const Arguments& arguments);
 
 }  // namespace gradwire

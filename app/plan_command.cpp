@@ -21,7 +21,7 @@ Json comma_separated(const std::vector<std::string>& values) {
 }
 
 int run_plan_command(const Arguments& arguments, Console& console) {
-  const Json base = arguments.has("--scenario") ? read_scenario(arguments.value("--scenario"), console)
+  const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
                                                 : Json{{"training", Json::object()}};
   Json request{{"scenario", scenario_from(arguments, base)}};
   if (arguments.has("--cluster")) request["clusters"] = comma_separated(arguments.list("--cluster"));
@@ -33,12 +33,11 @@ int run_plan_command(const Arguments& arguments, Console& console) {
   for (const std::string key : {"objective", "deadline", "budget", "top", "simulations"}) {
     if (arguments.has("--" + key)) apply_override(request, key + "=" + arguments.value("--" + key));
   }
-  const Json result = [&] {
+  const Plan result = [&] {
     Progress progress(console, "planning");
-    return plan(request, {.on_progress = std::bind_front(&Progress::update, &progress)});
+    return plan(read_plan_request(request), {.on_progress = std::bind_front(&Progress::update, &progress)});
   }();
-  print_result(
-      result, [&] { return plan_text(result); }, arguments, console);
+  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
   return 0;
 }
 
@@ -58,7 +57,7 @@ Command plan_command() {
   std::vector<Option> shared = cluster_options();
   std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });
   return {"plan", "Find the cheapest or fastest way to train a model", joined({own, training_options(), shared}),
-          run_plan_command};
+          run_plan_command, true};
 }
 
 }  // namespace gradwire

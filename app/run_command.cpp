@@ -10,7 +10,7 @@ namespace gradwire {
 Command run_command() {
   const auto run = [](const Arguments& arguments, Console& console) {
     const std::string path = arguments.value("scenario");
-    const Json scenario = scenario_from(arguments, read_scenario(path, console));
+    const Json scenario = scenario_from(arguments, load_scenario(path, console));
     try {
       const Json laid_out = [&] {
         Progress progress(console, "choosing a layout");
@@ -18,14 +18,14 @@ Command run_command() {
       }();
       return simulate_and_print(laid_out, arguments, console);
     } catch (const InputError& error) {
-      throw InputError((path == "-" ? "standard input" : path) + ": " + error.what());
+      throw error.within(path == "-" ? "standard input" : path);
     }
   };
   return {"run", "Simulate a scenario file",
           joined({{{"scenario", "A JSON file, or - for standard input"}},
                   override_options(),
                   output_options(Workloads::kAny)}),
-          run};
+          run, true};
 }
 
 }  // namespace gradwire

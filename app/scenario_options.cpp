@@ -6,12 +6,13 @@
 
 #include "app/output_files.h"
 #include "app/progress.h"
-#include "app/report_option.h"
+#include "io/cluster_reader.h"
+#include "io/fields.h"
+#include "io/files.h"
+#include "io/result_writer.h"
+#include "io/scenario_reader.h"
 #include "report/collective.h"
 #include "report/result.h"
-#include "scenario/cluster_reader.h"
-#include "scenario/fields.h"
-#include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
 
@@ -35,19 +36,8 @@ void look_beside(Json& value, const std::filesystem::path& folder, const std::st
 
 void require_workload(const Json& scenario, const Arguments& arguments, const std::string& option,
                       const std::string& key) {
-  if (arguments.has(option) && !scenario.contains(key))
+  if (arguments.has(option) && (!scenario.contains(key) || scenario[key].is_null()))
     throw InputError(option + " needs a scenario with \"" + key + "\"");
-}
-
-void print_json_or_text(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
-                        Console& console) {
-  if (arguments.has("--json")) {
-    console.out << pretty_json(result);
-    return;
-  }
-  console.out << text() << std::flush;
-  for (const Json& warning : result.value("warnings", Json::array()))
-    console.err << "warning: " << warning.get<std::string>() << '\n';
 }
 
 }  // namespace
@@ -103,17 +93,11 @@ Json scenario_from(const Arguments& arguments, Json base) {
   return base;
 }
 
-Json read_scenario(const std::string& path, Console& console) {
+Json load_scenario(const std::string& path, Console& console) {
   if (path == "-") return with_plain_keys(parse_json(read_all(console.in, "standard input"), "standard input"));
   Json scenario = with_plain_keys(read_json_file(path));
   look_beside(scenario, std::filesystem::path(path).parent_path(), "");
   return scenario;
-}
-
-void print_result(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
-                  Console& console) {
-  write_report(result, text, arguments);
-  print_json_or_text(result, text, arguments, console);
 }
 
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console) {
@@ -127,22 +111,23 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
   require_workload(scenario, arguments, "--timeline", timed);
   if (arguments.has("--links") && scenario.contains("jobs"))
     throw InputError("--links needs a scenario with one workload, not \"jobs\"");
-  check_output_files("", arguments, scenario);
+  check_outputs_against(scenario, arguments);
 
-  Json result = [&] {
+  const Result result = [&] {
     Progress progress(console, "simulating");
-    return simulate(scenario, {.timeline = arguments.has("--timeline") || arguments.has("--report"),
-                               .links = arguments.has("--links") || arguments.has("--report"),
-                               .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
-                               .brief_timeline = !arguments.has("--timeline"),
-                               .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
+    return simulate(read_scenario(scenario),
+                    {.timeline = arguments.has("--timeline") || arguments.has("--report"),
+                     .links = arguments.has("--links") || arguments.has("--report"),
+                     .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
+                     .brief_timeline = !arguments.has("--timeline"),
+                     .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
   }();
-  if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result["collective"]));
-  if (arguments.has("--links")) write_file(arguments.value("--links"), records_csv(result["links"]));
-  if (arguments.has("--timeline")) write_file(arguments.value("--timeline"), result[timed]["timeline"].dump());
-  const auto text = [&] { return result_text(result); };
-  write_report(result, text, arguments);
-  print_json_or_text(without_extras(result, {.links = arguments.has("--links")}), text, arguments, console);
+  if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result.collective()));
+  if (arguments.has("--links")) write_file(arguments.value("--links"), links_csv(result));
+  if (arguments.has("--timeline")) write_file(arguments.value("--timeline"), compact_json(to_json(*result.timeline())));
+  if (arguments.has("--report")) write_file(arguments.value("--report"), run_page(arguments.command, result));
+  print_result(to_json(result, {.links = arguments.has("--links"), .timeline = false}), to_text(result),
+               result.warnings, arguments, console);
   return 0;
 }
 

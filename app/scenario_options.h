@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/command.h"
-#include "scenario/json.h"
+#include "app/printing.h"
+#include "io/json.h"
 
 // What the commands that simulate a scenario have in common.
 namespace gradwire {
@@ -19,11 +19,7 @@ std::vector<Option> joined(std::initializer_list<std::vector<Option>> lists);
 Json scenario_from(const Arguments& arguments, Json base);
 
 // A scenario file, or standard input for "-". The files that it names are looked for beside it first.
-Json read_scenario(const std::string& path, Console& console);
-
-// With --json the result, and otherwise `text`, with the result's warnings on standard error. Also --report.
-void print_result(const Json& result, const std::function<std::string()>& text, const Arguments& arguments,
-                  Console& console);
+Json load_scenario(const std::string& path, Console& console);
 
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console);
 

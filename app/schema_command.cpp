@@ -2,7 +2,7 @@
 #include <ostream>
 
 #include "app/command.h"
-#include "scenario/schema.h"
+#include "io/schema.h"
 
 namespace gradwire {
 

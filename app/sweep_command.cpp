@@ -6,10 +6,9 @@
 
 #include "app/progress.h"
 #include "app/scenario_options.h"
+#include "io/result_writer.h"
 #include "report/sweep_log.h"
-#include "scenario/files.h"
 #include "sim/error.h"
-#include "studies/variants.h"
 
 namespace gradwire {
 namespace {
@@ -67,11 +66,10 @@ int sweep_threads(const Arguments& arguments) {
 }
 
 int run_sweep_command(const Arguments& arguments, Console& console) {
-  const Json scenario = scenario_from(arguments, read_scenario(arguments.value("scenario"), console));
+  const Json scenario = scenario_from(arguments, load_scenario(arguments.value("scenario"), console));
   const Sweep sweep(scenario, grid_from(arguments), arguments.list("--column"));
   const int threads = sweep_threads(arguments);
   const std::string path = arguments.value("--output");
-  if (arguments.has("--output")) require_writable(path);
   SweepLog log(sweep, path);
   const size_t earlier = sweep.size() - log.pending().size();
   {
@@ -81,16 +79,14 @@ int run_sweep_command(const Arguments& arguments, Console& console) {
   log.finish();
 
   const bool all_failed = log.failed_points() == sweep.size();
-  Json result{{"points", sweep.size()},
-              {"resumed", earlier},
-              {"failed", log.failed_points()},
-              {"warnings", all_failed ? std::vector<std::string>() : log.warnings()}};
+  const Warnings warnings = all_failed ? Warnings() : log.warnings();
+  Json result{
+      {"points", sweep.size()}, {"resumed", earlier}, {"failed", log.failed_points()}, {"warnings", to_json(warnings)}};
   if (arguments.has("--json")) result["rows"] = log.rows();
-  const auto text = [&] {
-    if (path.empty()) return log.text();
-    return fmt::format("{}: {} points, {} of them from an earlier run\n", path, sweep.size(), earlier);
-  };
-  print_result(result, text, arguments, console);
+  const std::string text =
+      path.empty() ? log.text()
+                   : fmt::format("{}: {} points, {} of them from an earlier run\n", path, sweep.size(), earlier);
+  print_result(result, text, warnings, arguments, console);
   if (all_failed) throw InputError("every point failed; the first with: " + log.first_error());
   return 0;
 }

@@ -3,7 +3,7 @@
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
-#include "studies/layout_search.h"
+#include "studies/run.h"
 
 namespace gradwire {
 
@@ -41,7 +41,7 @@ Command train_command() {
   };
   const Option gpus{"--gpus", "Number of GPUs", Option::Kind::kValue, "training.gpus"};
   return {"train", "Predict a training run's step, memory, days and dollars",
-          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}), run};
+          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}), run, true};
 }
 
 }  // namespace gradwire

@@ -4,22 +4,23 @@
 #include <ostream>
 #include <sstream>
 
+#include "app/printing.h"
 #include "app/progress.h"
 #include "app/scenario_options.h"
+#include "io/embedded.h"
+#include "io/files.h"
+#include "report/calibration.h"
+#include "report/diagnosis.h"
+#include "report/pair_plan.h"
 #include "report/validation.h"
-#include "scenario/embedded.h"
-#include "scenario/files.h"
 #include "sim/error.h"
-#include "validate/calibrate.h"
-#include "validate/diagnose.h"
-#include "validate/refit.h"
-#include "validate/score.h"
 
 namespace gradwire {
 namespace {
 
-Json with_progress(Json (*work)(const Json&, const Workers&), const Json& request, Console& console,
-                   const std::string& activity) {
+template <class Study, class Request>
+Study with_progress(Study (*work)(const Request&, const Workers&), const Request& request, Console& console,
+                    const std::string& activity) {
   Progress progress(console, activity);
   return work(request, {.on_progress = [&](size_t done, size_t total) { progress.update(done, total); }});
 }
@@ -47,18 +48,14 @@ int run_refit(Json request, const Arguments& arguments, Console& console) {
   const bool writes = !arguments.has("--dry-run");
   if (writes) require_built_from_here();
   request["constants"] = arguments.list("--constants");
-  Json result = with_progress(refit, request, console, "fitting");
-  Json written = Json::array();
-  std::string text = refit_text(result);
-  for (const auto& [path, contents] : result["files"].items()) {
-    if (!writes) break;
-    write_file(path, contents.get<std::string>());
-    written.push_back(path);
-    text += "wrote " + path + "; the next build takes it in\n";
+  Refit result = with_progress(refit, read_refit_request(request), console, "fitting");
+  if (!writes) result.files.clear();
+  std::string text = to_text(result);
+  for (const Refit::File& file : result.files) {
+    write_file(file.path, file.text);
+    text += "wrote " + file.path + "; the next build takes it in\n";
   }
-  result["files"] = written;
-  print_result(
-      result, [&] { return text; }, arguments, console);
+  print_result(to_json(result), text, result.warnings, arguments, console);
   return 0;
 }
 
@@ -77,10 +74,9 @@ int run_validate(const Arguments& arguments, Console& console) {
     request["max"][limit.substr(0, equals)] = percent["value"];
   }
   request["points"] = arguments.has("--report");
-  const Json result = with_progress(validate, request, console, "simulating cases");
-  print_result(
-      result, [&] { return validation_text(result); }, arguments, console);
-  return result["passed"] ? 0 : 1;
+  const Validation result = with_progress(validate, read_validation_request(request), console, "simulating cases");
+  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
+  return result.passed() ? 0 : 1;
 }
 
 std::vector<Option> log_options() {
@@ -112,12 +108,12 @@ std::string cluster_file_text(Json cluster, const std::filesystem::path& file) {
 
 int run_calibrate(const Arguments& arguments, Console& console) {
   const std::string output = arguments.value("--output");
-  const Json result = with_progress(calibrate, log_request(arguments, "logs"), console, "fitting");
-  if (!output.empty()) write_file(output, cluster_file_text(result["cluster"], output));
+  const Calibration result =
+      with_progress(calibrate, read_calibration_request(log_request(arguments, "logs")), console, "fitting");
+  if (!output.empty()) write_file(output, cluster_file_text(*result.cluster, output));
   const std::string ending =
       output.empty() ? "\nAdd -o FILE to keep this cluster.\n" : "\nWrote " + output + "; give it to --cluster.\n";
-  print_result(
-      result, [&] { return calibration_text(result) + ending; }, arguments, console);
+  print_result(to_json(result), to_text(result) + ending, result.warnings, arguments, console);
   return 0;
 }
 
@@ -143,18 +139,16 @@ int run_diagnose(const Arguments& arguments, Console& console) {
   if (arguments.has("--plan")) {
     refuse_options(arguments, {"[logs]", "--op", "--gpus-per-node", "--tolerance"},
                    ": not with --plan, which reads no results");
-    const Json plan = plan_pairs({{"cluster", request["cluster"]},
-                                  {"hosts", hosts_from(arguments.value("--plan"))},
-                                  {"each_gpu", arguments.has("--each-gpu")}});
-    print_result(
-        plan, [&] { return pair_plan_script(plan); }, arguments, console);
+    const PairPlan plan = plan_pairs(read_pair_plan_request({{"cluster", request["cluster"]},
+                                                             {"hosts", hosts_from(arguments.value("--plan"))},
+                                                             {"each_gpu", arguments.has("--each-gpu")}}));
+    print_result(to_json(plan), to_text(plan), plan.warnings, arguments, console);
     return 0;
   }
   refuse_options(arguments, {"--each-gpu"}, " needs --plan");
-  const Json result = with_progress(diagnose, request, console, "trying faults");
-  print_result(
-      result, [&] { return diagnosis_text(result); }, arguments, console);
-  return result["healthy"] ? 0 : 1;
+  const Diagnosis result = with_progress(diagnose, read_diagnosis_request(request), console, "trying faults");
+  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
+  return result.is_healthy ? 0 : 1;
 }
 
 }  // namespace
@@ -176,7 +170,7 @@ Command diagnose_command() {
                    {"--plan", "Print a script of pairwise probe runs on these hosts: a list with commas, or a file"},
                    {"--each-gpu", "With --plan: run each GPU alone, to find a NIC or cable", Kind::kFlag}},
                   log_options()}),
-          run_diagnose};
+          run_diagnose, true};
 }
 
 Command validate_command() {
@@ -194,7 +188,8 @@ Command validate_command() {
            {"--sample", "With --refit: the most cases to fit from one source (default 32)", Kind::kValue, "sample"},
            {"--dry-run", "With --refit: write nothing", Kind::kFlag},
            {"--json", "Print one JSON document", Kind::kFlag}},
-          run_validate};
+          run_validate,
+          true};
 }
 
 }  // namespace gradwire

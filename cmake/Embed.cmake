@@ -1,4 +1,4 @@
-# gradwire_embed(TARGET PATTERN...) builds data files into the program; scenario/embedded.h reads them.
+# gradwire_embed(TARGET PATTERN...) builds data files into the program; io/embedded.h reads them.
 function(gradwire_embed target)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
   list(SORT files)
@@ -10,7 +10,7 @@ function(gradwire_embed target)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
 
   set(source ${PROJECT_BINARY_DIR}/embedded_files.cpp)
-  file(WRITE ${source}.new "#include \"scenario/embedded.h\"
+  file(WRITE ${source}.new "#include \"io/embedded.h\"
 using namespace std::literals;
 std::span<const gradwire::EmbeddedFile> gradwire::embedded_files() {
 static constexpr EmbeddedFile kFiles[] = {\n${entries}};

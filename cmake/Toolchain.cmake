@@ -17,12 +17,14 @@ if(GRADWIRE_WERROR)
   add_compile_options(-Werror)
 endif()
 
+# Most of a file's time goes on the same library headers, so the compiler and clang-tidy take several files at once.
+# A layer's file-local names must therefore differ.
+set(CMAKE_UNITY_BUILD ON)
+set(GRADWIRE_HOT_UNITY ${GRADWIRE_SANITIZE})  # Optimising them outweighs their headers, so batches would only slow edits.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 # Code that reads and writes JSON is slow to optimise and gains little from it, so only the HOT layers get -O2.
 if(GRADWIRE_SANITIZE)
-  # Most of a file's time goes on the same library headers, so this build, and clang-tidy, take several files at once.
-  # A folder's file-local names must therefore differ.
-  set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
   set(GRADWIRE_HOT_FLAGS -O1)
   set(GRADWIRE_COLD_FLAGS -O0)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g1)

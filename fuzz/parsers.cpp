@@ -10,16 +10,18 @@
 #include <numeric>
 #include <sstream>
 
-#include "scenario/cluster_reader.h"
-#include "scenario/files.h"
-#include "scenario/formats/hardware.h"
-#include "scenario/formats/traces.h"
-#include "scenario/hugging_face.h"
-#include "scenario/quantities.h"
+#include "io/cluster_reader.h"
+#include "io/files.h"
+#include "io/import/hardware.h"
+#include "io/import/hugging_face.h"
+#include "io/import/log_files.h"
+#include "io/import/traces.h"
+#include "io/quantities.h"
+#include "io/result_writer.h"
+#include "io/scenario_reader.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
 #include "topologies/cluster.h"
-#include "validate/log_files.h"
 
 namespace gradwire {
 namespace {
@@ -104,7 +106,7 @@ void fuzz_scenario(const std::string& input) {
   if (!scenario.contains("cluster") || Cluster(cluster_spec_of(scenario["cluster"])).gpu_count() > 32) return;
   const Json::json_pointer batch("/training/global_batch");
   if (scenario.contains(batch) && scenario[batch] > 256) return;
-  require(simulate(scenario).dump().find(":null") == std::string::npos);
+  require(to_json(simulate(read_scenario(scenario))).dump().find(":null") == std::string::npos);
 }
 
 }  // namespace

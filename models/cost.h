@@ -35,7 +35,7 @@ struct Cost {
   Duration time;
   Duration delay;
   double work = 0;  // Bytes on its busiest connection.
-  std::shared_ptr<const LinkLoads> footprint;
+  std::shared_ptr<const LinkLoads> link_loads;
   int blocks = 0;  // The SMs that it holds on each GPU.
   bool from_closed_form = false;
   bool skipped_periods = false;

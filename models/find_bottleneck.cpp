@@ -27,11 +27,11 @@ Bottleneck::Kind connection_limit(const KernelPlan& plan) {
 
 }  // namespace
 
-Bottleneck find_bottleneck(CollectiveEngine& engine, const KernelPlan& plan, const Cost& cost) {
+Bottleneck find_bottleneck(Engine& engine, const KernelPlan& plan, const Cost& cost) {
   using enum Bottleneck::Kind;
   if (cost.delay >= cost.time / 2) return {kLatency};
   const Cluster& cluster = plan.hardware.cluster;
-  const auto [link, link_bound] = cost.footprint->fullest(cluster, cost.work);
+  const auto [link, link_bound] = cost.link_loads->fullest(cluster, cost.work);
   const std::optional<ClosedForm> formula = engine.bounds(plan);
   if (!formula) return link_bound > cost.time / 2 ? Bottleneck{kLink, link} : Bottleneck{kThreadBlocks};
 
@@ -43,7 +43,7 @@ Bottleneck find_bottleneck(CollectiveEngine& engine, const KernelPlan& plan, con
       std::max({link_bound, formula->blocks_bound, formula->connection_bound, formula->window_bound});
   // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
   if (longest < cost.time * 0.4) return {kLatency};
-  if (link_bound >= longest * 0.9) return {kLink, link, port_close_behind(cluster, cost.footprint->uses, link)};
+  if (link_bound >= longest * 0.9) return {kLink, link, port_close_behind(cluster, cost.link_loads->uses, link)};
   if (formula->window_bound == longest) return {kWindow};
   if (formula->blocks_bound == longest) return {kThreadBlocks};
   return {connection_limit(plan)};

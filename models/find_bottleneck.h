@@ -5,6 +5,6 @@
 namespace gradwire {
 
 // Names what holds back a call that `engine` has timed, by comparing its cost with the bound that each cause sets.
-Bottleneck find_bottleneck(CollectiveEngine& engine, const KernelPlan& plan, const Cost& cost);
+Bottleneck find_bottleneck(Engine& engine, const KernelPlan& plan, const Cost& cost);
 
 }  // namespace gradwire

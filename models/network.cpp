@@ -17,9 +17,9 @@
 namespace gradwire {
 namespace {
 
-std::unique_ptr<CollectiveEngine> make_engine(const NetworkOptions& options) {
-  if (options.packets != nullptr) return std::make_unique<PacketLevelEngine>(*options.packets, options.shortcuts);
-  if (options.engine == Engine::kChunk) return std::make_unique<ChunkEngine>();
+std::unique_ptr<Engine> make_engine(const NetworkOptions& options) {
+  if (options.packets != nullptr) return std::make_unique<PacketEngine>(*options.packets, options.shortcuts);
+  if (options.engine == EngineKind::kChunk) return std::make_unique<ChunkEngine>();
   return std::make_unique<FlowEngine>(options.shortcuts);
 }
 
@@ -85,20 +85,20 @@ KernelPlan Network::plan(Group& group, Call call, nccl::Choice choice, int repea
 
 // Packets are a check on the fluid model, so its bound must not correct them.
 FullestLink Network::link_bound(const Cost& cost, const Timing& timing) const {
-  return timing.from_packets ? FullestLink() : cost.footprint->fullest(cluster(), cost.work);
+  return timing.from_packets ? FullestLink() : cost.link_loads->fullest(cluster(), cost.work);
 }
 
 Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) {
   throw_if_cancelled();
   Cost cost{.choice = choose(group, call, forced)};
   if (group.communicator().ranks() < 2) {
-    cost.footprint = std::make_shared<const LinkLoads>();
+    cost.link_loads = std::make_shared<const LinkLoads>();
     return cost;
   }
   const KernelPlan planned = plan(group, call, cost.choice);
   const Timing timing = engine_->time_alone(planned);
-  cost.footprint = timing.link_loads ? timing.link_loads : planned.link_loads();
-  cost.work = cost.footprint->busiest * planned.chunking.bytes();
+  cost.link_loads = timing.link_loads ? timing.link_loads : planned.link_loads();
+  cost.work = cost.link_loads->busiest * planned.chunking.bytes();
 
   const FullestLink fullest = link_bound(cost, timing);
   const Duration moving = std::max(fullest.busy, timing.time - timing.latency);

@@ -11,18 +11,18 @@
 
 namespace gradwire {
 
-class PacketEngine;
+class PacketRunner;
 
-enum class Engine { kFlow, kChunk, kPacket };
+enum class EngineKind { kFlow, kChunk, kPacket };
 
 struct NetworkOptions {
-  Engine engine = Engine::kFlow;
+  EngineKind engine = EngineKind::kFlow;
   Shortcuts shortcuts;
   nccl::Settings nccl;
   SocketSpec sockets;
   SwitchMlSpec switchml;
   uint64_t seed = 0;
-  PacketEngine* packets = nullptr;  // Times what crosses the network. Without it, `packet` times as `flow` does.
+  PacketRunner* packets = nullptr;  // Times what crosses the network. Without it, `packet` times as `flow` does.
 };
 
 using nccl::Candidate;
@@ -63,7 +63,7 @@ class Network {
   FullestLink link_bound(const Cost& cost, const Timing& timing) const;
 
   NetworkOptions options_;
-  std::unique_ptr<CollectiveEngine> engine_;
+  std::unique_ptr<Engine> engine_;
   Transports transports_;
   nccl::Hardware hardware_;
   nccl::Communicators communicators_;

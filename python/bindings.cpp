@@ -9,20 +9,21 @@
 #include <nlohmann/json.hpp>
 
 #include "app/scenario_options.h"
+#include "io/files.h"
+#include "io/result_writer.h"
+#include "io/scenario_reader.h"
+#include "report/calibration.h"
 #include "report/compare.h"
 #include "report/html.h"
 #include "report/plan.h"
 #include "report/result.h"
 #include "report/sweep_log.h"
-#include "report/validation.h"
-#include "scenario/files.h"
 #include "scenario/simulate.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
 #include "studies/compare.h"
 #include "studies/plan.h"
 #include "studies/run.h"
-#include "validate/calibrate.h"
 
 namespace nb = nanobind;
 
@@ -99,7 +100,7 @@ void add_sweeps(nb::module_& module) {
       .def("finish", [](OpenSweep& open) { open.log.finish(); })
       .def("close", [](OpenSweep& open) { open.log.close(); })
       .def("rows", [](const OpenSweep& open) { return compact_json(open.log.rows()); })
-      .def("warnings", [](const OpenSweep& open) { return compact_json(open.log.warnings()); });
+      .def("warnings", [](const OpenSweep& open) { return compact_json(to_json(open.log.warnings())); });
   module.def("run_sweep_task", [](const std::string& task) {
     return interruptibly([&](const Workers& /*workers*/) { return run_sweep_task(Json::parse(task)); });
   });
@@ -108,39 +109,40 @@ void add_sweeps(nb::module_& module) {
   });
 }
 
+// What the package makes a result from: its document, and the text that it prints as.
+Json with_text(Json document, const std::string& text) { return {{"document", std::move(document)}, {"text", text}}; }
+
 std::string run_scenario(const std::string& scenario, bool links, bool timeline, bool explain,
                          const std::string& report) {
   const bool draws = !report.empty();
   return interruptibly([&](const Workers& workers) {
     if (draws) require_writable(report);
-    const Json result = simulate(
-        with_missing_layout(from_python(scenario), workers),
+    const Result result = simulate(
+        read_scenario(with_missing_layout(from_python(scenario), workers)),
         {.timeline = timeline || draws, .links = links || draws, .explanation = explain, .brief_timeline = !timeline});
-    if (draws) write_file(report, html_report("run", result, result_text(result)));
-    return without_extras(result, {.timeline = timeline, .links = links});
+    if (draws) write_file(report, run_page("run", result));
+    return with_text(to_json(result, {.links = links, .timeline = timeline}), to_text(result));
   });
 }
 
-struct Study {
-  Json (*work)(const Json& request, const Workers& workers);
-  std::string (*text)(const Json& result);
-};
-
-Study study_named(const std::string& name) {
-  return std::map<std::string, Study>{{"calibrate", {calibrate, calibration_text}},
-                                      {"compare", {compare, comparison_text}},
-                                      {"plan", {plan, plan_text}}}
-      .at(name);
+template <class Study>
+Json presented(const std::string& name, const Study& study, const std::string& report) {
+  const Json document = to_json(study);
+  const std::string text = to_text(study);
+  if (!report.empty()) write_file(report, study_page(name, answer_of(study), document, text, study.warnings));
+  return with_text(document, text);
 }
 
-std::string run_study(const std::string& name, const std::string& request, const std::string& report,
+std::string run_study(const std::string& name, const std::string& written, const std::string& report,
                       nb::handle on_progress) {
-  const Study study = study_named(name);
   const auto work = [&](const Workers& workers) {
     if (!report.empty()) require_writable(report);
-    Json result = study.work(from_python(request), workers);
-    if (!report.empty()) write_file(report, html_report(name, result, study.text(result)));
-    return result;
+    const Json request = from_python(written);
+    if (name == "compare") return presented(name, compare(read_comparison_request(request), workers), report);
+    if (name == "plan") return presented(name, plan(read_plan_request(request), workers), report);
+    precondition(name == "calibrate", "the package names a study that there is");
+    const Calibration calibration = calibrate(read_calibration_request(request), workers);
+    return with_text(to_json(calibration), to_text(calibration));
   };
   return interruptibly(work, 0, on_progress);
 }
@@ -165,14 +167,10 @@ void add_all(nb::module_& module) {
   module.def("main", run_main);
   module.def("read_scenario", [](const std::string& path) {
     Console console = standard_console();
-    return compact_json(read_scenario(path, console));
+    return compact_json(load_scenario(path, console));
   });
   module.def("run", run_scenario);
-  module.def("result_text", [](const std::string& result) { return result_text(Json::parse(result)); });
   module.def("run_study", run_study);
-  module.def("study_text", [](const std::string& name, const std::string& result) {
-    return study_named(name).text(Json::parse(result));
-  });
   add_sweeps(module);
 }
 

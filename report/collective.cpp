@@ -4,35 +4,33 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
+#include "io/quantities.h"
 #include "report/table.h"
-#include "scenario/quantities.h"
-#include "sim/error.h"
+#include "report/wording.h"
 
 namespace gradwire {
 namespace {
 
-std::string decimals(const Json& number) { return fmt::format("{:.2f}", number.get<double>()); }
-std::string method_of(const Json& entry) {
-  return fmt::format("{} {}", entry["algorithm"].get<std::string>(), entry["protocol"].get<std::string>());
+using Alternative = CollectivePoint::Alternative;
+
+std::string decimals(double number) { return fmt::format("{:.2f}", number); }
+
+const Alternative& fastest_of(const CollectivePoint& point) {
+  precondition(!point.alternatives.empty(), "the alternatives were simulated");
+  return *std::ranges::min_element(point.alternatives, {}, &Alternative::time);
 }
 
-const Json& fastest_of(const Json& alternatives) {
-  return *std::min_element(alternatives.begin(), alternatives.end(),
-                           [](const Json& a, const Json& b) { return a["time_us"] < b["time_us"]; });
-}
-
-std::string explanation(const Json& points) {
+std::string explanation(const std::vector<CollectivePoint>& points) {
   std::vector<Row> rows{{"size (B)", "method", "channels", "NCCL's estimate (us)", "simulated (us)", ""}};
-  for (const Json& point : points) {
-    const Json& alternatives = point["alternatives"];
-    for (const Json& entry : alternatives) {
-      const bool is_chosen = &entry == &alternatives.front();
-      const bool is_fastest = &entry == &fastest_of(alternatives);
-      rows.push_back({is_chosen ? point["bytes"].dump() : "", method_of(entry), entry["channels"].dump(),
-                      entry["algorithm"] == "P2P" ? "-" : decimals(entry["tuner_estimate_us"]),
-                      decimals(entry["time_us"]),
+  for (const CollectivePoint& point : points) {
+    for (const Alternative& entry : point.alternatives) {
+      const bool is_chosen = &entry == &point.alternatives.front();
+      const bool is_fastest = &entry == &fastest_of(point);
+      const bool is_tuned = entry.choice.method.algorithm != nccl::Algorithm::kP2p;
+      rows.push_back({is_chosen ? std::to_string(point.size.count()) : "", method_text(entry.choice.method),
+                      std::to_string(entry.choice.channels), is_tuned ? decimals(entry.tuner_estimate_us) : "-",
+                      decimals(in_microseconds(entry.time)),
                       is_chosen ? (is_fastest ? "chosen, fastest" : "chosen") : (is_fastest ? "fastest" : "")});
     }
   }
@@ -40,58 +38,61 @@ std::string explanation(const Json& points) {
          aligned(rows, "rlrrrl");
 }
 
-std::string plugin_name(const std::string& algorithm) {
-  const std::map<std::string, std::string> split{
-      {"CollNetDirect", "collnet_direct"}, {"CollNetChain", "collnet_chain"}, {"NVLSTree", "nvls_tree"}};
-  return split.contains(algorithm) ? split.at(algorithm) : simplified(algorithm);
+std::string plugin_name(nccl::Algorithm algorithm) {
+  switch (algorithm) {
+    case nccl::Algorithm::kCollNetDirect: return "collnet_direct";
+    case nccl::Algorithm::kCollNetChain: return "collnet_chain";
+    case nccl::Algorithm::kNvlsTree: return "nvls_tree";
+    default: return simplified(name_of(algorithm));
+  }
 }
 
 }  // namespace
 
-std::string collective_text(const Json& collective) {
-  const std::string op = collective["op"];
-  const bool reduces = op.find("reduce") != std::string::npos;
+std::string collective_text(const CollectiveResult& collective, const Cluster& cluster) {
+  const Op op = collective.op;
+  const bool reduces = op == Op::kAllReduce || op == Op::kReduceScatter || op == Op::kReduce;
+  const bool has_root = op == Op::kBroadcast || op == Op::kReduce;
   std::vector<Row> rows{
       {"#", "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "algorithm", "channels", "bottleneck"},
       {"#", "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)"}};
   double busbw = 0;
-  const Json& points = collective["points"];
-  for (const Json& point : points) {
-    rows.push_back({"", point["bytes"].dump(), point["count"].dump(), collective["datatype"], reduces ? "sum" : "none",
-                    op == "broadcast" || op == "reduce" ? "0" : "-1", decimals(point["time_us"]),
-                    decimals(point["algbw_GBps"]), decimals(point["busbw_GBps"]), method_of(point),
-                    point["channels"].dump(), point["bottleneck"]});
-    busbw += point["busbw_GBps"].get<double>() / static_cast<double>(points.size());
+  for (const CollectivePoint& point : collective.points) {
+    rows.push_back({"", std::to_string(point.size.count()), std::to_string(point.count), collective.datatype,
+                    reduces ? "sum" : "none", has_root ? "0" : "-1", decimals(in_microseconds(point.time)),
+                    decimals(point.algbw_gbps), decimals(point.busbw_gbps), method_text(point.choice.method),
+                    std::to_string(point.choice.channels), describe(point.bottleneck, cluster)});
+    busbw += point.busbw_gbps / static_cast<double>(collective.points.size());
   }
-  return fmt::format("# Simulated {} on {} ranks\n{}# Avg bus bandwidth    : {:.4g}\n{}", op,
-                     collective["ranks"].dump(), aligned(rows, "lrrrrrrrrlrl"), busbw,
-                     points.front().contains("alternatives") ? explanation(points) : "");
+  return fmt::format("# Simulated {} on {} ranks\n{}# Avg bus bandwidth    : {:.4g}\n{}", name_of(op), collective.ranks,
+                     aligned(rows, "lrrrrrrrrlrl"), busbw,
+                     collective.points.front().alternatives.empty() ? "" : explanation(collective.points));
 }
 
 // The plugin gives a size without a row one channel, so the rows cover every size and name their channels.
-std::string tuner_csv(const Json& collective) {
-  std::map<int64_t, Row> best;
-  for (const Json& point : collective["points"]) {
-    const Json& entry = fastest_of(point["alternatives"]);
-    if (entry["algorithm"] == "P2P" || collective["ranks"] == 1) {
-      throw InputError(
-          "--tuner-csv: NCCL has no choice to make for alltoall, sendrecv or a single rank; use another operation");
+std::string tuner_csv(const CollectiveResult& collective) {
+  std::map<int64_t, nccl::Choice> best;
+  for (const CollectivePoint& point : collective.points) {
+    const nccl::Choice& choice = best[point.size.count()] = fastest_of(point).choice;
+    if (choice.method.algorithm == nccl::Algorithm::kP2p || collective.ranks == 1) {
+      throw InputError("--tuner-csv",
+                       "NCCL has no choice to make for alltoall, sendrecv or a single rank; use another operation");
     }
-    if (entry["algorithm"] == "SwitchML")
-      throw InputError(
-          "--tuner-csv: SwitchML takes every all-reduce, which leaves no choice; set cluster.aggregation=none");
-    best[point["bytes"]] = {plugin_name(entry["algorithm"]), simplified(entry["protocol"].get<std::string>()),
-                            entry["channels"].dump()};
+    if (choice.method.algorithm == nccl::Algorithm::kSwitchMl)
+      throw InputError("--tuner-csv",
+                       "SwitchML takes every all-reduce, which leaves no choice; set cluster.aggregation=none");
   }
   std::vector<Row> rows;
   int64_t low = 0;
   for (auto entry = best.begin(); entry != best.end(); ++entry) {
     const auto next = std::next(entry);
-    if (next != best.end() && next->second == entry->second) continue;
+    const nccl::Choice& choice = entry->second;
+    if (next != best.end() && next->second == choice) continue;
     const int64_t high = next == best.end() ? std::numeric_limits<int64_t>::max() - 1 : next->first - 1;
-    rows.push_back({simplified(collective["op"].get<std::string>()), std::to_string(low), std::to_string(high),
-                    entry->second[0], entry->second[1], entry->second[2], collective["nodes"].dump(),
-                    collective["ranks"].dump()});
+    rows.push_back({simplified(name_of(collective.op)), std::to_string(low), std::to_string(high),
+                    plugin_name(choice.method.algorithm), simplified(name_of(choice.method.protocol)),
+                    std::to_string(choice.channels), std::to_string(collective.nodes),
+                    std::to_string(collective.ranks)});
     low = high + 1;
   }
   return "# collective_type,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n" + csv(rows);

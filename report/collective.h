@@ -2,16 +2,14 @@
 
 #include <string>
 
-#include "scenario/json.h"
+#include "scenario/result.h"
 
 namespace gradwire {
 
-// Each takes a result's `collective`.
-
 // nccl-tests' table, with the algorithm and the bottleneck; then the alternatives, if the points have them.
-std::string collective_text(const Json& collective);
+std::string collective_text(const CollectiveResult& collective, const Cluster& cluster);
 
 // The fastest method at each size, as a file for NCCL's example tuner plugin. The points must have alternatives.
-std::string tuner_csv(const Json& collective);
+std::string tuner_csv(const CollectiveResult& collective);
 
 }  // namespace gradwire

@@ -3,45 +3,41 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "report/result.h"
+#include "io/names.h"
 #include "report/table.h"
-#include "report/training.h"
-#include "sim/units.h"
+#include "report/wording.h"
 
 namespace gradwire {
 namespace {
 
-std::string seconds_text(const Json& value) { return to_string(seconds(value)); }
-std::string speedup_text(const Json& value) { return fmt::format("{:.3f}x", value.get<double>()); }
+using Variants = std::vector<ComparedVariant>;
 
-std::string hardware_text(const Json& variants) {
+std::string speedup_text(double speedup) { return fmt::format("{:.3f}x", speedup); }
+
+std::string variants_text(const Variants& variants) {
   std::vector<Row> rows;
-  for (const Json& variant : variants) {
-    const Json& cluster = variant["scenario"]["cluster"];
-    std::string text = cluster_text(cluster);
-    if (cluster["aggregation"] == "sharp") text += ", SHARP";
-    if (cluster["aggregation"] == "switchml") {
-      text += fmt::format(", SwitchML ({}, {} slots)", cluster["switchml"]["switch"].get<std::string>(),
-                          cluster["switchml"]["slots"].dump());
+  for (const ComparedVariant& compared : variants) {
+    const ClusterDescription& cluster = compared.result.scenario.cluster;
+    std::string text = cluster_text(cluster.spec);
+    if (cluster.spec.aggregation == Aggregation::kSharp) text += ", SHARP";
+    if (cluster.spec.aggregation == Aggregation::kSwitchml)
+      text += fmt::format(", SwitchML ({}, {} slots)", spelling(cluster.switchml->chip), cluster.switchml->slots);
+    for (const std::string& change : compared.variant.changes) {
+      // The cluster's line has said these.
+      const std::string key = change.substr(0, change.find('='));
+      if (key != "cluster.transport" && key != "cluster.aggregation") text += ", " + change;
     }
-    for (const Json& entry : variant["changes"]) {
-      const std::string change = entry;
-      if (!change.starts_with("cluster.transport=") && !change.starts_with("cluster.aggregation="))
-        text += ", " + change;
-    }
-    rows.push_back({"  " + variant["name"].get<std::string>(), text});
+    rows.push_back({"  " + compared.variant.name, text});
   }
   return "What each variant has\n" + aligned(rows, "ll");
 }
 
-std::string premium_text(const Json& figures) {
-  const double premium = figures["break_even_premium"];
-  if (std::abs(premium) < 0.0005) return "nothing";
-  std::string share = fmt::format("{:+.1f}%", 100 * premium);
-  if (!figures.contains("break_even_usd_per_node_hour")) return share;
-  return fmt::format("USD {:+.2f} ({})", figures["break_even_usd_per_node_hour"].get<double>(), share);
+std::string premium_text(const Figures& figures) {
+  if (std::abs(figures.break_even_premium) < 0.0005) return "nothing";
+  std::string share = fmt::format("{:+.1f}%", 100 * figures.break_even_premium);
+  if (!figures.break_even_usd_per_node_hour) return share;
+  return fmt::format("USD {:+.2f} ({})", *figures.break_even_usd_per_node_hour, share);
 }
 
 std::string without_empty_columns(std::vector<Row> rows, std::string alignment) {
@@ -53,95 +49,133 @@ std::string without_empty_columns(std::vector<Row> rows, std::string alignment) 
   return aligned(rows, alignment);
 }
 
-std::string seeds_text(const Json& range) {
-  return range[0] == range[1] ? "same" : seconds_text(range[0]) + " to " + seconds_text(range[1]);
+std::string seeds_text(const Range& range) {
+  return range.low == range.high ? "same" : seconds_text(range.low) + " to " + seconds_text(range.high);
 }
 
-std::string own_layout_text(const Json& layout, const Json& common) {
-  return layout == common ? "the common one" : layout_text(layout);
+std::string layout_of(const Figures& figures) { return layout_text(figures.layout->layout, figures.dp); }
+
+std::string own_layout_text(const Figures& own, const Figures& common) {
+  return own.dp == common.dp && own.layout == common.layout ? "the common one" : layout_of(own);
 }
 
-std::string figures_text(const Json& comparison, bool own_layouts) {
-  const Json& variants = comparison["variants"];
-  const bool has_steps = comparison["workload"] == "training" || comparison["workload"] == "trace";
-  const bool has_seeds = !own_layouts && comparison["seeds"] != 1;
-  std::vector<Row> rows{{"", has_steps ? "step" : "time", fmt::format("over {} seeds", comparison["seeds"].dump()),
-                         "speed-up", "on the fabric", "run", "cost", "pays up to", "layout"}};
-  for (const Json& variant : variants) {
-    const Json& figures = own_layouts ? variant["own_layout"] : variant;
-    rows.push_back({"  " + variant["name"].get<std::string>() + (figures.value("fits", true) ? "" : " (does not fit)"),
-                    seconds_text(figures["time_s"]), has_seeds ? seeds_text(variant["time_range_s"]) : "",
-                    speedup_text(figures["speedup"]),
-                    figures.contains("fabric_bytes") ? to_string(Bytes(checked_round(figures["fabric_bytes"]))) : "",
-                    figures.contains("days") ? days_text(figures["days"]) : "",
-                    figures.contains("cost_usd") ? dollars_text(figures["cost_usd"]) : "",
-                    rows.size() == 1 ? "" : premium_text(figures),
-                    own_layouts ? own_layout_text(figures["layout"], variants[0]["layout"]) : ""});
+std::string figures_text(const Comparison& comparison, bool own_layouts) {
+  const ComparedVariant& baseline = comparison.baseline();
+  const bool has_steps = baseline.result.has<TrainingResult>() || baseline.result.has<TraceResult>();
+  const bool has_seeds = !own_layouts && comparison.seeds != 1;
+  std::vector<Row> rows{{"", has_steps ? "step" : "time", fmt::format("over {} seeds", comparison.seeds), "speed-up",
+                         "on the fabric", "run", "cost", "pays up to", "layout"}};
+  for (const ComparedVariant& compared : comparison.variants) {
+    const Figures& figures = own_layouts ? *compared.own_layout : compared.figures;
+    rows.push_back({"  " + compared.variant.name + (figures.fits ? "" : " (does not fit)"),
+                    seconds_text(figures.time_s), has_seeds ? seeds_text(compared.time_range_s) : "",
+                    speedup_text(figures.speedup), figures.fabric_bytes ? bytes_text(*figures.fabric_bytes) : "",
+                    figures.totals.days ? days_text(*figures.totals.days) : "",
+                    figures.totals.dollars ? dollars_text(*figures.totals.dollars) : "",
+                    &compared == &baseline ? "" : premium_text(figures),
+                    own_layouts ? own_layout_text(figures, baseline.figures) : ""});
   }
   return without_empty_columns(std::move(rows), "lrrrrrrrl");
 }
 
-Row variant_header(const Json& variants, const std::string& first) {
+Row variant_header(const Variants& variants, const std::string& first) {
   Row header{first};
-  for (const Json& variant : variants) header.insert(header.end(), {variant["name"], ""});
+  for (const ComparedVariant& compared : variants) header.insert(header.end(), {compared.variant.name, ""});
   return header;
 }
 
-std::string sizes_text(const Json& variants) {
+std::string sizes_text(const Variants& variants) {
+  const std::vector<CollectivePoint>& points = variants.front().result.collective().points;
+  if (points.size() == 1) return "  " + to_string(points.front().size) + "\n";
   std::vector<Row> rows{variant_header(variants, "  size")};
-  for (size_t index = 0; index < variants[0]["points"].size(); ++index) {
-    Row& row = rows.emplace_back(Row{"  " + to_string(Bytes(variants[0]["points"][index]["bytes"].get<int64_t>()))});
-    for (const Json& variant : variants) {
-      const Json& point = variant["points"][index];
-      row.insert(row.end(),
-                 {to_string(microseconds(point["time_us"])), fmt::format("{:.2f}x", point["speedup"].get<double>())});
+  for (size_t index = 0; index < points.size(); ++index) {
+    Row& row = rows.emplace_back(Row{"  " + to_string(points[index].size)});
+    for (const ComparedVariant& compared : variants) {
+      row.insert(row.end(), {to_string(compared.result.collective().points[index].time),
+                             fmt::format("{:.2f}x", compared.speedups[index])});
     }
   }
   return aligned(rows, std::string(rows[0].size(), 'r')) +
          "  Times jump where NCCL changes algorithm; `gradwire collective --explain` shows its choices.\n";
 }
 
-std::string spread_text(const Json& scan, const Json& variants) {
+std::string spread_text(const SpreadScan& scan, const Variants& variants) {
   std::vector<Row> rows{variant_header(variants, "  spread")};
-  for (const Json& point : scan["points"]) {
-    Row& row = rows.emplace_back(Row{fmt::format("{:.2f}", point["flow_spread"].get<double>())});
-    for (const auto& [name, time] : point["time_s"].items())
-      row.insert(row.end(), {seconds_text(time), speedup_text(point["speedup"][name])});
+  for (const SpreadScan::Point& point : scan.points) {
+    Row& row = rows.emplace_back(Row{fmt::format("{:.2f}", point.flow_spread)});
+    for (size_t index = 0; index < variants.size(); ++index)
+      row.insert(row.end(), {seconds_text(point.time_s[index]), speedup_text(point.speedup[index])});
   }
-  std::string basis = scan["seeds"] == 1 ? "one seed" : "mean of " + scan["seeds"].dump() + " seeds";
-  if (scan["unluckiest"] == true) basis = "all connections like the unluckiest";
+  std::string basis = scan.seeds == 1 ? "one seed" : fmt::format("mean of {} seeds", scan.seeds);
+  if (scan.unluckiest) basis = "all connections like the unluckiest";
   std::string text = fmt::format("\nIf TCP flows are unequal (flow_spread has no public source; {})\n{}", basis,
                                  aligned(rows, std::string(rows[0].size(), 'r')));
-  for (const Json& flip : scan["flips"]) {
-    text += fmt::format("  {} overtakes {} at a spread of about {:.2f}.\n", flip["faster_above"].get<std::string>(),
-                        flip["faster_below"].get<std::string>(), flip["flow_spread"].get<double>());
+  for (const SpreadScan::Flip& flip : scan.flips) {
+    text += fmt::format("  {} overtakes {} at a spread of about {:.2f}.\n", variants[flip.faster_above].variant.name,
+                        variants[flip.faster_below].variant.name, flip.flow_spread);
   }
-  return scan["flips"].empty() ? text + "  No variant overtakes another in this range.\n" : text;
+  return scan.flips.empty() ? text + "  No variant overtakes another in this range.\n" : text;
+}
+
+// A training run is judged on its own best layout.
+const Figures& judged(const ComparedVariant& compared) {
+  return compared.own_layout ? *compared.own_layout : compared.figures;
+}
+
+std::string comparison_setting(const ComparedVariant& baseline) {
+  const Result& result = baseline.result;
+  std::string setting = fmt::format("{} has {}", baseline.variant.name, cluster_text(result.scenario.cluster.spec));
+  if (result.has<TrainingResult>()) setting += "; each variant is judged on its own best layout";
+  if (result.has<CollectiveResult>())
+    setting +=
+        fmt::format("; {} of {}", name_of(result.collective().op), to_string(result.collective().largest().size));
+  return setting;
 }
 
 }  // namespace
 
-std::string comparison_text(const Json& comparison) {
-  const Json& variants = comparison["variants"];
-  const Json& workload = comparison["workload"];
-  std::string text = hardware_text(variants);
-  if (workload == "training") {
+std::string to_text(const Comparison& comparison) {
+  const Variants& variants = comparison.variants;
+  const Result& baseline = comparison.baseline().result;
+  std::string text = variants_text(variants);
+  if (baseline.has<TrainingResult>()) {
     text += fmt::format("\nOn the common layout: {}\n{}\nEach on its own best layout\n{}",
-                        layout_text(variants[0]["layout"]), figures_text(comparison, false),
+                        layout_of(comparison.baseline().figures), figures_text(comparison, false),
                         figures_text(comparison, true));
-  } else if (workload == "collective") {
-    const bool is_sweep = variants[0]["points"].size() > 1;
+  } else if (baseline.has<CollectiveResult>()) {
     text += fmt::format("\n{}\n{}\nAt the largest size, for a job that does nothing else\n{}",
-                        variants[0]["scenario"]["collective"]["op"].get<std::string>(),
-                        is_sweep ? sizes_text(variants)
-                                 : "  " + to_string(Bytes(variants[0]["points"][0]["bytes"].get<int64_t>())) + "\n",
-                        figures_text(comparison, false));
+                        name_of(baseline.collective().op), sizes_text(variants), figures_text(comparison, false));
   } else {
-    text += (workload == "jobs" ? "\nThe longest job, among the others\n" : "\n") + figures_text(comparison, false);
+    text += (baseline.has<TraceResult>() ? "\n" : "\nThe longest job, among the others\n") +
+            figures_text(comparison, false);
   }
   text += fmt::format("  \"Pays up to\" is the premium on a node-hour at which a variant costs as much as {}.\n",
-                      comparison["baseline"].get<std::string>());
-  return comparison.contains("flow_spread") ? text + spread_text(comparison["flow_spread"], variants) : text;
+                      comparison.baseline().variant.name);
+  return comparison.spread_scan ? text + spread_text(*comparison.spread_scan, variants) : text;
+}
+
+Answer answer_of(const Comparison& comparison) {
+  // One that does not fit comes last.
+  const ComparedVariant& best = *std::ranges::max_element(comparison.variants, {}, [](const ComparedVariant& compared) {
+    return std::pair(judged(compared).fits, judged(compared).speedup);
+  });
+  const Figures& figures = judged(best);
+  const std::string& baseline = comparison.baseline().variant.name;
+  const std::string setting = comparison_setting(comparison.baseline());
+  if (!figures.fits) return {"The run fits in memory on none of the variants.", setting};
+  if (figures.speedup < 1 + kTiedShare)
+    return {fmt::format("No variant is clearly faster than {}.", baseline), setting};
+
+  std::vector<std::string> tied;
+  for (const ComparedVariant& other : comparison.variants) {
+    if (&other != &best && judged(other).fits && judged(other).speedup * (1 + kTiedShare) > figures.speedup)
+      tied.push_back(other.variant.name);
+  }
+  std::string sentence =
+      fmt::format("{} is the fastest{}, at {:.2f} times the speed of {}", best.variant.name,
+                  tied.empty() ? "" : " (level with " + listed(tied) + ")", figures.speedup, baseline);
+  if (figures.totals.days) sentence += ": the run " + time_and_cost(figures.time_s, figures.totals);
+  return {sentence + ".", setting};
 }
 
 }  // namespace gradwire

@@ -2,11 +2,14 @@
 
 #include <string>
 
-#include "scenario/json.h"
+#include "report/html.h"
+#include "studies/compare.h"
 
 namespace gradwire {
 
-// What `compare` gives, as tables.
-std::string comparison_text(const Json& comparison);
+Json to_json(const Comparison& comparison);
+// As tables, without its warnings.
+std::string to_text(const Comparison& comparison);
+Answer answer_of(const Comparison& comparison);
 
 }  // namespace gradwire

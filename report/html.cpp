@@ -3,13 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
 
-#include "report/answers.h"
-#include "report/pictures.h"
-#include "report/result.h"
-#include "scenario/embedded.h"
+#include "io/embedded.h"
 
 namespace gradwire {
 namespace {
@@ -68,37 +64,20 @@ std::string script_data(const Json& data) {
   return escaped;
 }
 
-// The links and the timeline can be hundreds of megabytes, so the page gets only their pictures.
-Json run_page_data(const Json& result) {
-  Json data{{"page", "run"}, {"result", without_extras(result, {})}};
-  if (result.contains("links")) data["fabric"] = fabric_picture(result);
-  if (result.contains("collective")) data["published"] = published_runs(result);
-  if (result.contains("training") && result["training"].contains("timeline")) {
-    data["timeline"] = timeline_picture(result["training"]["timeline"], result["scenario"]["training"]["gpus"],
-                                        result["scenario"]["training"]["pp"]);
-  }
-  if (result.contains("trace") && result["trace"].contains("timeline")) {
-    data["timeline"] = timeline_picture(result["trace"]["timeline"], result["trace"]["gpus"], 1);
-  }
-  return data;
-}
-
 }  // namespace
 
-std::string html_report(const std::string& command, const Json& result, const std::string& text) {
-  const std::map<std::string, Answer (*)(const Json&)> studies{{"compare", comparison_answer},
-                                                               {"diagnose", diagnosis_answer},
-                                                               {"plan", plan_answer},
-                                                               {"validate", validation_answer}};
-  const bool is_one_run = !studies.contains(command);
-  const Answer answer = is_one_run ? run_answer(result) : studies.at(command)(result);
-  const Json data = is_one_run ? run_page_data(result) : Json{{"page", command}, {"result", result}};
-  std::string warnings;
-  for (const std::string warning : result.value("warnings", Json::array())) {
-    warnings += "<p class=\"warning\">Warning: " + html_escaped(warning) + "</p>\n";
-  }
+std::string study_page(const std::string& command, const Answer& answer, const Json& result, const std::string& text,
+                       const Warnings& warnings) {
+  return html_page(command, answer, {{"page", command}, {"result", result}}, text, warnings);
+}
+
+std::string html_page(const std::string& command, const Answer& answer, const Json& data, const std::string& text,
+                      const Warnings& warnings) {
+  std::string notes;
+  for (const Warning& warning : warnings)
+    notes += "<p class=\"warning\">Warning: " + html_escaped(warning.text) + "</p>\n";
   return fmt::format(kReportPage, fmt::arg("answer", html_escaped(answer.sentence)),
-                     fmt::arg("setting", html_escaped(answer.setting)), fmt::arg("warnings", warnings),
+                     fmt::arg("setting", html_escaped(answer.setting)), fmt::arg("warnings", notes),
                      fmt::arg("text", html_escaped(text)), fmt::arg("command", command),
                      fmt::arg("data", script_data(data)), fmt::arg("style", report_asset("style.css")),
                      fmt::arg("charts", report_asset("charts.js")), fmt::arg("runs", report_asset("runs.js")),

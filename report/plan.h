@@ -2,11 +2,14 @@
 
 #include <string>
 
-#include "scenario/json.h"
+#include "report/html.h"
+#include "studies/plan.h"
 
 namespace gradwire {
 
-// What `plan` returned, for a terminal, without its warnings.
-std::string plan_text(const Json& plan);
+Json to_json(const Plan& plan);
+// For a terminal, without its warnings.
+std::string to_text(const Plan& plan);
+Answer answer_of(const Plan& plan);
 
 }  // namespace gradwire

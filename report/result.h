@@ -2,21 +2,18 @@
 
 #include <string>
 
-#include "scenario/context.h"
-#include "scenario/json.h"
+#include "report/html.h"
+#include "scenario/result.h"
 
 namespace gradwire {
 
 // What `simulate` returned, for a terminal, without its warnings.
-std::string result_text(const Json& result);
+std::string to_text(const Result& result);
 
-// The result without its `links` and `timeline`, unless `kept` asks for them.
-Json without_extras(const Json& result, const Outputs& kept);
+// As a page. The fabric and the timeline are drawn if the result has them.
+std::string run_page(const std::string& command, const Result& result);
 
-// A resolved `cluster` in one line.
-std::string cluster_text(const Json& cluster);
-
-// A list of objects, with their keys as the header.
-std::string records_csv(const Json& records);
+// The result's links, which it must have.
+std::string links_csv(const Result& result);
 
 }  // namespace gradwire

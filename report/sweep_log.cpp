@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
+#include "io/files.h"
 #include "report/table.h"
-#include "scenario/files.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -212,17 +212,18 @@ std::string SweepLog::first_error() const {
   return failed == points_.end() ? "" : rows_of(failed - points_.begin())[0].value("error", "");
 }
 
-std::vector<std::string> SweepLog::warnings() const {
-  std::vector<std::string> warnings;
+Warnings SweepLog::warnings() const {
+  Warnings warnings;
   if (failed_points() > 0) {
-    warnings.push_back(
-        fmt::format("{} of {} points failed; the first with: {}", failed_points(), points_.size(), first_error()));
+    warnings.push_back({Warning::Code::kIncomplete, fmt::format("{} of {} points failed; the first with: {}",
+                                                                failed_points(), points_.size(), first_error())});
   }
   for (const std::string& column : sweep_.extra_columns()) {
     size_t point = 0;
     while (point < points_.size() && rows_of(point)[0][column].is_null()) ++point;
     if (point == points_.size()) {
-      warnings.push_back(fmt::format("no result has \"{}\"; `gradwire run --json` shows the keys", column));
+      warnings.push_back({Warning::Code::kNoEffect,
+                          fmt::format("no result has \"{}\"; `gradwire run --json` shows the keys", column)});
     }
   }
   return warnings;

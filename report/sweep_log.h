@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "sim/warning.h"
 #include "studies/parallel.h"
 #include "studies/sweep.h"
 
@@ -33,7 +34,7 @@ class SweepLog {
   size_t failed_points() const;
   std::string first_error() const;
   // About failed points, and extra columns that no result has.
-  std::vector<std::string> warnings() const;
+  Warnings warnings() const;
 
  private:
   struct Point {

@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "scenario/json.h"
+#include "scenario/result.h"
 
 namespace gradwire {
 
-// A result's `trace`, for a terminal.
-std::string trace_text(const Json& trace);
+// A trace's result, for a terminal.
+std::string trace_text(const Result& result);
 
 }  // namespace gradwire

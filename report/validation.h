@@ -2,16 +2,19 @@
 
 #include <string>
 
-#include "scenario/json.h"
+#include "io/json.h"
+#include "report/html.h"
+#include "validate/refit.h"
+#include "validate/validate.h"
 
 namespace gradwire {
 
-// Each takes the result of the function in validate/ that it is named after.
-std::string validation_text(const Json& result);
-std::string refit_text(const Json& result);
-std::string calibration_text(const Json& result);
-std::string diagnosis_text(const Json& result);
-// A shell script for Slurm, from the result of plan_pairs.
-std::string pair_plan_script(const Json& plan);
+Json to_json(const Validation& validation);
+std::string to_text(const Validation& validation);
+Answer answer_of(const Validation& validation);
+
+// Of the files, it has only the paths.
+Json to_json(const Refit& refit);
+std::string to_text(const Refit& refit);
 
 }  // namespace gradwire

@@ -2,38 +2,34 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
+#include <cmath>
 
 namespace gradwire {
 namespace {
 
-double utilisation(double bytes, Rate capacity, Duration time) {
-  return time > Duration() ? bytes / capacity.count() / in_seconds(time) : 0;
+LinkLoad load_of(ResourceId link, double bytes, Duration time, const Cluster& cluster) {
+  return {link, bytes, time > Duration() ? bytes / cluster.capacity(link).count() / in_seconds(time) : 0};
 }
 
 }  // namespace
 
-Json link_table(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster) {
-  Json table = Json::array();
+std::vector<LinkLoad> link_loads(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster) {
+  std::vector<LinkLoad> loads;
   for (ResourceId link = 0; link < link_bytes.size(); ++link) {
-    if (link_bytes[link] == 0) continue;
-    table.push_back({{"link", cluster.name(link)},
-                     {"capacity_GBps", in_gigabytes_per_second(cluster.capacity(link))},
-                     {"bytes", std::round(link_bytes[link])},
-                     {"utilisation", utilisation(link_bytes[link], cluster.capacity(link), time)}});
+    if (link_bytes[link] != 0) loads.push_back(load_of(link, link_bytes[link], time, cluster));
   }
-  return table;
+  return loads;
 }
 
-std::string busiest_link(const JobResult& result, const Cluster& cluster) {
-  std::pair<double, ResourceId> busiest;
-  for (ResourceId link = 0; link < result.link_bytes.size(); ++link) {
-    if (result.link_bytes[link] == 0) continue;
-    const double share = utilisation(result.link_bytes[link], cluster.capacity(link), result.time);
-    if (share > busiest.first * (1 + 1e-9)) busiest = {share, link};
+std::optional<LinkLoad> busiest_link(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster) {
+  LinkLoad busiest;
+  for (ResourceId link = 0; link < link_bytes.size(); ++link) {
+    if (link_bytes[link] == 0) continue;
+    const LinkLoad load = load_of(link, link_bytes[link], time, cluster);
+    // Of links that differ only by rounding, the first.
+    if (load.utilisation > busiest.utilisation * (1 + 1e-9)) busiest = load;
   }
-  return busiest.first == 0 ? "none"
-                            : fmt::format("{} ({:.0f}% busy)", cluster.name(busiest.second), 100 * busiest.first);
+  return busiest.utilisation > 0 ? std::optional(busiest) : std::nullopt;
 }
 
 double fabric_bytes(const std::vector<double>& link_bytes, const Cluster& cluster) {
@@ -42,6 +38,10 @@ double fabric_bytes(const std::vector<double>& link_bytes, const Cluster& cluste
     for (int nic = 0; nic < cluster.node(node).spec().nics; ++nic) sum += link_bytes[cluster.nic_port({node, nic})];
   }
   return std::round(sum);
+}
+
+std::string describe(const std::optional<LinkLoad>& load, const Cluster& cluster) {
+  return load ? fmt::format("{} ({:.0f}% busy)", cluster.name(load->link), 100 * load->utilisation) : "none";
 }
 
 }  // namespace gradwire

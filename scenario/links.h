@@ -1,19 +1,28 @@
 #pragma once
 
-#include <string>
+#include <optional>
+#include <vector>
 
-#include "scenario/json.h"
-#include "workloads/job_runner.h"
+#include "topologies/cluster.h"
 
 namespace gradwire {
 
-// The result's `links`: every link that carried anything, with its bytes (headers included) and its utilisation.
-Json link_table(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster);
+struct LinkLoad {
+  ResourceId link = 0;
+  double bytes = 0;  // Headers included.
+  double utilisation = 0;
+};
 
-// The link that was full for the longest, as in "node 3 NIC 0 out (62% busy)"; "none" if none carried anything.
-std::string busiest_link(const JobResult& result, const Cluster& cluster);
+// Each takes the bytes that every link of the cluster carried.
 
-// What all NICs sent, headers included.
+// Of the links that carried anything.
+std::vector<LinkLoad> link_loads(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster);
+// The link that was full for the longest. Empty if none carried anything.
+std::optional<LinkLoad> busiest_link(const std::vector<double>& link_bytes, Duration time, const Cluster& cluster);
+// What all NICs sent.
 double fabric_bytes(const std::vector<double>& link_bytes, const Cluster& cluster);
+
+// As in "node 3 NIC 0 out (62% busy)", or "none".
+std::string describe(const std::optional<LinkLoad>& load, const Cluster& cluster);
 
 }  // namespace gradwire

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <map>
-#include <nlohmann/json.hpp>
-#include <set>
 
 namespace gradwire {
 namespace {
@@ -21,40 +19,19 @@ std::string name_of(const Step& step) {
   return step.label;
 }
 
-Json naming(const char* what, int rank, int stream, const std::string& name) {
-  return {{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", stream}, {"args", {{"name", name}}}};
-}
-
 }  // namespace
 
-Json timeline_trace(const Job& job, const JobResult& result, int block) {
-  Json events = Json::array();
-  std::set<int> ranks;
-  std::set<std::pair<int, int>> streams;
-  std::map<int, int> shown;
+Timeline timeline_of(const Job& job, const JobResult& result, int block) {
+  Timeline timeline{job.parts};
+  std::map<int, int> kept;
   for (const StepSpan& span : result.timeline) {
-    if (shown.try_emplace(span.rank / block, span.rank).first->second != span.rank) continue;
+    if (kept.try_emplace(span.rank / block, span.rank).first->second != span.rank) continue;
     const Step& step = job.programs[job.ranks[span.rank].program].steps[span.step];
-    // Perfetto keeps the number 0 for the idle thread.
-    const int process = span.rank + 1;
-    const int thread = process * 100 + step.stream;
-    if (ranks.insert(span.rank).second)
-      events.push_back(naming("process_name", process, thread, fmt::format("rank {}", span.rank)));
-    if (streams.emplace(span.rank, step.stream).second) {
-      events.push_back(naming("thread_name", process, thread, step.stream == 0 ? "main" : job.parts[step.part]));
-    }
-    // Whole nanoseconds, so that rounding cannot make neighbours overlap.
-    const int64_t start = span.start.count() / 1000;
-    const int64_t end = span.end.count() / 1000;
-    events.push_back({{"ph", "X"},
-                      {"name", name_of(step)},
-                      {"cat", job.parts[step.part]},
-                      {"pid", process},
-                      {"tid", thread},
-                      {"ts", start / 1e3},
-                      {"dur", (end - start) / 1e3}});
+    // A training step's first part is its kernels.
+    const Step::Phase phase = step.part == 0 ? step.phase : Step::Phase::kOther;
+    timeline.spans.push_back({span.rank, step.stream, step.part, phase, name_of(step), span.start, span.end});
   }
-  return {{"displayTimeUnit", "ms"}, {"traceEvents", std::move(events)}};
+  return timeline;
 }
 
 }  // namespace gradwire

@@ -3,163 +3,138 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
-#include <numeric>
 
-#include "scenario/links.h"
-#include "scenario/timeline.h"
-#include "scenario/training_costs.h"
-#include "scenario/training_interval.h"
-#include "scenario/training_keys.h"
-#include "workloads/training/breakdown.h"
+#include "scenario/intervals.h"
+#include "sim/error.h"
 #include "workloads/training/step.h"
 
 namespace gradwire {
 namespace {
 
-// The resource behind the largest part of a step.
-std::string bottleneck(const std::string& part, const std::string& link) {
-  if (part == "compute" || part == "optimizer") return "GPU kernels";
-  if (part == "host") return "the host's CPU, launching kernels";
-  if (part == "pipeline_bubble") return "the pipeline's bubble";
-  if (part == "overlap_slowdown") return "SMs that overlapping collectives hold";
-  if (part == "waiting" || part == "stragglers") return "waiting for slower ranks";
-  return fmt::format("{} transfers; the busiest link is {}", part, link);
+Placement checked_placement(const TrainingRun& run, const Context& context) {
+  std::vector<GpuId> gpus = gpus_on(context.cluster, context.nodes, kMostGpus, run.gpus);
+  precondition(std::ssize(gpus) == run.gpus && !layout_refusal(run), "a run's GPUs and layout have been checked");
+  return place(run, context.cluster, std::move(gpus), context.constants());
 }
 
-class TrainingReport {
- public:
-  TrainingReport(TrainingSection section, RunCosts costs, const Context& context)
-      : name_(std::move(section.model_name)),
-        run_(std::move(section.run)),
-        costs_(std::move(costs)),
-        context_(context),
-        placement_(place(run_, context.cluster, std::move(section.gpus), context.constants)),
-        job_(job_of(run_, placement_)) {}
-
-  const Job& job() const { return job_; }
-
-  Json report(const JobResult& result) const {
-    const double step = in_seconds(result.time);
-    const Range factors = step_time_factors(run_, placement_, context_);
-    Json json{{"model", name_},
-              {"parameters", parameter_count(run_.model)},
-              {"step_s", step},
-              {"step_range_s", {step * factors.low, step * factors.high}}};
-    add_throughput(step, json);
-    add_memory(json);
-    costs_.report(step, json);
-    add_layout(json);
-    add_breakdown(result, json);
-    if (context_.outputs.network_cost) {
-      json["communication"] = saving(step, run_job(job_, context_.network, {.free_network = true}));
-      if (placement_.is_balanced) add_even_split(step, json);
-    }
-    const int block = context_.outputs.brief_timeline ? run_.gpus / run_.layout.pp : 1;
-    if (context_.outputs.timeline) json["timeline"] = timeline_trace(job_, result, block);
-    return json;
+std::vector<int> nodes_holding(const std::vector<GpuId>& gpus, const Cluster& cluster) {
+  std::vector<int> nodes;
+  for (const GpuId gpu : gpus) {
+    if (nodes.empty() || nodes.back() != cluster.node_of(gpu)) nodes.push_back(cluster.node_of(gpu));
   }
+  return nodes;
+}
 
- private:
-  Job job_of(const TrainingRun& run, const Placement& placement) const {
-    return training_step(run, placement, context_.constants, context_.seed);
-  }
+void warn_of_batch(const TrainingWorkload& training, Warnings& warnings) {
+  const TrainingRun& run = training.run;
+  if (!training.batch_is_published || training.given.contains(LayoutKey::kGlobalBatch)) return;
+  if (run.global_batch == training.usual_batch) return;
+  warnings.push_back(
+      {Warning::Code::kAdjusted,
+       fmt::format("training.global_batch: the published {} does not divide among {} replicas, so {} is used",
+                   training.usual_batch, run.dp(), run.global_batch)});
+}
 
-  void add_throughput(double step, Json& json) const {
-    const double flops = model_flops(run_.model, run_.seq_len).count() * run_.global_batch / step;
-    double peak = 0;
-    for (const GpuId id : placement_.gpus) {
-      const Gpu& gpu = context_.cluster.gpu(id);
-      peak += gpu.peak(run_.layer_format(gpu)).count();
-    }
-    json["tokens_per_s"] = 1.0 * run_.global_batch * run_.seq_len / step;
-    json["tflops_per_gpu"] = flops / run_.gpus / 1e12;
-    json["mfu"] = flops / peak;
-  }
-
-  void add_memory(Json& json) const {
-    const Memory& memory = placement_.memory;
-    json["fits"] = memory.fits();
-    json["peak_memory_bytes"] = checked_round(memory.total());
-    json["gpu_memory_bytes"] = checked_round(memory.capacity);
-    json["memory_bytes"] = {{"weights", checked_round(memory.weights)},
-                            {"gradients", checked_round(memory.gradients)},
-                            {"optimizer", checked_round(memory.optimizer)},
-                            {"activations", checked_round(memory.activations)},
-                            {"buffers", checked_round(memory.buffers)}};
-    if (memory.fits()) return;
-    const auto shown = [](double bytes) { return to_string(Bytes(checked_round(bytes))); };
-    const bool is_activations = memory.activations > memory.weights + memory.gradients + memory.optimizer;
-    context_.warnings.push_back(
-        fmt::format("the layout does not fit: it needs {} on a GPU with {}, which is {} too much; {}",
-                    shown(memory.total()), shown(memory.capacity), shown(memory.total() - memory.capacity),
-                    is_activations ? "try a smaller micro_batch, more recompute or a higher tp"
-                                   : "try more GPUs, more sharding, or a higher tp or pp"));
-  }
-
-  void add_layout(Json& json) const {
-    const Layout& layout = run_.layout;
-    std::vector<int> layers(layout.pp);
-    for (size_t chunk = 0; chunk < placement_.layers_per_chunk.size(); ++chunk)
-      layers[chunk % layout.pp] += placement_.layers_per_chunk[chunk];
-    json["layout"] = {{"dp", run_.dp()}, {"micro_batches", run_.micro_batches()}, {"layers_per_stage", layers}};
-    if (layout.vpp > 1) json["layout"]["layers_per_chunk"] = placement_.layers_per_chunk;
-    if (!placement_.is_balanced || layout.pp > 1) return;
-    for (const Batch& batch : placement_.batches)
-      json["layout"]["batch_per_replica"].push_back(batch.micro_batch * batch.micro_batches);
-  }
-
-  void add_breakdown(const JobResult& result, Json& json) const {
-    const std::vector<TimeShare> shares = breakdown(run_, placement_, job_, context_.cluster, result);
-    for (const TimeShare& share : shares)
-      json["breakdown_s"][std::string(name_of(share.cause))] = in_seconds(share.time);
-    // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
-    const bool is_mostly_kernels = shares.front().time > result.time * (2.0 / 3);
-    const TimeShare& largest =
-        *std::ranges::max_element(shares.begin() + (is_mostly_kernels ? 0 : 1), shares.end(), {}, &TimeShare::time);
-    json["busiest_link"] = busiest_link(result, context_.cluster);
-    json["bottleneck"] = bottleneck(std::string(name_of(largest.cause)), json["busiest_link"]);
-  }
-
-  // What would be saved if a step took as long as in `other`.
-  Json saving(double step, const JobResult& other) const {
-    const double saved = std::max(0.0, step - in_seconds(other.time));
-    Json json{{"step_s", saved}};
-    if (const std::optional<double> days = costs_.days(saved)) json["days"] = *days;
-    if (const std::optional<double> dollars = costs_.dollars(saved)) json["cost_usd"] = *dollars;
-    return json;
-  }
-
-  void add_even_split(double step, Json& json) const {
-    TrainingRun even = run_;
-    even.balance = false;
-    const Placement placement = place(even, context_.cluster, placement_.gpus, context_.constants);
-    const double even_step = in_seconds(run_job(job_of(even, placement), context_.network).time);
-    json["even_split"] = {{"step_s", even_step}, {"fits", placement.memory.fits()}, {"gain", even_step / step}};
-  }
-
-  std::string name_;
-  TrainingRun run_;
-  RunCosts costs_;
-  const Context& context_;
-  Placement placement_;
-  Job job_;
-};
+void warn_of_memory(const Memory& memory, Warnings& warnings) {
+  if (memory.fits()) return;
+  const auto shown = [](double bytes) { return to_string(Bytes(checked_round(bytes))); };
+  const bool is_activations = memory.activations > memory.weights + memory.gradients + memory.optimizer;
+  warnings.push_back(
+      {Warning::Code::kDoesNotFit,
+       fmt::format("the layout does not fit: it needs {} on a GPU with {}, which is {} too much; {}",
+                   shown(memory.total()), shown(memory.capacity), shown(memory.total() - memory.capacity),
+                   is_activations ? "try a smaller micro_batch, more recompute or a higher tp"
+                                  : "try more GPUs, more sharding, or a higher tp or pp")});
+}
 
 }  // namespace
 
-int training_gpus(const Json& training) {
-  return static_cast<int>(Fields(training, "training").integer("gpus", {1, 1 << 24}, 0));
+PlacedTraining::PlacedTraining(const TrainingWorkload& training, const Context& context)
+    : training_(training),
+      run_(training.run),
+      context_(context),
+      placement_(checked_placement(run_, context)),
+      job_(job_of(run_, placement_)) {}
+
+Job PlacedTraining::job_of(const TrainingRun& run, const Placement& placement) const {
+  return training_step(run, placement, context_.constants(), context_.scenario.network.seed);
 }
 
-PreparedTraining prepare_training(Fields& training, const Context& context) {
-  TrainingSection section = read_training(training, context);
-  RunCosts costs(training, section.run, section.gpus, context);
-  // A misspelt key may be why the layout is wrong.
-  training.finish();
-  if (const std::optional<LayoutFault> fault = find_fault(section.run)) training.fail(fault->key, fault->advice);
-  const auto report = std::make_shared<TrainingReport>(std::move(section), std::move(costs), context);
-  return {report->job(), [report](const JobResult& result) { return report->report(result); }};
+TrainingResult PlacedTraining::result(const JobResult& step) const {
+  append(context_.warnings, training_.warnings);
+  warn_of_batch(training_, context_.warnings);
+  const Range factors = step_time_factors(run_, placement_, context_);
+  warn_of_memory(placement_.memory, context_.warnings);
+
+  TrainingResult result;
+  result.step_s = in_seconds(step.time);
+  result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
+  result.memory = placement_.memory;
+  result.folding = {job_.ranks.size(), step.simulated_ranks, step.skipped_periods};
+  add_throughput(result);
+  add_layout(result);
+  add_breakdown(step, result);
+
+  const RunTerms& terms = training_.terms;
+  const double steps = terms.tokens.value_or(0) / run_.seq_len / run_.global_batch;
+  result.prices = hourly_prices(terms, context_.cluster, nodes_holding(placement_.gpus, context_.cluster));
+  result.totals = run_totals(terms, steps, result.step_s, result.prices);
+  if (context_.outputs.network_cost) {
+    const JobResult unhindered = run_job(job_, context_.network, {.free_network = true});
+    const double saved = std::max(0.0, result.step_s - in_seconds(unhindered.time));
+    result.communication = {saved, run_totals(terms, steps, saved, result.prices)};
+    if (placement_.is_balanced) result.even_split = even_split();
+  }
+  return result;
+}
+
+void PlacedTraining::add_throughput(TrainingResult& result) const {
+  const double flop_rate = model_flops(run_.model, run_.seq_len).count() * run_.global_batch / result.step_s;
+  double peak = 0;
+  for (const GpuId id : placement_.gpus) {
+    const Gpu& gpu = context_.cluster.gpu(id);
+    peak += gpu.peak(run_.layer_format(gpu)).count();
+  }
+  result.tokens_per_s = 1.0 * run_.global_batch * run_.seq_len / result.step_s;
+  result.tflops_per_gpu = flop_rate / run_.gpus / 1e12;
+  result.mfu = flop_rate / peak;
+}
+
+void PlacedTraining::add_layout(TrainingResult& result) const {
+  result.layers_per_chunk = placement_.layers_per_chunk;
+  result.layers_per_stage = layers_per_stage(run_, placement_);
+  if (!placement_.is_balanced || run_.layout.pp > 1) return;
+  for (const Batch& batch : placement_.batches)
+    result.batch_per_replica.push_back(batch.micro_batch * batch.micro_batches);
+}
+
+void PlacedTraining::add_breakdown(const JobResult& step, TrainingResult& result) const {
+  result.breakdown = breakdown(run_, placement_, job_, context_.cluster, step);
+  const std::vector<TimeShare>& shares = result.breakdown;
+  // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
+  const bool is_mostly_kernels = shares.front().time > step.time * (2.0 / 3);
+  result.bottleneck =
+      std::ranges::max_element(shares.begin() + (is_mostly_kernels ? 0 : 1), shares.end(), {}, &TimeShare::time)->cause;
+  result.busiest_link = busiest_link(step.link_bytes, step.time, context_.cluster);
+  result.fabric_bytes = fabric_bytes(step.link_bytes, context_.cluster);
+}
+
+TrainingResult::EvenSplit PlacedTraining::even_split() const {
+  TrainingRun even = run_;
+  even.balance = false;
+  const Placement placement = checked_placement(even, context_);
+  return {in_seconds(run_job(job_of(even, placement), context_.network).time), placement.memory.fits()};
+}
+
+TrainingResult simulate_workload(const TrainingWorkload& training, const Context& context) {
+  const Outputs& outputs = context.outputs;
+  const PlacedTraining placed(training, context);
+  const JobResult step = run_job(placed.job(), context.network, {.record_timeline = outputs.timeline});
+  TrainingResult result = placed.result(step);
+  const int stage_ranks = training.run.ranks_per_stage();
+  if (outputs.timeline) result.timeline = timeline_of(placed.job(), step, outputs.brief_timeline ? stage_ranks : 1);
+  if (outputs.links) context.links = link_loads(step.link_bytes, step.time, context.cluster);
+  return result;
 }
 
 }  // namespace gradwire

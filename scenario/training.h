@@ -1,23 +1,34 @@
 #pragma once
 
-#include <functional>
-
 #include "scenario/context.h"
-#include "scenario/fields.h"
 #include "workloads/job_runner.h"
+#include "workloads/training/placement.h"
 
 namespace gradwire {
 
-// The section's `gpus`, or 0 if it has none.
-int training_gpus(const Json& training);
+// One step of a run on the context's nodes. The workload and the context must outlive it.
+class PlacedTraining {
+ public:
+  PlacedTraining(const TrainingWorkload& training, const Context& context);
 
-struct PreparedTraining {
-  const Job& job;  // Lives as long as `report`.
-  // The result's `training` object, from the run of `job`. It uses the Context, which must still be there.
-  std::function<Json(const JobResult&)> report;
+  const Job& job() const { return job_; }
+  // From the run of job().
+  TrainingResult result(const JobResult& step) const;
+
+ private:
+  Job job_of(const TrainingRun& run, const Placement& placement) const;
+  void add_throughput(TrainingResult& result) const;
+  void add_layout(TrainingResult& result) const;
+  void add_breakdown(const JobResult& step, TrainingResult& result) const;
+  TrainingResult::EvenSplit even_split() const;
+
+  const TrainingWorkload& training_;
+  const TrainingRun& run_;
+  const Context& context_;
+  Placement placement_;
+  Job job_;
 };
 
-// Reads and checks the section, and builds one step on the context's nodes.
-PreparedTraining prepare_training(Fields& training, const Context& context);
+TrainingResult simulate_workload(const TrainingWorkload& training, const Context& context);
 
 }  // namespace gradwire

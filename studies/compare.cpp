@@ -4,409 +4,304 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
-#include <set>
 
-#include "scenario/cluster_reader.h"
+#include "io/layout_keys.h"
+#include "io/scenario_reader.h"
+#include "models/transport/transports.h"
 #include "scenario/simulate.h"
-#include "sim/error.h"
 #include "studies/layout_search.h"
-#include "studies/variants.h"
+#include "studies/layouts.h"
 
 namespace gradwire {
 namespace {
 
-// Variants that differ by less than this are not ranked against each other.
-constexpr double kTiedShare = 0.005;
 // Unequal flows leave no two ranks alike, so a larger job is given the unluckiest connection's flows throughout.
-constexpr int kMostUnlikeRanks = 64;
+constexpr size_t kMostUnlikeRanks = 64;
 
-const Json& largest_point(const Json& result) {
-  const Json& points = result["collective"]["points"];
-  return *std::ranges::max_element(points, {}, [](const Json& point) { return point["bytes"].get<int64_t>(); });
+Result simulate_written(const Json& scenario) { return simulate(read_scenario(scenario), {.network_cost = false}); }
+
+bool has_drawn_flow_rates(const Result& result) {
+  const ClusterDescription& cluster = result.scenario.cluster;
+  return is_kernel_tcp(cluster.spec.transport) && cluster.sockets.flow_rates.empty();
 }
 
-std::string workload_of(const Json& result) {
-  for (const char* key : {"training", "trace", "jobs"}) {
-    if (result.contains(key)) return key;
+size_t ranks_in_step(const Result& result) {
+  if (result.has<TrainingResult>()) return result.training().folding.ranks;
+  return result.has<TraceResult>() ? result.trace().folding.ranks : 0;
+}
+
+bool do_the_same_work(const Scenario& one, const Scenario& other) {
+  if (one.workload.index() != other.workload.index()) return false;
+  return !one.has<CollectiveWorkload>() ||
+         (one.collective().op == other.collective().op && one.collective().sizes == other.collective().sizes);
+}
+
+// The keys that the scenario gives are kept.
+Json with_layout_where_open(const Json& scenario, const LayoutChoice& choice) {
+  Json laid = with_layout(scenario, choice);
+  for (const auto& [key, value] : scenario["training"].items()) {
+    if (!value.is_null()) laid["training"][key] = value;
   }
-  return "collective";
-}
-
-// A step, the largest size of a collective, or the longest of several jobs.
-double headline_seconds(const Json& result) {
-  const std::string workload = workload_of(result);
-  if (workload == "collective") return largest_point(result)["time_us"].get<double>() / 1e6;
-  if (workload != "jobs") return result[workload]["step_s"];
-  double longest = 0;
-  for (const Json& job : result["jobs"]) longest = std::max(longest, job["shared_s"].get<double>());
-  return longest;
-}
-
-// Seconds for a given amount of work: layouts may differ in their batch.
-double pace_of(const Json& result) {
-  if (result.contains("training")) return 1 / result["training"]["tokens_per_s"].get<double>();
-  return std::max(1e-12, headline_seconds(result));
-}
-
-bool runs_on_sockets(const Json& result) {
-  const Json& cluster = result["scenario"]["cluster"];
-  return (cluster["transport"] == "socket" || cluster["transport"] == "fast-socket") &&
-         !cluster["socket"].contains("flow_rates");
-}
-
-struct Rent {
-  double nodes = 0;
-  double per_hour = 0;
-};
-
-// Nothing an hour where no price is known.
-Rent rent_of(const Json& result) {
-  if (result.contains("training") && result["training"].contains("pricing")) {
-    const Json& pricing = result["training"]["pricing"];
-    return {pricing["nodes"], pricing["usd_per_hour"][pricing["basis"].get<std::string>()]};
-  }
-  const Json& cluster = result["scenario"]["cluster"];
-  Rent rent;
-  for (const Json& group : cluster.contains("groups") ? cluster["groups"] : Json::array({cluster})) {
-    rent.nodes += group["nodes"].get<double>();
-    rent.per_hour += group["nodes"].get<double>() * group.value("price_per_node_hour", 0.0);
-  }
-  return rent;
-}
-
-Json layout_keys_of(const Json& result) {
-  Json keys;
-  const Json& training = result["scenario"]["training"];
-  for (const char* key : {"global_batch", "micro_batch", "tp", "pp", "vpp", "cp", "ep", "sharding", "shard_group",
-                          "recompute", "sequence_parallel"}) {
-    if (training.contains(key)) keys[key] = training[key];
-  }
-  return keys;
-}
-
-Json figures_against(const Json& result, const Json& baseline) {
-  const double speedup = pace_of(baseline) / pace_of(result);
-  Json figures{{"time_s", headline_seconds(result)}, {"speedup", speedup}};
-  const Json& own = result.contains("collective") ? largest_point(result) : result[workload_of(result)];
-  for (const char* key : {"fabric_bytes", "days", "cost_usd", "fits"}) {
-    if (own.contains(key)) figures[key] = own[key];
-  }
-  // At this much more for each node and hour than the baseline's price, the same work costs the same.
-  const Rent base = rent_of(baseline);
-  const double premium = speedup * base.nodes / rent_of(result).nodes - 1;
-  figures["break_even_premium"] = premium;
-  if (base.per_hour > 0) figures["break_even_usd_per_node_hour"] = premium * base.per_hour / base.nodes;
-  if (!result.contains("training")) return figures;
-  figures["layout"] = layout_keys_of(result);
-  figures["layout"]["dp"] = own["layout"]["dp"];
-  return figures;
-}
-
-Json with_layout_keys(Json scenario, const Json& keys) {
-  for (const auto& [key, value] : keys.items()) {
-    if (scenario["training"][key].is_null()) scenario["training"][key] = value;
-  }
-  return scenario;
+  return laid;
 }
 
 // Of two training results: one that fits beats one that does not.
-bool is_better_layout(const Json& result, const Json& other) {
-  return std::pair(result["training"]["fits"] != true, pace_of(result)) <
-         std::pair(other["training"]["fits"] != true, pace_of(other));
+bool is_better_layout(const Result& result, const Result& other) {
+  return std::pair(!result.training().memory.fits(), work_seconds(result)) <
+         std::pair(!other.training().memory.fits(), work_seconds(other));
 }
 
-class Comparison {
+class Comparer {
  public:
-  Comparison(const Json& request, const Workers& workers);
+  Comparer(const ComparisonRequest& request, const Workers& workers) : request_(request), workers_(workers) {
+    for (const Variant& variant : request.variants) sides_.push_back({variant, *variant.scenario});
+  }
 
-  Json run();
+  Comparison run();
 
  private:
   struct Side {
-    Variant variant;
-    Json scenario;  // On the common layout, once that is chosen.
-    Json result;
-    Json own_best;                           // A training result on its own best layout.
-    std::vector<Json> reseeded;              // Results with the further seeds.
-    std::vector<std::vector<Json>> scanned;  // By spread and seed; empty where the spread changes nothing.
+    const Variant& variant;
+    Json written;  // On the common layout, once that is chosen.
+    Result result;
+    std::optional<Result> own_best;            // A training result on its own best layout.
+    std::vector<Result> reseeded;              // Results with the further seeds.
+    std::vector<std::vector<Result>> scanned;  // By spread and seed; empty where the spread changes nothing.
   };
   struct Task {
     const Side* side;
-    Json scenario;
-    Json* result;
+    Json written;
+    Result* result;
   };
 
-  template <class Work>
-  static auto naming(const Side& side, Work work) {
-    try {
-      return work();
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("variant {}: {}", side.variant.name, error.what()));
-    }
-  }
   void run_all(const std::vector<Task>& tasks) const;
-  Json best_layout(const Side& side) const;
+  Result on_best_layout(const Side& side) const;
   void simulate_on_layouts();
+  void simulate_as_written();
   void settle_scans();
-  int64_t seeds_in_scan() const { return assumes_worst_ ? 1 : seeds_; }
-  void simulate_scans();
-  double pace_at(const Side& side, size_t spread) const;
-  Json flips() const;
-  Json spread_report() const;
-  Json side_report(const Side& side) const;
-  Json all_warnings() const;
+  int64_t seeds_in_scan() const { return assumes_unluckiest_ ? 1 : seeds_; }
+  void add_scans(Side& side, std::vector<Task>& tasks) const;
+  std::vector<double> scanned_seconds(const Side& side) const;
+  SpreadScan spread_scan() const;
+  ComparedVariant compared(const Side& side) const;
+  Warnings warnings_of_variants() const;
 
+  const ComparisonRequest& request_;
   const Workers& workers_;
   std::vector<Side> sides_;
-  int64_t seeds_ = 0;
-  std::optional<std::set<double>> given_spreads_;
+  int64_t seeds_ = 1;
   std::vector<double> spreads_;
-  bool assumes_worst_ = false;
-  std::optional<size_t> simulations_;
-  std::vector<std::string> warnings_;
+  bool assumes_unluckiest_ = false;
+  Warnings warnings_;
 };
 
-Comparison::Comparison(const Json& request, const Workers& workers) : workers_(workers) {
-  Fields fields(request, "");
-  if (!fields.is_object("scenario")) fields.fail("scenario", "give the scenario that the variants change");
-  Json scenario = fields.raw("scenario");
-  if (scenario.contains("cluster") && scenario["cluster"].is_string())
-    scenario["cluster"] = cluster_object(scenario["cluster"]);
-  for (const Variant& variant : read_variants(fields, scenario)) {
-    Side& side = sides_.emplace_back(Side{variant});
-    side.scenario = naming(side, [&] { return variant.applied_to(scenario); });
-  }
-  if (fields.has("seeds")) seeds_ = fields.integer("seeds", {1, 1000});
-  if (fields.has("spreads")) {
-    Fields& list = fields.list("spreads");
-    std::set<double> spreads;
-    for (const std::string& index : list.keys()) spreads.insert(list.number(index, {0, 2}));
-    if (spreads.size() > 100) fields.fail("spreads", "list at most 100");
-    given_spreads_ = spreads;
-  }
-  if (fields.has("simulations")) simulations_ = fields.integer("simulations", {1, 1e4});
-  fields.finish();
-}
-
-void Comparison::run_all(const std::vector<Task>& tasks) const {
+void Comparer::run_all(const std::vector<Task>& tasks) const {
   const auto run_one = [&](size_t index) {
     const Task& task = tasks[index];
-    *task.result = naming(*task.side, [&] { return simulate(task.scenario, {.network_cost = false}); });
+    *task.result = task.side->variant.naming([&] { return simulate_written(task.written); });
   };
   parallel_for(tasks.size(), run_one, workers_);
 }
 
-Json Comparison::best_layout(const Side& side) const {
+Result Comparer::on_best_layout(const Side& side) const {
+  Scenario scenario = read_scenario_to_lay_out(side.written).editable();
+  TrainingWorkload& training = scenario.training();
   // A further variant has the common layout to fall back on, so it tries only the most promising.
-  const size_t usual = usual_simulations(Fields(side.scenario["training"], "training").integer("gpus", {1, 1e9}, 1));
-  const auto search = [&](const Json& scenario) {
-    return Json(
-        search_layouts(scenario, 1, simulations_.value_or(std::max<size_t>(2, usual / 8)), workers_)["results"][0]);
-  };
-  Json best = &side == &sides_.front() && !simulations_
-                  ? simulate(with_best_layout(side.scenario, workers_), {.network_cost = false})
-                  : search(side.scenario);
+  const size_t most = request_.simulations.value_or(std::max<size_t>(2, usual_simulations(training.run.gpus) / 8));
+  const auto search = [&] { return search_layouts(scenario, 1, most, workers_).fastest.front(); };
+  Result best = &side == &sides_.front() && !request_.simulations
+                    ? simulate(laid_out(scenario, best_layout(scenario, workers_)), {.network_cost = false})
+                    : search();
   // A search leaves out unsharded layouts, which never win unless a switch serves their all-reduce.
-  const bool may_gain = best["scenario"]["cluster"]["aggregation"] != "none" &&
-                        best["scenario"]["training"]["sharding"] != "none" &&
-                        side.scenario["training"].value("sharding", Json()).is_null();
+  const bool may_gain = scenario.cluster.spec.aggregation != Aggregation::kNone &&
+                        best.scenario.training().run.layout.sharding != Sharding::kNone &&
+                        !training.given.contains(LayoutKey::kSharding) && training.run.layout.shard_group <= 1;
   if (!may_gain) return best;
-  const Json unsharded = search(with_layout_keys(side.scenario, {{"sharding", "none"}}));
+  training.run.layout.sharding = Sharding::kNone;
+  training.given.insert(LayoutKey::kSharding);
+  Result unsharded = search();
   return is_better_layout(unsharded, best) ? unsharded : best;
 }
 
-void Comparison::simulate_on_layouts() {
-  for (Side& side : sides_) side.own_best = naming(side, [&] { return best_layout(side); });
-  const Json common = layout_keys_of(sides_.front().own_best);
-  std::vector<std::string> refusals(sides_.size());
+void Comparer::simulate_on_layouts() {
+  for (Side& side : sides_) side.own_best = side.variant.naming([&] { return on_best_layout(side); });
+  const LayoutChoice common = sides_.front().own_best->scenario.training().layout_choice();
+  std::vector<Warnings> refusals(sides_.size());
   const auto simulate_one = [&](size_t index) {
     Side& side = sides_[index];
-    side.result = side.own_best;
-    Json keys = layout_keys_of(side.own_best);
-    try {
-      if (keys != common) side.result = simulate(with_layout_keys(side.scenario, common), {.network_cost = false});
-      keys = common;
-    } catch (const InputError& error) {
-      refusals[index] = fmt::format("{} cannot take the common layout, so it has its own throughout: {}",
-                                    side.variant.name, error.what());
+    const LayoutChoice own = side.own_best->scenario.training().layout_choice();
+    if (own != common) {
+      try {
+        side.result = simulate_written(with_layout_where_open(side.written, common));
+        side.written = with_layout_where_open(side.written, common);
+        if (!is_better_layout(*side.own_best, side.result)) side.own_best = side.result;
+        return;
+      } catch (const InputError& error) {
+        refusals[index].push_back(
+            {Warning::Code::kAdjusted, fmt::format("{} cannot take the common layout, so it has its own throughout: {}",
+                                                   side.variant.name, error.what())});
+      }
     }
-    side.scenario = with_layout_keys(side.scenario, keys);
-    if (!is_better_layout(side.own_best, side.result)) side.own_best = side.result;
+    side.written = with_layout_where_open(side.written, own);
+    side.result = *side.own_best;
+    // The search has simulated just this scenario, but had no document for it.
+    side.result.scenario.document = read_scenario(side.written).document;
   };
   parallel_for(sides_.size(), simulate_one, workers_);
-  std::ranges::copy_if(refusals, std::back_inserter(warnings_), [](const std::string& text) { return !text.empty(); });
+  for (const Warnings& refusal : refusals) append(warnings_, refusal);
 }
 
-void Comparison::settle_scans() {
-  const Json& first = sides_.front().result;
-  const bool is_quick = first["scenario"]["engine"] == "flow";
-  assumes_worst_ = is_quick && first.contains("folding") && first["folding"]["ranks"] > kMostUnlikeRanks;
-  if (seeds_ == 0) seeds_ = is_quick ? 3 : 1;
-  if (std::ranges::none_of(sides_, runs_on_sockets, &Side::result)) {
-    if (given_spreads_) warnings_.emplace_back("spreads has no effect: no variant has sockets with drawn rates");
-  } else if (given_spreads_) {
-    spreads_.assign(given_spreads_->begin(), given_spreads_->end());
-  } else if (is_quick) {
-    spreads_ = assumes_worst_ ? std::vector{0.0, 0.25, 0.5} : std::vector{0.0, 0.1, 0.2, 0.3, 0.4, 0.5};
-  } else {
-    warnings_.emplace_back(
-        "cluster.socket.flow_spread has no public source and may change the ranking, but varying it would take long "
-        "on this engine; ask for it with --spreads 0,0.25,0.5");
-  }
-}
-
-void Comparison::simulate_scans() {
+void Comparer::simulate_as_written() {
   std::vector<Task> tasks;
-  for (Side& side : sides_) {
-    const Json& resolved = side.result["scenario"];
-    const auto add = [&](Json scenario, int64_t offset, Json& result) {
-      scenario["seed"] = resolved["seed"].get<int64_t>() + offset;
-      if (scenario.contains("collective"))
-        scenario["collective"]["sizes"] = Json::array({largest_point(side.result)["bytes"]});
-      tasks.push_back({&side, std::move(scenario), &result});
-    };
-    side.reseeded.resize(seeds_ - 1);
-    for (int64_t seed = 1; seed < seeds_; ++seed) add(side.scenario, seed, side.reseeded[seed - 1]);
-    side.scanned.resize(spreads_.size());
-    for (size_t spread = 0; spread < spreads_.size() && runs_on_sockets(side.result); ++spread) {
-      if (spreads_[spread] == 0 && resolved["cluster"]["socket"]["flow_spread"] == 0) continue;
-      Json scenario = side.scenario;
-      scenario["cluster"]["socket"]["flow_spread"] = spreads_[spread];
-      if (assumes_worst_) scenario["cluster"]["socket"]["unluckiest"] = true;
-      side.scanned[spread].resize(seeds_in_scan());
-      for (int64_t seed = 0; seed < seeds_in_scan(); ++seed) add(scenario, seed, side.scanned[spread][seed]);
-    }
-  }
+  tasks.reserve(sides_.size());
+  for (Side& side : sides_) tasks.push_back({&side, side.written, &side.result});
   run_all(tasks);
 }
 
-// The mean over the scan's seeds.
-double Comparison::pace_at(const Side& side, size_t spread) const {
-  double sum = 0;
-  for (int64_t seed = 0; seed < seeds_in_scan(); ++seed) {
-    const Json& unvaried = seed == 0 ? side.result : side.reseeded[seed - 1];
-    sum += pace_of(side.scanned[spread].empty() ? unvaried : side.scanned[spread][seed]);
+void Comparer::settle_scans() {
+  const Result& first = sides_.front().result;
+  const bool is_quick = first.scenario.network.engine == EngineKind::kFlow;
+  assumes_unluckiest_ = is_quick && ranks_in_step(first) > kMostUnlikeRanks;
+  seeds_ = request_.seeds.value_or(is_quick ? 3 : 1);
+  if (std::ranges::none_of(sides_, has_drawn_flow_rates, &Side::result)) {
+    if (request_.spreads)
+      warnings_.push_back({Warning::Code::kNoEffect, "spreads has no effect: no variant has sockets with drawn rates"});
+  } else if (request_.spreads) {
+    spreads_.assign(request_.spreads->begin(), request_.spreads->end());
+  } else if (is_quick) {
+    spreads_ = assumes_unluckiest_ ? std::vector{0.0, 0.25, 0.5} : std::vector{0.0, 0.1, 0.2, 0.3, 0.4, 0.5};
+  } else {
+    warnings_.push_back(
+        {Warning::Code::kIncomplete,
+         "cluster.socket.flow_spread has no public source and may change the ranking, but varying it would take long "
+         "on this engine; ask for it with --spreads 0,0.25,0.5"});
   }
-  return sum / static_cast<double>(seeds_in_scan());
 }
 
-// Where a variant that was clearly ahead of another falls clearly behind it.
-Json Comparison::flips() const {
-  Json found = Json::array();
-  for (const Side& leader : sides_) {
-    for (const Side& rival : sides_) {
-      const auto lead_at = [&](size_t spread) { return pace_at(rival, spread) / pace_at(leader, spread) - 1; };
-      size_t last_ahead = spreads_.size();
-      for (size_t spread = 0; spread < spreads_.size(); ++spread) {
-        if (lead_at(spread) > kTiedShare) last_ahead = spread;
-        if (lead_at(spread) >= -kTiedShare || last_ahead == spreads_.size()) continue;
-        const double share = lead_at(last_ahead) / (lead_at(last_ahead) - lead_at(spread));
-        found.push_back({{"flow_spread", std::lerp(spreads_[last_ahead], spreads_[spread], share)},
-                         {"faster_below", leader.variant.name},
-                         {"faster_above", rival.variant.name}});
-        last_ahead = spreads_.size();
-      }
+// A seed also scatters a placement, which reading does, so these changes are made to what is written.
+void Comparer::add_scans(Side& side, std::vector<Task>& tasks) const {
+  const Scenario& scenario = side.result.scenario;
+  const auto add = [&](Json written, int64_t offset, Result& result) {
+    written["seed"] = scenario.network.seed + offset;
+    if (side.result.has<CollectiveResult>())
+      written["collective"]["sizes"] = side.result.collective().largest().size.count();
+    tasks.push_back({&side, std::move(written), &result});
+  };
+  side.reseeded.resize(seeds_ - 1);
+  for (int64_t seed = 1; seed < seeds_; ++seed) add(side.written, seed, side.reseeded[seed - 1]);
+  side.scanned.resize(spreads_.size());
+  for (size_t spread = 0; spread < spreads_.size() && has_drawn_flow_rates(side.result); ++spread) {
+    if (spreads_[spread] == 0 && scenario.cluster.sockets.flow_spread == 0) continue;
+    Json written = side.written;
+    written["cluster"]["socket"]["flow_spread"] = spreads_[spread];
+    if (assumes_unluckiest_) written["cluster"]["socket"]["unluckiest"] = true;
+    side.scanned[spread].resize(seeds_in_scan());
+    for (int64_t seed = 0; seed < seeds_in_scan(); ++seed) add(written, seed, side.scanned[spread][seed]);
+  }
+}
+
+// By spread: the mean of work_seconds over the scan's seeds.
+std::vector<double> Comparer::scanned_seconds(const Side& side) const {
+  std::vector<double> means;
+  for (const std::vector<Result>& varied : side.scanned) {
+    double sum = 0;
+    for (int64_t seed = 0; seed < seeds_in_scan(); ++seed) {
+      const Result& unvaried = seed == 0 ? side.result : side.reseeded[seed - 1];
+      sum += work_seconds(varied.empty() ? unvaried : varied[seed]);
     }
+    means.push_back(sum / static_cast<double>(seeds_in_scan()));
   }
-  return found;
+  return means;
 }
 
-Json Comparison::spread_report() const {
-  Json points = Json::array();
+SpreadScan Comparer::spread_scan() const {
+  std::vector<std::vector<double>> times;
+  times.reserve(sides_.size());
+  for (const Side& side : sides_) times.push_back(scanned_seconds(side));
+  SpreadScan scan{.seeds = seeds_in_scan(), .unluckiest = assumes_unluckiest_, .flips = find_flips(spreads_, times)};
   for (size_t spread = 0; spread < spreads_.size(); ++spread) {
-    Json point{{"flow_spread", spreads_[spread]}};
-    for (const Side& side : sides_) {
-      point["time_s"][side.variant.name] = headline_seconds(side.result) * pace_at(side, spread) / pace_of(side.result);
-      point["speedup"][side.variant.name] = pace_at(sides_.front(), spread) / pace_at(side, spread);
+    SpreadScan::Point& point = scan.points.emplace_back(SpreadScan::Point{spreads_[spread]});
+    for (size_t index = 0; index < sides_.size(); ++index) {
+      const Result& result = sides_[index].result;
+      point.time_s.push_back(headline_seconds(result) * times[index][spread] / work_seconds(result));
+      point.speedup.push_back(times.front()[spread] / times[index][spread]);
     }
-    points.push_back(std::move(point));
   }
-  return {
-      {"seeds", seeds_in_scan()}, {"unluckiest", assumes_worst_}, {"points", std::move(points)}, {"flips", flips()}};
+  return scan;
 }
 
-Json Comparison::side_report(const Side& side) const {
-  const Json& baseline = sides_.front().result;
-  Json report{{"name", side.variant.name}, {"changes", side.variant.changes}};
-  report.update(figures_against(side.result, baseline));
-  double low = report["time_s"];
-  double high = low;
-  for (const Json& result : side.reseeded) {
-    low = std::min(low, headline_seconds(result));
-    high = std::max(high, headline_seconds(result));
+ComparedVariant Comparer::compared(const Side& side) const {
+  const Result& baseline = sides_.front().result;
+  ComparedVariant variant{side.variant, side.result, figures_against(side.result, baseline)};
+  Range& range = variant.time_range_s = {variant.figures.time_s, variant.figures.time_s};
+  for (const Result& result : side.reseeded)
+    range = {std::min(range.low, headline_seconds(result)), std::max(range.high, headline_seconds(result))};
+  if (side.own_best) variant.own_layout = figures_against(*side.own_best, baseline);
+  if (!baseline.has<CollectiveResult>()) return variant;
+  for (size_t index = 0; index < baseline.collective().points.size(); ++index) {
+    variant.speedups.push_back(in_microseconds(baseline.collective().points[index].time) /
+                               std::max(1e-6, in_microseconds(side.result.collective().points[index].time)));
   }
-  report["time_range_s"] = {low, high};
-  if (!side.own_best.is_null()) report["own_layout"] = figures_against(side.own_best, baseline);
-  if (side.result.contains("collective")) {
-    report["points"] = side.result["collective"]["points"];
-    for (size_t index = 0; index < report["points"].size(); ++index) {
-      const double base = baseline["collective"]["points"][index]["time_us"];
-      report["points"][index]["speedup"] = base / std::max(1e-6, report["points"][index]["time_us"].get<double>());
-    }
-  }
-  report["scenario"] = side.result["scenario"];
-  return report;
+  return variant;
 }
 
 // Each warning once, with the variants that it is about.
-Json Comparison::all_warnings() const {
-  Json about = Json::object();
+Warnings Comparer::warnings_of_variants() const {
+  std::vector<Warnings> by_side;
+  Warnings distinct;
   for (const Side& side : sides_) {
-    for (const Json* result : {&side.result, &side.own_best}) {
-      if (result->is_null()) continue;
-      for (const Json& warning : (*result)["warnings"]) {
-        const std::string text = warning;
-        // A comparison shows no prediction interval.
-        if (text.find("80% interval") == std::string::npos) about[text][side.variant.name] = true;
-      }
+    Warnings& own = by_side.emplace_back(side.result.warnings);
+    if (side.own_best) append(own, side.own_best->warnings);
+    for (const Warning& warning : own) {
+      // A comparison shows no prediction interval.
+      if (warning.code != Warning::Code::kWidenedInterval && std::ranges::count(distinct, warning) == 0)
+        distinct.push_back(warning);
     }
   }
-  Json warnings = warnings_;
-  for (const auto& [warning, sides] : about.items()) {
+  for (Warning& warning : distinct) {
     std::vector<std::string> names;
-    for (const auto& side : sides.items()) names.push_back(side.key());
-    warnings.push_back(names.size() == sides_.size() ? warning
-                                                     : fmt::format("{}: {}", fmt::join(names, ", "), warning));
+    for (size_t index = 0; index < sides_.size(); ++index) {
+      if (std::ranges::count(by_side[index], warning) > 0) names.push_back(sides_[index].variant.name);
+    }
+    if (names.size() < sides_.size()) warning = warning.about(fmt::format("{}", fmt::join(names, ", ")));
   }
-  return warnings;
+  return distinct;
 }
 
-Json Comparison::run() {
-  if (std::ranges::all_of(sides_, [](const Side& side) { return side.scenario.contains("training"); })) {
+Comparison Comparer::run() {
+  if (std::ranges::all_of(sides_, [](const Side& side) { return side.written.contains("training"); })) {
     simulate_on_layouts();
   } else {
-    std::vector<Task> tasks;
-    tasks.reserve(sides_.size());
-    for (Side& side : sides_) tasks.push_back({&side, side.scenario, &side.result});
-    run_all(tasks);
+    simulate_as_written();
   }
-  const Json& first = sides_.front().result;
-  const auto work_of = [](const Json& result) {
-    if (!result.contains("collective")) return Json(workload_of(result));
-    return Json::array({result["scenario"]["collective"]["op"], result["scenario"]["collective"]["sizes"]});
-  };
   for (const Side& side : sides_) {
-    if (work_of(side.result) == work_of(first)) continue;
+    if (do_the_same_work(side.result.scenario, sides_.front().result.scenario)) continue;
     throw InputError(
-        fmt::format("variant {}: its workload or its sizes are not the first variant's; set them in the scenario",
-                    side.variant.name));
+        InputError::Parts{.advice = "its workload or its sizes are not the first variant's; set them in the scenario",
+                          .origin = "variant " + side.variant.name});
   }
   settle_scans();
-  simulate_scans();
+  std::vector<Task> scans;
+  for (Side& side : sides_) add_scans(side, scans);
+  run_all(scans);
 
-  Json result{{"workload", workload_of(first)}, {"baseline", sides_.front().variant.name}, {"seeds", seeds_}};
-  for (const Side& side : sides_) result["variants"].push_back(side_report(side));
-  if (!spreads_.empty()) result["flow_spread"] = spread_report();
-  const auto stays_inside = [](const Json& variant) { return variant.value("fabric_bytes", 1.0) == 0; };
-  if (std::ranges::all_of(result["variants"], stays_inside))
-    warnings_.emplace_back("nothing crosses the network, so it cannot matter; use more nodes, as with --nodes 8");
-  result["warnings"] = all_warnings();
-  return result;
+  Comparison comparison{.seeds = seeds_, .warnings = warnings_};
+  for (const Side& side : sides_) comparison.variants.push_back(compared(side));
+  if (!spreads_.empty()) comparison.spread_scan = spread_scan();
+  const auto stays_inside = [](const ComparedVariant& variant) { return variant.figures.fabric_bytes == 0.0; };
+  if (std::ranges::all_of(comparison.variants, stays_inside)) {
+    comparison.warnings.push_back(
+        {Warning::Code::kNoEffect,
+         "nothing crosses the network, so it cannot matter; use more nodes, as with --nodes 8"});
+  }
+  append(comparison.warnings, warnings_of_variants());
+  return comparison;
 }
 
 }  // namespace
 
-Json compare(const Json& request, const Workers& workers) { return Comparison(request, workers).run(); }
+Comparison compare(const ComparisonRequest& request, const Workers& workers) {
+  return Comparer(request, workers).run();
+}
 
 }  // namespace gradwire

@@ -1,11 +1,20 @@
 #pragma once
 
-#include "scenario/json.h"
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scenario/result.h"
 
 namespace gradwire {
 
-// {"program", "flags"}: the torchtitan flags for a training result whose framework is FSDP, and the Megatron-LM ones
-// for most others. Null for plain DDP, which has nothing to set.
-Json launch_settings(const Json& result);
+struct LaunchSettings {
+  std::string program;
+  std::vector<std::string> flags;
+};
+
+// The torchtitan flags for a training result whose framework is FSDP, and the Megatron-LM ones for most others. Empty
+// for plain DDP, which has nothing to set.
+std::optional<LaunchSettings> launch_settings(const Result& result);
 
 }  // namespace gradwire

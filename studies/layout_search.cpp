@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <mutex>
-#include <nlohmann/json.hpp>
 #include <span>
 
-#include "scenario/quantities.h"
 #include "scenario/simulate.h"
-#include "scenario/training.h"
 #include "studies/layouts.h"
 
 namespace gradwire {
 namespace {
 
-double sample_seconds(const Json& result) {
-  return result["training"]["step_s"].get<double>() / result["layout_keys"]["global_batch"].get<double>();
+double sample_seconds(const Result& result) {
+  return result.training().step_s / result.scenario.training().run.global_batch;
 }
 
 // Those with memory to spare; failing that, the one that needs least.
@@ -24,20 +21,15 @@ std::vector<LayoutCandidate> worth_simulating(std::vector<LayoutCandidate> candi
   return candidates.empty() ? std::vector{smallest} : candidates;
 }
 
-Json with_keys(Json scenario, const Json& keys) {
-  scenario["training"].update(keys);
-  return scenario;
-}
-
 struct SearchEffort {
   size_t wanted;
   size_t most_simulations;
   double least_gain;  // A layout that cannot beat those in hand by this share is not worth simulating.
 };
 
-Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& candidates, const SearchEffort& effort,
-                  const Workers& workers) {
-  std::vector<Json> results(std::min(candidates.size(), effort.most_simulations));
+LayoutSearch search_among(const Scenario& scenario, const std::vector<LayoutCandidate>& candidates,
+                          const SearchEffort& effort, const Workers& workers) {
+  std::vector<Result> results(std::min(candidates.size(), effort.most_simulations));
   std::vector<double> times(results.size(), kUnlimited);
   // Only earlier candidates count, so that threads simulate all that one thread would, and perhaps a few more.
   const auto may_win = [&](size_t index) {
@@ -51,9 +43,7 @@ Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& cand
     std::unique_lock lock(mutex);
     if (!may_win(index)) return;
     lock.unlock();
-    const Json keys = layout_keys(candidates[index]);
-    results[index] = simulate(with_keys(scenario, keys), {.network_cost = false});
-    results[index]["layout_keys"] = keys;
+    results[index] = simulate(laid_out(scenario, candidates[index].choice), {.network_cost = false});
     lock.lock();
     times[index] = sample_seconds(results[index]);
   };
@@ -66,30 +56,29 @@ Json search_among(const Json& scenario, const std::vector<LayoutCandidate>& cand
   results.resize(needed);
   std::ranges::stable_sort(results, {}, sample_seconds);
   results.resize(std::min(needed, effort.wanted));
-  return {{"simulated", needed}, {"is_exhaustive", is_exhaustive}, {"results", results}};
+  return {std::move(results), {.simulated = needed, .is_exhaustive = is_exhaustive}};
 }
 
 }  // namespace
 
-Json search_layouts(const Json& scenario, size_t wanted, size_t most_simulations, const Workers& workers) {
+LayoutSearch search_layouts(const Scenario& scenario, size_t wanted, size_t most_simulations, const Workers& workers) {
   const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
-  Json search{{"candidates", all.size()}, {"fitting", std::ranges::count_if(all, &LayoutCandidate::fits)}};
-  search.update(search_among(scenario, worth_simulating(all), {wanted, most_simulations, 0}, workers));
+  LayoutSearch search = search_among(scenario, worth_simulating(all), {wanted, most_simulations, 0}, workers);
+  search.counts.candidates = all.size();
+  search.counts.fitting = std::ranges::count_if(all, &LayoutCandidate::fits);
   return search;
 }
 
-size_t usual_simulations(int64_t gpus) { return gpus > 0 ? std::clamp<int64_t>(4096 / gpus, 16, 96) : 16; }
+size_t usual_simulations(int64_t gpus) { return std::clamp<int64_t>(4096 / gpus, 16, 96); }
 
-Json with_best_layout(const Json& scenario, const Workers& workers) {
+LayoutChoice best_layout(const Scenario& scenario, const Workers& workers) {
   const std::vector<LayoutCandidate> candidates = worth_simulating(candidate_layouts(scenario, workers));
-  if (candidates.size() == 1) return with_keys(scenario, layout_keys(candidates.front()));
-  const SearchEffort effort{1, usual_simulations(training_gpus(scenario["training"])), 0.01};
+  if (candidates.size() == 1) return candidates.front().choice;
   // Packets would take minutes for each layout tried, so they play only the one that `flow` finds.
-  Json searched = scenario;
-  if (const Json engine = scenario.value("engine", Json());
-      engine.is_string() && simplified(engine.get<std::string>()) == "packet")
-    searched["engine"] = "flow";
-  return with_keys(scenario, search_among(searched, candidates, effort, workers)["results"][0]["layout_keys"]);
+  Scenario searched = scenario.editable();
+  if (searched.network.engine == EngineKind::kPacket) searched.network.engine = EngineKind::kFlow;
+  const SearchEffort effort{1, usual_simulations(scenario.training().run.gpus), 0.01};
+  return search_among(searched, candidates, effort, workers).fastest.front().scenario.training().layout_choice();
 }
 
 }  // namespace gradwire

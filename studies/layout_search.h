@@ -1,20 +1,33 @@
 #pragma once
 
-#include "scenario/json.h"
+#include <vector>
+
+#include "scenario/result.h"
 #include "studies/parallel.h"
 
 namespace gradwire {
 
-// The training scenario with the layout keys that it leaves out (tp, pp, vpp, cp, ep, micro_batch, sharding, recompute,
-// sequence_parallel) set to the fastest that fit in memory. If none fits, to those that come nearest.
-Json with_best_layout(const Json& scenario, const Workers& workers = {});
+struct SearchCounts {
+  size_t candidates = 0;
+  size_t fitting = 0;
+  size_t simulated = 0;
+  bool is_exhaustive = true;  // Bounds ruled out all that were not simulated.
+};
+
+struct LayoutSearch {
+  std::vector<Result> fastest;  // Best first. Each has the scenario with its layout.
+  SearchCounts counts;
+};
+
+// Tries values for the layout keys that a training scenario leaves out, and returns the `wanted` fastest layouts that
+// fit in memory. If none fits, the one that comes nearest.
+LayoutSearch search_layouts(const Scenario& scenario, size_t wanted, size_t most_simulations,
+                            const Workers& workers = {});
+
+// The fastest, from a search of the usual length that passes over gains below 1%.
+LayoutChoice best_layout(const Scenario& scenario, const Workers& workers = {});
 
 // How many layouts that simulates at most. Small runs are quick to simulate, and their bounds are loose.
 size_t usual_simulations(int64_t gpus);
-
-// The search behind it. Returns {"results": what `simulate` gave for the `wanted` fastest layouts, best first, each
-// with "layout_keys" to merge into `training`; "candidates", "fitting", "simulated": counts; "is_exhaustive": whether
-// bounds ruled out all those not simulated}.
-Json search_layouts(const Json& scenario, size_t wanted, size_t most_simulations, const Workers& workers = {});
 
 }  // namespace gradwire

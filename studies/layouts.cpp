@@ -1,14 +1,8 @@
 #include "studies/layouts.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "scenario/cluster_reader.h"
-#include "scenario/network_reader.h"
-#include "scenario/training.h"
-#include "scenario/training_costs.h"
-#include "scenario/training_keys.h"
 #include "sim/error.h"
 #include "workloads/training/bound.h"
 
@@ -34,12 +28,12 @@ std::vector<int> thinned(const std::vector<int>& values) {
 
 class LayoutLister {
  public:
-  LayoutLister(const Json& written, const TrainingSection& section, const Context& context)
-      : written_(written),
-        section_(section),
-        given_(section.run.layout),
-        context_(context),
-        transformer_(std::get_if<Transformer>(&section.run.model)) {}
+  LayoutLister(const Scenario& scenario, const Cluster& cluster)
+      : training_(scenario.training()),
+        given_(training_.run.layout),
+        cluster_(cluster),
+        constants_(scenario.cluster.constants),
+        gpus_(gpus_on(cluster, scenario.nodes, kMostGpus, training_.run.gpus)) {}
 
   std::vector<LayoutCandidate> list(int64_t global_batch, const Workers& workers) const {
     const std::vector<Layout> splits = all_splits();
@@ -48,8 +42,8 @@ class LayoutLister {
         splits.size(),
         [&](size_t i) {
           // Constants note what is read, so each thread has its own.
-          const Constants constants = context_.constants;
-          TrainingRun run = section_.run;
+          const Constants constants = constants_;
+          TrainingRun run = training_.run;
           run.layout = splits[i];
           run.global_batch = batch_near(global_batch, run.dp());
           for (const Layout& layout : shardings_of(splits[i])) {
@@ -65,25 +59,27 @@ class LayoutLister {
   }
 
  private:
-  bool is_given(const char* key) const { return written_.contains(key) && !written_[key].is_null(); }
-  bool is_plain() const { return transformer_ == nullptr || section_.framework == Framework::kDdp; }
+  using enum LayoutKey;
+
+  bool is_given(LayoutKey key) const { return training_.given.contains(key); }
+  bool is_plain() const { return !is_transformer(training_.run.model) || training_.framework == Framework::kDdp; }
 
   // A batch that the user did not give may move a little, so that an odd number of GPUs has good layouts too.
   int64_t batch_near(int64_t batch, int64_t dp) const {
-    if (!section_.usual_batch || dp == 0) return batch;
+    if (is_given(kGlobalBatch) || dp == 0) return batch;
     const int64_t nearest = (batch + dp / 2) / dp * dp;
     return std::abs(nearest - batch) <= batch / 16 ? nearest : batch;
   }
 
-  std::vector<int> degrees(const char* key, int given, int64_t dividing, int64_t largest) const {
+  std::vector<int> degrees(LayoutKey key, int given, int64_t dividing, int64_t largest) const {
     if (is_given(key) || is_plain()) return {given};
     return divisors_of(dividing, std::max<int64_t>(1, largest));
   }
 
   // Chunks should come out equal, with the embedding and the head counted as layers or not.
   std::vector<int> chunk_counts(int pp) const {
-    if (is_given("vpp") || pp == 1 || is_plain()) return {given_.vpp};
-    const int layers = transformer_->layers;
+    if (is_given(kVpp) || pp == 1 || is_plain()) return {given_.vpp};
+    const int layers = layer_count(training_.run.model);
     std::vector<int> counts{1};
     for (int vpp = 2; vpp <= kMostChunks && pp * vpp <= layers + 2; ++vpp) {
       if (ceil_div(layers, int64_t{pp} * vpp) * pp * vpp - layers <= std::max(2, layers / 16)) counts.push_back(vpp);
@@ -92,20 +88,20 @@ class LayoutLister {
   }
 
   std::vector<int> pipeline_depths(int ranks) const {
-    const std::vector<int>& layers = section_.run.layers_per_stage;
-    if (!is_given("pp") && !layers.empty()) return {static_cast<int>(layers.size())};
-    return degrees("pp", given_.pp, ranks, std::min(kDeepestPipeline, layer_count(section_.run.model)));
+    const std::vector<int>& layers = training_.run.layers_per_stage;
+    if (!is_given(kPp) && !layers.empty()) return {static_cast<int>(layers.size())};
+    return degrees(kPp, given_.pp, ranks, std::min(kDeepestPipeline, layer_count(training_.run.model)));
   }
 
   std::vector<Layout> all_splits() const {
-    const TrainingRun& run = section_.run;
-    const int64_t experts = transformer_ != nullptr ? std::max<int64_t>(1, transformer_->experts) : 1;
+    const TrainingRun& run = training_.run;
+    const int64_t experts = std::max<int64_t>(1, expert_count(run.model));
 
     std::vector<Layout> splits;
     Layout layout = given_;
     const auto add_rest = [&](int ranks) {
-      for (const int cp : thinned(degrees("cp", given_.cp, ranks, run.seq_len / kShortestContextShare))) {
-        for (const int ep : degrees("ep", given_.ep, std::gcd(ranks, experts), experts)) {
+      for (const int cp : thinned(degrees(kCp, given_.cp, ranks, run.seq_len / kShortestContextShare))) {
+        for (const int ep : degrees(kEp, given_.ep, std::gcd(ranks, experts), experts)) {
           for (const int vpp : chunk_counts(layout.pp)) {
             layout.cp = cp;
             layout.ep = ep;
@@ -115,9 +111,9 @@ class LayoutLister {
         }
       }
     };
-    for (const int tp : degrees("tp", given_.tp, run.gpus, std::min(run.island_gpus, kWidestTensorGroup))) {
+    for (const int tp : degrees(kTp, given_.tp, run.gpus, std::min(run.nvlink_domain_gpus, kWidestTensorGroup))) {
       layout.tp = tp;
-      if (!is_given("sequence_parallel")) layout.sequence_parallel = tp > 1;
+      if (!is_given(kSequenceParallel)) layout.sequence_parallel = tp > 1;
       for (const int pp : pipeline_depths(std::max(1, run.gpus / tp))) {
         layout.pp = pp;
         add_rest(std::max(1, run.gpus / tp / pp));
@@ -129,26 +125,26 @@ class LayoutLister {
   // ZeRO-1 moves no more than plain data parallelism does. ZeRO-3 gathers for every micro-batch, which rules out
   // pipelines.
   std::vector<Layout> shardings_of(Layout layout) const {
-    if (is_given("sharding") || is_plain()) return {layout};
+    if (is_given(kSharding) || is_plain()) return {layout};
     std::vector<Layout> layouts;
     const auto add = [&](Sharding sharding, int group) {
       layouts.push_back(layout);
       layouts.back().sharding = sharding;
-      layouts.back().shard_group = is_given("shard_group") ? given_.shard_group : group;
+      layouts.back().shard_group = is_given(kShardGroup) ? given_.shard_group : group;
     };
-    const int ranks = section_.run.gpus / layout.tp / layout.pp;
-    if (section_.framework != Framework::kFsdp || layout.pp > 1) add(Sharding::kZero1, 0);
-    if (layout.pp > 1 && !section_.run.offload.parameters) return layouts;
-    if (ranks > 1 || layouts.empty() || section_.run.offload.parameters) add(Sharding::kZero3, 0);
+    const int ranks = training_.run.gpus / layout.tp / layout.pp;
+    if (training_.framework != Framework::kFsdp || layout.pp > 1) add(Sharding::kZero1, 0);
+    if (layout.pp > 1 && !training_.run.offload.parameters) return layouts;
+    if (ranks > 1 || layouts.empty() || training_.run.offload.parameters) add(Sharding::kZero3, 0);
     for (const int group : kHybridGroups) {
-      if (group < ranks && !is_given("shard_group")) add(Sharding::kHybrid, group);
+      if (group < ranks && !is_given(kShardGroup)) add(Sharding::kHybrid, group);
     }
     return layouts;
   }
 
   void add_micro_batches(TrainingRun& run, const Constants& constants, std::vector<LayoutCandidate>& found) const {
     std::vector<int> sizes{static_cast<int>(given_.micro_batch)};
-    if (!is_given("micro_batch") && run.dp() > 0) {
+    if (!is_given(kMicroBatch) && run.dp() > 0) {
       const int64_t each = std::max<int64_t>(1, run.global_batch / run.dp());
       const std::vector<int> divisors = divisors_of(
           each, is_plain() ? 1 << 24 : std::max<int64_t>(1, kMostMicroBatchTokens * run.layout.cp / run.seq_len));
@@ -157,7 +153,7 @@ class LayoutLister {
     }
     for (const int size : sizes) {
       run.layout.micro_batch = size;
-      if (find_fault(run)) continue;
+      if (layout_refusal(run)) continue;
       found.push_back(least_recomputation(run, constants));
       if (!found.back().fits()) return;
     }
@@ -167,71 +163,49 @@ class LayoutLister {
   LayoutCandidate least_recomputation(TrainingRun& run, const Constants& constants) const {
     LayoutCandidate candidate;
     for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
-      if (is_given("recompute") && recompute != given_.recompute) continue;
+      if (is_given(kRecompute) && recompute != given_.recompute) continue;
       run.layout.recompute = recompute;
-      const Placement placement = place(run, context_.cluster, section_.gpus, constants);
+      const Placement placement = place(run, cluster_, gpus_, constants);
       const Memory& memory = placement.memory;
-      candidate = {run.layout, run.global_batch, least_step_seconds(run, placement, context_.cluster),
+      candidate = {{run.layout, run.global_batch},
+                   least_step_seconds(run, placement, cluster_),
                    memory.total() / memory.capacity};
       if (candidate.fits()) break;
     }
     return candidate;
   }
 
-  const Json& written_;
-  const TrainingSection& section_;
+  const TrainingWorkload& training_;
   const Layout& given_;
-  const Context& context_;
-  const Transformer* transformer_;
+  const Cluster& cluster_;
+  const Constants& constants_;
+  std::vector<GpuId> gpus_;
 };
 
 }  // namespace
 
-std::vector<LayoutCandidate> candidate_layouts(const Json& scenario, const Workers& workers) {
-  Fields fields(scenario, "");
-  if (!fields.is_object("training")) throw InputError("choosing a layout needs a scenario with \"training\"");
-  const ClusterSection hardware = read_cluster(fields, training_gpus(scenario["training"]));
-  const NetworkOptions options = read_network_options(fields, hardware.nccl_version);
-  const Cluster cluster(hardware.spec);
-  Network network(cluster, hardware.constants, options);
-  std::vector<int> nodes(cluster.node_count());
-  std::iota(nodes.begin(), nodes.end(), 0);
-  std::vector<std::string> warnings;
-  const Context context{cluster,      hardware.constants,
-                        network,      read_placement(fields, nodes, cluster.node_count(), options.seed),
-                        options.seed, {},
-                        warnings};
-
-  Fields& training = fields.object("training");
-  const TrainingSection section = read_training(training, context);
-  const RunCosts costs(training, section.run, section.gpus, context);
-  fields.finish();
-
-  const LayoutLister lister(scenario["training"], section, context);
-  const int64_t batch = section.run.global_batch;
-  std::vector<LayoutCandidate> candidates = lister.list(section.usual_batch.value_or(batch), workers);
-  if (section.usual_batch.value_or(batch) != batch && std::ranges::none_of(candidates, &LayoutCandidate::fits))
-    candidates = lister.list(batch, workers);
+std::vector<LayoutCandidate> candidate_layouts(const Scenario& scenario, const Workers& workers) {
+  const TrainingWorkload& training = scenario.training();
+  const Cluster cluster(scenario.cluster.hardware());
+  const LayoutLister lister(scenario, cluster);
+  const int64_t rounded = training.run.global_batch;
+  const int64_t wanted = training.given.contains(LayoutKey::kGlobalBatch) ? rounded : training.usual_batch;
+  std::vector<LayoutCandidate> candidates = lister.list(wanted, workers);
+  if (wanted != rounded && std::ranges::none_of(candidates, &LayoutCandidate::fits))
+    candidates = lister.list(rounded, workers);
   if (!candidates.empty()) return candidates;
-  const LayoutFault fault =
-      find_fault(section.run).value_or(LayoutFault{"gpus", "no layout is possible; give tp and pp"});
-  training.fail(fault.key, fault.advice);
+  if (training.layout_error) throw InputError(*training.layout_error);
+  throw InputError("training.gpus", std::to_string(training.run.gpus), "no layout is possible; give tp and pp");
 }
 
-Json layout_keys(const LayoutCandidate& candidate) {
-  const Layout& layout = candidate.layout;
-  Json keys{{"global_batch", candidate.global_batch},
-            {"micro_batch", layout.micro_batch},
-            {"tp", layout.tp},
-            {"pp", layout.pp},
-            {"vpp", layout.vpp},
-            {"cp", layout.cp},
-            {"ep", layout.ep},
-            {"sharding", sharding_names()[static_cast<size_t>(layout.sharding)]},
-            {"recompute", recompute_names()[static_cast<size_t>(layout.recompute)]},
-            {"sequence_parallel", layout.sequence_parallel}};
-  if (layout.shard_group > 0) keys["shard_group"] = layout.shard_group;
-  return keys;
+Scenario laid_out(const Scenario& scenario, const LayoutChoice& choice) {
+  Scenario changed = scenario.editable();
+  TrainingWorkload& training = changed.training();
+  training.run.layout = choice.layout;
+  training.run.global_batch = choice.global_batch;
+  training.given.insert(LayoutKey::kGlobalBatch);
+  training.layout_error.reset();
+  return changed;
 }
 
 }  // namespace gradwire

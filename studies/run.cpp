@@ -1,21 +1,16 @@
 #include "studies/run.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "scenario/fields.h"
+#include "io/fields.h"
+#include "io/layout_keys.h"
+#include "io/scenario_reader.h"
 #include "sim/error.h"
 #include "studies/layout_search.h"
 
 namespace gradwire {
 namespace {
-
-bool lacks_layout(const Json& owner) {
-  if (!owner.contains("training") || !owner["training"].is_object()) return false;
-  const std::array keys{"tp", "pp", "vpp", "cp", "ep", "micro_batch", "sharding", "recompute", "sequence_parallel"};
-  return std::ranges::all_of(keys, [&](const char* key) { return owner["training"].value(key, Json()).is_null(); });
-}
 
 // Each job gets the layout that suits it alone, on nodes side by side unless it lists its own.
 Json with_layouts_of_jobs(Json scenario, const Workers& workers) {
@@ -40,6 +35,10 @@ Json with_layouts_of_jobs(Json scenario, const Workers& workers) {
 }
 
 }  // namespace
+
+Json with_best_layout(const Json& scenario, const Workers& workers) {
+  return with_layout(with_plain_keys(scenario), best_layout(read_scenario_to_lay_out(scenario), workers));
+}
 
 Json with_missing_layout(const Json& scenario, const Workers& workers) {
   if (scenario.contains("jobs") && scenario["jobs"].is_array()) return with_layouts_of_jobs(scenario, workers);

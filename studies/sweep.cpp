@@ -8,69 +8,22 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "scenario/cluster_reader.h"
-#include "scenario/embedded.h"
-#include "scenario/files.h"
+#include "io/cluster_reader.h"
+#include "io/embedded.h"
+#include "io/files.h"
+#include "io/result_writer.h"
+#include "io/scenario_reader.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
 #include "sim/hash.h"
 #include "studies/run.h"
+#include "studies/sweep_columns.h"
 
 namespace gradwire {
 namespace {
 
 constexpr size_t kMostSweepPoints = 1'000'000;
 constexpr uintmax_t kLargestHashedFile = 1 << 26;  // A trace can take gigabytes; then its size stands for it.
-
-struct SweepFigure {
-  const char* column;
-  const char* key;
-};
-
-struct SweptWorkload {
-  const char* name;
-  const char* records;  // The list in the result that has an entry for each row; without one, the result is the row.
-  std::vector<SweepFigure> figures;
-};
-
-const std::vector<SweptWorkload>& swept_workloads() {
-  static const std::vector<SweptWorkload> kWorkloads{
-      {"training",
-       nullptr,
-       {{"step_s", "training.step_s"},
-        {"step_low_s", "training.step_range_s.0"},
-        {"step_high_s", "training.step_range_s.1"},
-        {"tokens_per_s", "training.tokens_per_s"},
-        {"mfu", "training.mfu"},
-        {"fits", "training.fits"},
-        {"peak_memory_bytes", "training.peak_memory_bytes"},
-        {"days", "training.days"},
-        {"cost_usd", "training.cost_usd"},
-        {"bottleneck", "training.bottleneck"},
-        {"dp", "training.layout.dp"},
-        {"tp", "scenario.training.tp"},
-        {"pp", "scenario.training.pp"},
-        {"vpp", "scenario.training.vpp"},
-        {"cp", "scenario.training.cp"},
-        {"ep", "scenario.training.ep"},
-        {"micro_batch", "scenario.training.micro_batch"},
-        {"global_batch", "scenario.training.global_batch"},
-        {"sharding", "scenario.training.sharding"},
-        {"recompute", "scenario.training.recompute"}}},
-      {"trace", nullptr, {{"step_s", "trace.step_s"}, {"bottleneck", "trace.bottleneck"}}},
-      {"jobs", "jobs", {{"job", "name"}, {"alone_s", "alone_s"}, {"shared_s", "shared_s"}, {"slowdown", "slowdown"}}},
-      {"collective",
-       "collective.points",
-       {{"bytes", "bytes"},
-        {"time_us", "time_us"},
-        {"algbw_GBps", "algbw_GBps"},
-        {"busbw_GBps", "busbw_GBps"},
-        {"algorithm", "algorithm"},
-        {"protocol", "protocol"},
-        {"channels", "channels"},
-        {"bottleneck", "bottleneck"}}}};
-  return kWorkloads;
-}
 
 const SweptWorkload& swept_workload(const std::string& name) {
   return *std::ranges::find(swept_workloads(), name, &SweptWorkload::name);
@@ -130,7 +83,7 @@ void expand_cluster_name(Json& scenario) {
   if (value_at(scenario, "cluster").is_string()) scenario["cluster"] = cluster_object(scenario["cluster"]);
 }
 
-Json simulate_task(const Json& task) {
+Result simulate_task(const Json& task) {
   Json scenario = task["scenario"];
   expand_cluster_name(scenario);
   for (const auto& setting : task["settings"].items()) {
@@ -138,7 +91,8 @@ Json simulate_task(const Json& task) {
     assign_setting(scenario, is_cluster_name ? "cluster.from" : setting.key(), setting.value());
   }
   // The second run, on a free network, is made only for a column that may need it.
-  return simulate(with_missing_layout(scenario, {.threads = 1}), {.network_cost = !task["extra_columns"].empty()});
+  return simulate(read_scenario(with_missing_layout(scenario, {.threads = 1})),
+                  {.network_cost = !task["extra_columns"].empty()});
 }
 
 // A row is a line of a file.
@@ -148,22 +102,42 @@ Json on_one_line(std::string text) {
   return text.empty() ? Json() : Json(text);
 }
 
-Json sweep_row(const Json& task, const Json& result, const Json& record, const std::string& error, SweepRowId id) {
+// The task's settings, then these values for the workload's columns and the user's, and the three that end every row.
+Json sweep_row(const Json& task, const std::vector<Json>& values, const Warnings& warnings, const std::string& error,
+               SweepRowId id) {
   Json row = task["settings"];
-  for (const SweepFigure& figure : swept_workload(task["workload"]).figures) {
-    row[figure.column] = value_at(record, figure.key);
-  }
-  for (const std::string key : task["extra_columns"]) {
-    const Json own = value_at(record, key);
-    row[key] = own.is_null() ? value_at(result, key) : own;
-  }
-  std::string warnings;
-  for (const std::string warning : value_at(result, "warnings")) warnings += (warnings.empty() ? "" : " | ") + warning;
+  size_t next = 0;
+  const auto add = [&](const std::string& column) { row[column] = next < values.size() ? values[next++] : Json(); };
+  for (const SweptWorkload::Column& column : swept_workload(task["workload"]).columns) add(column.name);
+  for (const std::string key : task["extra_columns"]) add(key);
+  std::string joined;
+  for (const Warning& warning : warnings) joined += (joined.empty() ? "" : " | ") + warning.text;
   id.fingerprint = task["fingerprint"];
-  row["warnings"] = on_one_line(warnings);
+  row["warnings"] = on_one_line(joined);
   row["error"] = on_one_line(error);
   row["id"] = id.text();
   return row;
+}
+
+Json rows_of_result(const Json& task, const Result& result) {
+  const SweptWorkload& workload = swept_workload(task["workload"]);
+  const size_t count = workload.rows(result);
+  if (count == 0) throw InputError("this point has another kind of workload; sweep each kind by itself");
+  // A user's own columns are paths into what --json prints.
+  const Json document = task["extra_columns"].empty() ? Json() : to_json(result);
+  Json records = workload.records != nullptr ? value_at(document, workload.records) : Json();
+  Json rows = Json::array();
+  for (size_t row = 0; row < count; ++row) {
+    std::vector<Json> values;
+    values.reserve(workload.columns.size());
+    for (const SweptWorkload::Column& column : workload.columns) values.push_back(column.value(result, row));
+    for (const std::string key : task["extra_columns"]) {
+      const Json own = value_at(records[row], key);
+      values.push_back(own.is_null() ? value_at(document, key) : own);
+    }
+    rows.push_back(sweep_row(task, values, result.warnings, "", {.row = row + 1, .rows = count}));
+  }
+  return rows;
 }
 
 Json failed_rows(const Json& task, const std::string& error, SweepRowId::Outcome outcome) {
@@ -181,7 +155,7 @@ Sweep::Sweep(const Json& scenario, const Json& grid, const std::vector<std::stri
   for (const auto& axis : grid.items()) add_axis(axis.key(), axis.value());
   workload_ = swept_workload(scenario, grid);
 
-  for (const SweepFigure& figure : swept_workload(workload_).figures) columns_.emplace_back(figure.column);
+  for (const SweptWorkload::Column& column : swept_workload(workload_).columns) columns_.emplace_back(column.name);
   columns_.insert(columns_.end(), extra_columns.begin(), extra_columns.end());
   columns_.insert(columns_.end(), {"warnings", "error", "id"});
   common_hash_ = hash_of_input(scenario);
@@ -245,15 +219,7 @@ Json Sweep::task(size_t point) const {
 
 Json run_sweep_task(const Json& task) {
   try {
-    const Json result = simulate_task(task);
-    const char* list = swept_workload(task["workload"]).records;
-    const Json records = list != nullptr ? value_at(result, list) : Json::array({result});
-    if (records.empty()) throw InputError("this point has another kind of workload; sweep each kind by itself");
-    Json rows = Json::array();
-    for (const Json& record : records) {
-      rows.push_back(sweep_row(task, result, record, "", {.row = rows.size() + 1, .rows = records.size()}));
-    }
-    return rows;
+    return rows_of_result(task, simulate_task(task));
   } catch (const InputError& error) {
     return failed_rows(task, error.what(), SweepRowId::Outcome::kError);
   } catch (const SimulationError& error) {

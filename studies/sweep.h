@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "scenario/json.h"
+#include "io/json.h"
 
 namespace gradwire {
 

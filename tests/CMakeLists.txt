@@ -1,10 +1,11 @@
 find_package(GTest REQUIRED)
+find_package(ZLIB REQUIRED)
 find_library(SIMGRID simgrid REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(gradwire_tests ${sources})
 target_include_directories(gradwire_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(gradwire_tests PRIVATE gradwire_app GTest::gmock GTest::gtest_main ${SIMGRID})
+target_link_libraries(gradwire_tests PRIVATE gradwire_app GTest::gmock GTest::gtest_main ZLIB::ZLIB ${SIMGRID})
 # The packet engine looks for its program beside the running one.
 file(CREATE_LINK ../gradwire-packet ${CMAKE_CURRENT_BINARY_DIR}/gradwire-packet SYMBOLIC)
 if(TARGET gradwire-packet)

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "io/catalog.h"
+#include "io/cluster_reader.h"
 #include "models/network.h"
-#include "scenario/catalog.h"
-#include "scenario/cluster_reader.h"
 #include "tests/support.h"
 
 namespace gradwire::test {

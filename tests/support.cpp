@@ -6,7 +6,9 @@
 #include <sstream>
 
 #include "app/command.h"
-#include "scenario/files.h"
+#include "io/files.h"
+#include "io/result_writer.h"
+#include "io/scenario_reader.h"
 #include "scenario/simulate.h"
 #include "sim/error.h"
 
@@ -18,7 +20,11 @@ Json scenario(std::string_view text, const std::vector<std::string>& changes) {
   return document;
 }
 
-Json run(std::string_view text, const std::vector<std::string>& changes) { return simulate(scenario(text, changes)); }
+Json simulated(const Json& scenario, const Outputs& outputs) {
+  return to_json(simulate(read_scenario(scenario), outputs));
+}
+
+Json run(std::string_view text, const std::vector<std::string>& changes) { return simulated(scenario(text, changes)); }
 
 Json point(std::string_view text, const std::vector<std::string>& changes) {
   return run(text, changes).at("collective").at("points").at(0);

@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "scenario/json.h"
+#include "io/json.h"
+#include "scenario/outputs.h"
 
 namespace gradwire::test {
 
@@ -14,6 +15,8 @@ inline constexpr double kMebibyte = 1 << 20;
 
 // A scenario from its text, with "a.b=value" changes.
 Json scenario(std::string_view text, const std::vector<std::string>& changes = {});
+// What --json prints for it.
+Json simulated(const Json& scenario, const Outputs& outputs = {});
 Json run(std::string_view text, const std::vector<std::string>& changes = {});
 
 // The first point of a collective.

@@ -67,7 +67,7 @@ void GroupCosts::remember(const std::vector<Call>& calls, const std::vector<Cost
   std::ranges::sort(sorted);
   for (const Cost& cost : costs) {
     std::vector<int>& anchors = known.anchor_of_use.emplace_back();
-    for (const Use& use : cost.footprint->uses)
+    for (const Use& use : cost.link_loads->uses)
       anchors.push_back(anchor_numbers_[std::ranges::upper_bound(sorted, use.resource)[-1]]);
   }
 }
@@ -76,17 +76,17 @@ std::vector<Cost> GroupCosts::moved_here(const Known& known) const {
   std::vector<Cost> costs = known.costs;
   for (size_t call = 0; call < costs.size(); ++call) {
     const size_t first_alike =
-        std::ranges::find(known.costs, known.costs[call].footprint, &Cost::footprint) - known.costs.begin();
+        std::ranges::find(known.costs, known.costs[call].link_loads, &Cost::link_loads) - known.costs.begin();
     if (first_alike < call) {
-      costs[call].footprint = costs[first_alike].footprint;
+      costs[call].link_loads = costs[first_alike].link_loads;
       continue;
     }
-    LinkLoads moved = *costs[call].footprint;
+    LinkLoads moved = *costs[call].link_loads;
     for (size_t use = 0; use < moved.uses.size(); ++use) {
       const int anchor = known.anchor_of_use[call][use];
       moved.uses[use].resource += anchors_[anchor] - known.anchors[anchor];
     }
-    costs[call].footprint = std::make_shared<const LinkLoads>(std::move(moved));
+    costs[call].link_loads = std::make_shared<const LinkLoads>(std::move(moved));
   }
   return costs;
 }

@@ -124,8 +124,8 @@ void Folder::cost_groups() {
     costs_[index] = group_costs.of(gpus, use->calls);
     for (size_t call = 0; call < use->calls.size(); ++call) {
       const Cost& cost = costs_[index][call];
-      count_user(cost.footprint->uses, static_cast<int>(first_group_ + index));
-      cost.footprint->count(cost.work * use->counts[call], folded_.link_bytes);
+      count_user(cost.link_loads->uses, static_cast<int>(first_group_ + index));
+      cost.link_loads->count(cost.work * use->counts[call], folded_.link_bytes);
     }
   }
 }
@@ -162,11 +162,11 @@ ColouredGraph Folder::graph() {
     const std::vector<Cost>& costs = costs_[group];
     uint64_t colour = 0;
     for (size_t call = 0; call < costs.size(); ++call) {
-      const size_t first_alike = std::ranges::find(costs, costs[call].footprint, &Cost::footprint) - costs.begin();
+      const size_t first_alike = std::ranges::find(costs, costs[call].link_loads, &Cost::link_loads) - costs.begin();
       colour = hash_of(colour, first_alike, costs[call].time.count(), costs[call].delay.count(), costs[call].work,
                        costs[call].blocks);
       if (first_alike == call)
-        link_vertices().add_edges(graph, first_group_ + group, costs[call].footprint->uses, call);
+        link_vertices().add_edges(graph, first_group_ + group, costs[call].link_loads->uses, call);
     }
     graph.add_vertex(hash_of(colour, 1));
   }
@@ -194,7 +194,7 @@ void Folder::add_groups(const Partition& classes) {
                                  .delay = moves ? cost.delay : cost.time,
                                  .work = moves ? cost.work : 0,
                                  .cap = moves ? cost.work / moving : kUnlimited,
-                                 .uses = folded_uses(cost.footprint->uses, vertex, classes),
+                                 .uses = folded_uses(cost.link_loads->uses, vertex, classes),
                                  .blocks = cost.blocks});
     }
   }

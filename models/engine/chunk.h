@@ -5,7 +5,7 @@
 namespace gradwire {
 
 // The `chunk` engine plays every slice of every call, alone or among others. It takes no shortcut, and so tests `flow`.
-class ChunkEngine : public CollectiveEngine {
+class ChunkEngine : public Engine {
  public:
   EngineTraits traits() const override;
   Timing time_alone(const KernelPlan& plan) override;

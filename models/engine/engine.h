@@ -61,9 +61,9 @@ struct EngineTraits {
 };
 
 // Times collectives. Network decides how NCCL runs a call; an engine says how long that takes.
-class CollectiveEngine {
+class Engine {
  public:
-  virtual ~CollectiveEngine() = default;
+  virtual ~Engine() = default;
 
   virtual EngineTraits traits() const = 0;
   virtual Timing time_alone(const KernelPlan& plan) = 0;

@@ -9,7 +9,7 @@ namespace gradwire {
 
 // The `flow` engine. Alone, a call is folded, and then as little of it is played as the shortcuts allow. Among others
 // it is one activity, which shares links by max-min fairness.
-class FlowEngine : public CollectiveEngine {
+class FlowEngine : public Engine {
  public:
   static constexpr int kWidestWiredAllToAll = 128;
 

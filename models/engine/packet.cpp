@@ -15,10 +15,10 @@ constexpr int kWidestAllToAllInPackets = 512;
 }  // namespace
 
 // Packets need every pair's connection, so no all-to-all is too wide to wire.
-PacketLevelEngine::PacketLevelEngine(PacketEngine& packets, Shortcuts shortcuts)
+PacketEngine::PacketEngine(PacketRunner& packets, Shortcuts shortcuts)
     : packets_(packets), flow_(shortcuts, std::numeric_limits<int>::max()) {}
 
-Timing PacketLevelEngine::time_alone(const KernelPlan& plan) {
+Timing PacketEngine::time_alone(const KernelPlan& plan) {
   if (plan.comm().nodes() == 1) return flow_.time_alone(plan);
   const int ranks = plan.comm().ranks();
   if (plan.call.op == Op::kAllToAll && ranks > kWidestAllToAllInPackets) {
@@ -36,11 +36,11 @@ Timing PacketLevelEngine::time_alone(const KernelPlan& plan) {
   return {.time = time, .latency = std::min(formula.latency, time), .from_packets = true};
 }
 
-std::unique_ptr<GroupRunner> PacketLevelEngine::runner(Simulation& simulation, const GroupCalls& calls) {
+std::unique_ptr<GroupRunner> PacketEngine::runner(Simulation& simulation, const GroupCalls& calls) {
   return flow_.runner(simulation, calls);
 }
 
-std::optional<Bottleneck::Kind> PacketLevelEngine::congestion(const KernelPlan& plan) {
+std::optional<Bottleneck::Kind> PacketEngine::congestion(const KernelPlan& plan) {
   return packets_.congestion(plan.wiring(), plan.chunking);
 }
 

@@ -7,10 +7,10 @@ namespace gradwire {
 
 // The `packet` engine. A call that crosses the network is played in packets, alone on the fabric. Calls inside a node,
 // and the sharing of links among calls, are left to `flow`.
-class PacketLevelEngine : public CollectiveEngine {
+class PacketEngine : public Engine {
  public:
   // `packets` must outlive this.
-  PacketLevelEngine(PacketEngine& packets, Shortcuts shortcuts);
+  PacketEngine(PacketRunner& packets, Shortcuts shortcuts);
 
   EngineTraits traits() const override { return {.shortcuts = flow_.traits().shortcuts, .hashes_flows = true}; }
   Timing time_alone(const KernelPlan& plan) override;
@@ -19,7 +19,7 @@ class PacketLevelEngine : public CollectiveEngine {
   std::optional<Bottleneck::Kind> congestion(const KernelPlan& plan) override;
 
  private:
-  PacketEngine& packets_;
+  PacketRunner& packets_;
   FlowEngine flow_;
 };
 

@@ -20,7 +20,7 @@ std::string wall_time_text(double time) {
 
 }  // namespace
 
-void PacketEngine::begin() {
+void PacketRunner::begin() {
   program_ = find_program("gradwire-packet").value_or("");
   if (program_.empty()) {
     throw SimulationError(
@@ -40,7 +40,7 @@ void PacketEngine::begin() {
   has_begun_ = true;
 }
 
-std::optional<Duration> PacketEngine::time(const nccl::Hardware& hardware, const Wiring& wiring,
+std::optional<Duration> PacketRunner::time(const nccl::Hardware& hardware, const Wiring& wiring,
                                            const Chunking& chunking, PacketCall call) {
   const Key key = key_of(wiring, chunking);
   if (!efforts_.contains(key)) {
@@ -60,7 +60,7 @@ std::optional<Duration> PacketEngine::time(const nccl::Hardware& hardware, const
   return call.run.time;
 }
 
-std::optional<Bottleneck::Kind> PacketEngine::congestion(const Wiring& wiring, const Chunking& chunking) const {
+std::optional<Bottleneck::Kind> PacketRunner::congestion(const Wiring& wiring, const Chunking& chunking) const {
   const auto found = runs_.find(key_of(wiring, chunking));
   if (found == runs_.end()) return {};
   std::map<std::string, double> figures = found->second.figures;
@@ -70,7 +70,7 @@ std::optional<Bottleneck::Kind> PacketEngine::congestion(const Wiring& wiring, c
   return {};
 }
 
-PacketRun PacketEngine::play(const PacketSchedule& schedule, double packets) {
+PacketRun PacketRunner::play(const PacketSchedule& schedule, double packets) {
   PacketRun run;
   std::string complaint;
   const int status = run_program(program_, schedule.text, [&](const std::string& line) {

@@ -31,12 +31,12 @@ struct PacketCall {
 //
 // The scenario is simulated twice. The first time this only notes what it is asked, so that begin() can refuse
 // a long run before any of it is spent.
-class PacketEngine {
+class PacketRunner {
  public:
   // Is told the packets done and their total.
   using Progress = std::function<void(size_t, size_t)>;
 
-  PacketEngine(const PacketOptions& options, Progress progress) : options_(options), progress_(std::move(progress)) {}
+  PacketRunner(const PacketOptions& options, Progress progress) : options_(options), progress_(std::move(progress)) {}
 
   // Throws SimulationError, saying what to install, if the program is missing.
   // Throws InputError, with an estimate, if what was noted would take longer than the options allow.

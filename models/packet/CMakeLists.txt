@@ -14,7 +14,8 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(gradwire-packet ${sources})
 # Some of ns-3.37's headers fail under C++20.
-set_target_properties(gradwire-packet PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(gradwire-packet PROPERTIES CXX_STANDARD 17 UNITY_BUILD ${GRADWIRE_HOT_UNITY}
+                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_options(gradwire-packet PRIVATE ${GRADWIRE_HOT_FLAGS})
 target_include_directories(gradwire-packet PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(gradwire-packet SYSTEM PRIVATE ${NS3_INCLUDE})

@@ -1,6 +1,5 @@
 """The commands, as functions."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -11,10 +10,10 @@ from gradwire._progress import progress_bar
 from gradwire._results import Calibration, Comparison, Plan, Result
 
 
-def _study(name: str, request: Mapping[str, object], report: Path | None, progress: bool | None) -> Any:
+def _study(name: str, request: Mapping[str, object], report: Path | None, progress: bool | None) -> str:
     given = {key: value for key, value in request.items() if value is not None}
     with progress_bar(name, progress) as on_progress:
-        return json.loads(_core.run_study(name, to_json(given), path_text(report), on_progress))
+        return _core.run_study(name, to_json(given), path_text(report), on_progress)
 
 
 def run(
@@ -39,7 +38,7 @@ def run(
     """
     text = to_json(scenario_value(scenario))
     try:
-        return Result(json.loads(_core.run(text, links, timeline, explain, path_text(report))))
+        return Result._from_core(_core.run(text, links, timeline, explain, path_text(report)))
     except _core.InputError as error:
         if isinstance(scenario, str | os.PathLike):
             raise _core.InputError(f"{os.fspath(scenario)}: {error}") from None
@@ -74,7 +73,7 @@ def compare(
         "spreads": spreads,
         "simulations": simulations,
     }
-    return Comparison(_study("compare", request, report, progress))
+    return Comparison._from_core(_study("compare", request, report, progress))
 
 
 def plan(
@@ -112,7 +111,7 @@ def plan(
         "top": top,
         "simulations": simulations,
     }
-    return Plan(_study("plan", request, report, progress))
+    return Plan._from_core(_study("plan", request, report, progress))
 
 
 def calibrate(
@@ -136,4 +135,4 @@ def calibrate(
         op: The collective, where a log does not tell. `nodes` and `gpus_per_node` serve likewise.
     """
     request = {"cluster": cluster, "logs": logs, "nccl": nccl, "op": op, "nodes": nodes, "gpus_per_node": gpus_per_node}
-    return Calibration(_study("calibrate", request, None, progress))
+    return Calibration._from_core(_study("calibrate", request, None, progress))

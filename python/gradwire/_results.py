@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gradwire import _core, _plots
+from gradwire import _plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
+_D = TypeVar("_D", bound="_Document")
 
 
 def _frame(records: list[dict[str, Any]]) -> DataFrame:
@@ -24,12 +26,21 @@ def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 class _Document(dict[str, Any]):
-    def _text(self) -> str:
-        raise NotImplementedError
+    # What the command line prints. A document that was made from a plain dict has none.
+    _text: str | None = None
+
+    @classmethod
+    def _from_core(cls: type[_D], answer: str) -> _D:
+        parts = json.loads(answer)
+        document = cls(parts["document"])
+        document._text = parts["text"]
+        return document
 
     def __str__(self) -> str:
+        if self._text is None:
+            return json.dumps(self, indent=2)
         warnings = "".join(f"warning: {warning}\n" for warning in self.get("warnings", []))
-        return (self._text() + warnings).rstrip()
+        return (self._text + warnings).rstrip()
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
         printer.text(str(self))
@@ -37,9 +48,6 @@ class _Document(dict[str, Any]):
 
 class Result(_Document):
     """What `run` returns. `print` shows it as the command line does."""
-
-    def _text(self) -> str:
-        return _core.result_text(json.dumps(self))
 
     def table(self) -> DataFrame:
         """A row for each size of a collective, for each part of a training step, or for each job."""
@@ -69,9 +77,6 @@ class Result(_Document):
 class Comparison(_Document):
     """What `compare` returns."""
 
-    def _text(self) -> str:
-        return _core.study_text("compare", json.dumps(self))
-
     def table(self) -> DataFrame:
         """A row for each variant. Training figures are on the common layout, and again under `own_layout.`."""
         return _frame([_without(variant, "scenario", "points", "changes") for variant in self["variants"]])
@@ -97,9 +102,6 @@ class Comparison(_Document):
 class Plan(_Document):
     """What `plan` returns."""
 
-    def _text(self) -> str:
-        return _core.study_text("plan", json.dumps(self))
-
     def table(self) -> DataFrame:
         """A row for each option, best first, with its layout's keys as columns."""
         nested = ("layout", "launch", "scenario", "warnings")
@@ -117,9 +119,6 @@ class Plan(_Document):
 
 class Calibration(_Document):
     """What `calibrate` returns."""
-
-    def _text(self) -> str:
-        return _core.study_text("calibrate", json.dumps(self))
 
     def table(self) -> DataFrame:
         """A row for each constant that was fitted."""

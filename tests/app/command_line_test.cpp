@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "scenario/files.h"
+#include "io/files.h"
 #include "tests/support.h"
 
 namespace gradwire {

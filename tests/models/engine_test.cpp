@@ -119,7 +119,7 @@ TEST(ClosedForm, AWideAllToAllLoadsEachLinkAsItsPairsDo) {
       Group group = bed.everyone();
       const Cost cost = bed.network.cost(group, {Op::kAllToAll, mebibytes(17)});
       std::vector<double> bytes(bed.cluster.link_count());
-      cost.footprint->count(cost.work, bytes);
+      cost.link_loads->count(cost.work, bytes);
       return bytes;
     };
     EXPECT_THAT(loads(true), testing::Pointwise(testing::DoubleNear(1), loads(false))) << change;

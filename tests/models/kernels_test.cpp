@@ -6,10 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "scenario/catalog.h"
-#include "scenario/cluster_reader.h"
+#include "io/catalog.h"
+#include "io/cluster_reader.h"
 #include "sim/hash.h"
-#include "validate/least_squares.h"
+#include "studies/fitting/least_squares.h"
 #include "workloads/training/layers/cost.h"
 
 namespace gradwire {
@@ -61,15 +61,15 @@ Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
     return constants;
   };
   std::vector<Unknown> unknowns;
-  Experiment experiment{
+  ResidualBlock block{
       .predict = [&](const std::vector<double>& values) { return gemm_seconds(gpu, with_values(values), gemms); }};
   for (const std::string& name : names) {
     const Constant& constant = default_constants().table().at(name);
-    experiment.unknowns.push_back(unknowns.size());
+    block.unknowns.push_back(unknowns.size());
     unknowns.push_back({(constant.low + constant.high) / 2, constant.low, constant.high});
   }
-  for (const TimedGemm& gemm : gemms) experiment.observations.push_back({gemm.seconds, 0.03, 1});
-  RobustFit fit(unknowns, {experiment});
+  for (const TimedGemm& gemm : gemms) block.observations.push_back({gemm.seconds, 0.03, 1});
+  RobustFit fit(unknowns, {block});
   for (int round = 0; round < 5; ++round) {
     fit.linearise();
     fit.improve(5);

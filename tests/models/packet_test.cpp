@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "models/engine/subprocess.h"
-#include "scenario/simulate.h"
 #include "sim/error.h"
 #include "tests/support.h"
 
@@ -185,8 +184,9 @@ TEST(PacketEngine, RefusesUpFrontWhatItCannotOrShouldNotPlay) {
 TEST(PacketEngine, ReportsProgressOverAllSizes) {
   std::vector<size_t> done;
   size_t total = 0;
-  const Json result = simulate(test::scenario(kPacketRing, {R"(collective.sizes=["1MiB", "2MiB"])"}),
-                               {.progress = [&](size_t packets, size_t of) { done.push_back(packets), total = of; }});
+  const Json result =
+      test::simulated(test::scenario(kPacketRing, {R"(collective.sizes=["1MiB", "2MiB"])"}),
+                      {.progress = [&](size_t packets, size_t of) { done.push_back(packets), total = of; }});
   ASSERT_GT(done.size(), 10);
   EXPECT_TRUE(std::ranges::is_sorted(done));
   EXPECT_EQ(total, counted(result, "packets"));

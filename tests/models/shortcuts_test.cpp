@@ -36,12 +36,12 @@ struct BothEngines {
 };
 
 BothEngines cost_on_both(const std::string& cluster, Call call, Algorithm algorithm) {
-  const auto cost_on = [&](Engine engine) {
+  const auto cost_on = [&](EngineKind engine) {
     Bed bed(cluster, {}, {.engine = engine});
     Group group = bed.everyone();
     return bed.network.cost(group, call, nccl::Method{algorithm});
   };
-  return {cost_on(Engine::kFlow), cost_on(Engine::kChunk)};
+  return {cost_on(EngineKind::kFlow), cost_on(EngineKind::kChunk)};
 }
 
 TEST(Shortcuts, AFoldedWiringIsSmallerAndTakesAsLong) {
@@ -51,7 +51,7 @@ TEST(Shortcuts, AFoldedWiringIsSmallerAndTakesAsLong) {
       const std::string cluster = leaf_spine_cluster(random, one_of(random, {4, 6, 8}), 4, "adaptive");
       SCOPED_TRACE(cluster);
       // The chunk engine's wiring has every channel.
-      Bed bed(cluster, {}, {.engine = Engine::kChunk});
+      Bed bed(cluster, {}, {.engine = EngineKind::kChunk});
       Group group = bed.everyone();
       const Call call{Op::kAllReduce, mebibytes(one_of(random, {4, 32, 96}))};
       const KernelPlan plan = bed.network.plan(group, call, bed.network.choose(group, call, nccl::Method{algorithm}));

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "scenario/catalog.h"
+#include "io/catalog.h"
 #include "tests/support.h"
 
 namespace gradwire {

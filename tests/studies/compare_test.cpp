@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "scenario/simulate.h"
+#include "report/compare.h"
 #include "tests/support.h"
 
 namespace gradwire::test {
@@ -25,7 +25,7 @@ constexpr std::string_view kComparedRun = R"({
 Json compared(std::string_view text, const Json& variants, const Json& more = Json::object()) {
   Json request{{"scenario", scenario(text)}, {"variants", variants}};
   request.update(more);
-  return compare(request);
+  return to_json(compare(read_comparison_request(request)));
 }
 
 TEST(Compare, EachVariantIsItsOwnSimulation) {
@@ -59,7 +59,7 @@ TEST(Compare, ShowsTheCommonLayoutAndEachOnesOwn) {
   // At that price the faster run costs what the baseline does.
   const double price = 4 + own["break_even_usd_per_node_hour"].get<double>();
   EXPECT_NEAR(own["days"].get<double>() * 24 * 8 * price / ring["cost_usd"].get<double>(), 1, 1e-9);
-  EXPECT_EQ(simulate(summed["scenario"])["training"]["step_s"], summed["time_s"]);
+  EXPECT_EQ(test::simulated(summed["scenario"])["training"]["step_s"], summed["time_s"]);
 }
 
 TEST(Compare, FindsWhereTheSpreadFlipsTheRanking) {

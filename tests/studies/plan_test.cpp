@@ -8,7 +8,9 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "scenario/simulate.h"
+#include "io/layout_keys.h"
+#include "io/scenario_reader.h"
+#include "report/plan.h"
 #include "sim/error.h"
 #include "studies/layout_search.h"
 #include "studies/layouts.h"
@@ -28,11 +30,11 @@ constexpr std::string_view kRunToPlan =
 
 Json planned(Json request) {
   request["scenario"] = test::scenario(kRunToPlan);
-  return plan(request);
+  return to_json(plan(read_plan_request(request)));
 }
 
 double step_seconds_of(const Json& scenario) {
-  return simulate(scenario, {.network_cost = false})["training"]["step_s"];
+  return test::simulated(scenario, {.network_cost = false})["training"]["step_s"];
 }
 
 TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
@@ -40,17 +42,16 @@ TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
                              R"(training.model={"layers": 4, "hidden": 2048, "heads": 2, "experts": 4, "top_k": 2})"}) {
     const Json scenario = test::scenario(kRunToPlan, {change});
     double best = kUnlimited;
-    for (const LayoutCandidate& candidate : candidate_layouts(scenario, {})) {
-      Json laid_out = scenario;
-      laid_out["training"].update(layout_keys(candidate));
-      const double step = step_seconds_of(laid_out);
-      EXPECT_LE(candidate.least_step_seconds, step) << laid_out;
+    for (const LayoutCandidate& candidate : candidate_layouts(read_scenario_to_lay_out(scenario), {})) {
+      const Json written = with_layout(scenario, candidate.choice);
+      const double step = step_seconds_of(written);
+      EXPECT_LE(candidate.least_step_seconds, step) << written;
       if (candidate.fits()) best = std::min(best, step);
     }
-    const Json search = search_layouts(scenario, 1, 1000);
-    EXPECT_EQ(search["results"][0]["training"]["step_s"], best);
-    EXPECT_LT(search["simulated"].get<int>(), search["fitting"].get<int>());
-    EXPECT_EQ(search["is_exhaustive"], true);
+    const LayoutSearch search = search_layouts(read_scenario_to_lay_out(scenario), 1, 1000);
+    EXPECT_EQ(search.fastest.front().training().step_s, best);
+    EXPECT_LT(search.counts.simulated, search.counts.fitting);
+    EXPECT_TRUE(search.counts.is_exhaustive);
     EXPECT_LE(step_seconds_of(with_best_layout(scenario)), best / 0.99);
   }
 }
@@ -58,7 +59,7 @@ TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
 TEST(Plan, TrainComesNearALongSearchForAMixtureOfExperts) {
   const Json scenario =
       test::scenario(R"({"cluster": "aws-p4de", "training": {"model": "mixtral-8x22b", "gpus": 256}})");
-  const double best = search_layouts(scenario, 1, 96)["results"][0]["training"]["step_s"];
+  const double best = search_layouts(read_scenario_to_lay_out(scenario), 1, 96).fastest.front().training().step_s;
   EXPECT_LT(step_seconds_of(with_best_layout(scenario)), 1.05 * best);
 }
 
@@ -71,8 +72,8 @@ TEST(Plan, AJobAmongOthersGetsTheLayoutThatItWouldAlone) {
 }
 
 TEST(Plan, TheAnswerDoesNotDependOnTheThreads) {
-  const Json request{{"scenario", test::scenario(kRunToPlan, {"training.gpus=8"})}};
-  EXPECT_EQ(plan(request, {.threads = 1}), plan(request, {.threads = 7}));
+  const PlanRequest request = read_plan_request({{"scenario", test::scenario(kRunToPlan, {"training.gpus=8"})}});
+  EXPECT_EQ(to_json(plan(request, {.threads = 1})), to_json(plan(request, {.threads = 7})));
 }
 
 TEST(Plan, KeysThatAreGivenAreKept) {
@@ -156,7 +157,7 @@ TEST(Plan, TrainPricesARunOnOneScreen) {
 TEST(Plan, TheFirstRankedOfVtrainsLayoutsIsNearTheMeasuredBest) {
   // By model size: predicted and measured seconds.
   std::map<int, std::vector<std::pair<double, double>>> runs;
-  for (const Case& one : load_cases({.kinds = {"training"}, .match = "vtrain-multi"})) {
+  for (const Case& one : load_cases({.kinds = {CaseKind::kTraining}, .match = "vtrain-multi"})) {
     runs[(*one.scenario)["training"]["model"]["hidden"]].emplace_back(step_seconds_of(*one.scenario), one.times.at(0));
   }
   EXPECT_EQ(runs.size(), 3);

@@ -7,9 +7,8 @@
 #include <sstream>
 
 #include "app/command.h"
+#include "io/files.h"
 #include "report/sweep_log.h"
-#include "scenario/files.h"
-#include "scenario/simulate.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
 
@@ -52,7 +51,7 @@ TEST_F(SweepTest, RowsAreThoseOfSingleRunsInTheGridsOrder) {
   ASSERT_EQ(rows.size(), 2 * 2 * 2);
   scenario_["cluster"]["nodes"] = 3;
   scenario_["cluster"]["node"]["nic_rate"] = "10Gb/s";
-  EXPECT_EQ(rows[5]["time_us"], simulate(scenario_)["collective"]["points"][1]["time_us"]);
+  EXPECT_EQ(rows[5]["time_us"], test::simulated(scenario_)["collective"]["points"][1]["time_us"]);
 }
 
 TEST_F(SweepTest, AFailedPointIsARowAndBothFormatsHoldTheSame) {

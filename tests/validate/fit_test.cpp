@@ -4,14 +4,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "scenario/catalog.h"
-#include "scenario/files.h"
-#include "scenario/simulate.h"
+#include "io/catalog.h"
+#include "io/files.h"
+#include "studies/calibrate.h"
+#include "studies/fitting/least_squares.h"
 #include "tests/support.h"
-#include "validate/calibrate.h"
-#include "validate/least_squares.h"
 #include "validate/refit.h"
-#include "validate/score.h"
+#include "validate/validate.h"
 
 namespace gradwire::test {
 namespace {
@@ -19,19 +18,19 @@ namespace {
 using testing::HasSubstr;
 
 // time = latency + size / rate, with 5 and 2 behind the measurements. The third unknown does nothing.
-Experiment straight_line(const std::vector<double>& sizes, double factor = 1) {
-  Experiment experiment{.unknowns = {0, 1, 2}};
-  for (const double size : sizes) experiment.observations.push_back({factor * (5 + size / 2), 0.02, 5});
-  experiment.predict = [sizes](const std::vector<double>& values) {
+ResidualBlock straight_line(const std::vector<double>& sizes, double factor = 1) {
+  ResidualBlock block{.unknowns = {0, 1, 2}};
+  for (const double size : sizes) block.observations.push_back({factor * (5 + size / 2), 0.02, 5});
+  block.predict = [sizes](const std::vector<double>& values) {
     std::vector<double> times = sizes;
     for (double& time : times) time = values[0] + time / values[1];
     return times;
   };
-  return experiment;
+  return block;
 }
 
-RobustFit converged_line(const std::vector<Experiment>& experiments, double highest_rate = 10) {
-  RobustFit fit({{2, 0, 20}, {1, 0.5, highest_rate}, {3, 1, 100}}, experiments);
+RobustFit converged_line(const std::vector<ResidualBlock>& blocks, double highest_rate = 10) {
+  RobustFit fit({{2, 0, 20}, {1, 0.5, highest_rate}, {3, 1, 100}}, blocks);
   while (fit.improve(5)) fit.linearise();
   return fit;
 }
@@ -41,15 +40,15 @@ TEST(RobustFit, RecoversALineDespiteAnOutlierAndSaysWhatItCannotKnow) {
   EXPECT_NEAR(fit.values()[0], 5, 0.05);
   EXPECT_NEAR(fit.values()[1], 2, 0.02);
   EXPECT_NEAR(fit.values()[2], 3, 1e-9);
-  EXPECT_LT(fit.remaining_doubt()[1], 0.05);
-  EXPECT_NEAR(fit.remaining_doubt()[2], 1, 1e-9);
+  EXPECT_LT(fit.posterior_deviation_ratios()[1], 0.05);
+  EXPECT_NEAR(fit.posterior_deviation_ratios()[2], 1, 1e-9);
 }
 
 TEST(RobustFit, StaysInsideItsBounds) {
   EXPECT_NEAR(converged_line({straight_line({0, 1000, 2000})}, 1.5).values()[1], 1.5, 1e-9);
 }
 
-TEST(RobustFit, ForgetsWhatOnlyALeftOutExperimentKnew) {
+TEST(RobustFit, ForgetsWhatOnlyALeftOutBlockKnew) {
   const RobustFit fit = converged_line({straight_line({0, 0}), straight_line({1000, 2000})});
   const std::vector<double> values = fit.values_without({false, true});
   EXPECT_NEAR(values[0], 5, 0.05);
@@ -74,9 +73,9 @@ TEST(Validate, AveragesWithinASourceFirstAndGatesOnTheResult) {
   // The errors are 50%, 0% and 100%.
   const std::string file =
       scratch.write("cases.jsonl", simulated_case("a", 2) + simulated_case("a", 1) + simulated_case("b", 0.5));
-  const Json scores = validate({{"file", file}})["kinds"]["collectives"];
-  EXPECT_EQ(scores["overall"], (Json{{"small", 62.5}, {"large", 62.5}}));
-  EXPECT_EQ(scores["worst"][0]["id"], file + ":3");
+  const Scores scores = validate({.selection = {.file = file}}).kinds.at(0).scores;
+  EXPECT_EQ(scores.overall, (PercentErrors{{Metric::kSmall, 62.5}, {Metric::kLarge, 62.5}}));
+  EXPECT_EQ(scores.worst.at(0).id, file + ":3");
 
   EXPECT_EQ(command("validate --max large=63 " + file).status, 0);
   EXPECT_EQ(command("validate --max collectives.large=62 " + file).status, 1);
@@ -88,9 +87,10 @@ TEST(Validate, CountsAFailureAsAllWrongAndNamesABadLine) {
   const Scratch scratch;
   const std::string common = R"({"common": {"scenario": {"cluster": "no-such", "collective": {"sizes": [8]}}}})"
                              "\n";
-  const Json result = validate({{"file", scratch.write("a", common + R"({"measured": {"time_us": [1]}})")}});
-  EXPECT_EQ(result["kinds"]["collectives"]["overall"]["small"], 100);
-  EXPECT_EQ(result["passed"], false);
+  const Validation result =
+      validate({.selection = {.file = scratch.write("a", common + R"({"measured": {"time_us": [1]}})")}});
+  EXPECT_EQ(result.kinds.at(0).scores.overall.at(Metric::kSmall), 100);
+  EXPECT_FALSE(result.passed());
 
   const Outcome refused = command("validate " + scratch.write("b", common + R"({"measured": {"time_us": [1, 2]}})"));
   EXPECT_EQ(refused.status, 2);
@@ -106,15 +106,16 @@ TEST(Refit, FindsTheConstantBehindTheCasesAndChangesNothingElse) {
   std::string cases;
   for (const char* source : {"a", "b", "c", "d", "e", "f", "g", "h"}) cases += simulated_case(source, 1, {change});
   const std::string file = scratch.write("cases", cases);
-  const Json result = refit({{"file", file}, {"constants", "infiniband.latency"}});
+  const Refit result = refit(read_refit_request({{"file", file}, {"constants", "infiniband.latency"}}));
 
-  const double fitted = result["kinds"]["collectives"]["constants"].at(0)["after"];
+  const double fitted = result.kinds.at(0).constants.at(0).after;
   EXPECT_NEAR(fitted, truth, 0.05 * truth);
   const std::string path = "models/data/transport.json";
   Json expected = embedded_json(path);
   expected["infiniband.latency"]["value"] = fitted;
-  ASSERT_EQ(result["files"].size(), 1);
-  EXPECT_EQ(Json::parse(result["files"][path].get<std::string>()), expected);
+  ASSERT_EQ(result.files.size(), 1);
+  EXPECT_EQ(result.files[0].path, path);
+  EXPECT_EQ(Json::parse(result.files[0].text), expected);
 }
 
 TEST(Refit, KeepsAFilesLayout) {
@@ -158,8 +159,9 @@ TEST(Calibrate, FitsAGpuToItsKernels) {
   // Large copies at 60% of an H100's 3.35 TB/s.
   for (int gigabytes = 2; gigabytes < 8; ++gigabytes)
     probe["memory"].push_back({{"moved_bytes", gigabytes * 1e9}, {"time_us", gigabytes * 1e3 / (0.6 * 3.35)}});
-  const Json result = calibrate({{"cluster", "dgx-h100"}, {"logs", scratch.write("k.json", probe.dump())}});
-  EXPECT_NEAR(result["cluster"]["constants"]["gpu.memory_efficiency"], 0.6, 0.01);
+  const Calibration result =
+      calibrate(read_calibration_request({{"cluster", "dgx-h100"}, {"logs", scratch.write("k.json", probe.dump())}}));
+  EXPECT_NEAR((*result.cluster)["constants"]["gpu.memory_efficiency"], 0.6, 0.01);
 }
 
 TEST(Calibrate, FitsToTrainingSteps) {
@@ -169,10 +171,11 @@ TEST(Calibrate, FitsToTrainingSteps) {
   const std::string slower = "cluster.constants.gpu.ampere.gemm_efficiency=0.6";
   const double step = run(text, {slower})["training"]["step_s"];
   const Json line{{"scenario", {{"training", scenario(text)["training"]}}}, {"measured", {{"step_s", step}}}};
-  const Json result = calibrate({{"cluster", "dgx-a100"}, {"logs", scratch.write("steps", line.dump())}});
-  EXPECT_GT(result["inputs"][0]["median_error_before"], 10);
-  EXPECT_LT(result["inputs"][0]["median_error_after"], 2);
-  EXPECT_THAT(result["warnings"].dump(), HasSubstr("too few points"));
+  const Calibration result =
+      calibrate(read_calibration_request({{"cluster", "dgx-a100"}, {"logs", scratch.write("steps", line.dump())}}));
+  EXPECT_GT(result.inputs.at(0).median_error_before, 10);
+  EXPECT_LT(result.inputs.at(0).median_error_after, 2);
+  EXPECT_TRUE(has_warning(result.warnings, Warning::Code::kUnvalidated)) << "there are too few points";
 }
 
 }  // namespace

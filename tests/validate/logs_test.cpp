@@ -5,17 +5,20 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "io/import/log_files.h"
+#include "io/scenario_reader.h"
 #include "sim/error.h"
+#include "studies/diagnosis/candidates.h"
+#include "studies/diagnosis/pair_plan.h"
+#include "studies/measurements/evidence.h"
 #include "tests/support.h"
-#include "validate/diagnose.h"
-#include "validate/evidence.h"
-#include "validate/log_files.h"
 
 namespace gradwire::test {
 namespace {
 
 using testing::DoubleEq;
 using testing::ElementsAre;
+using testing::Field;
 using testing::HasSubstr;
 
 // As runs on nodes of eight GPUs.
@@ -30,7 +33,7 @@ std::vector<MeasuredRun> runs_in(const std::string& log, const Json& flags = Jso
 std::string shape_in(const std::string& log, const Json& flags = Json::object(), const char* name = "log") {
   try {
     const MeasuredRun read = runs_in(log, flags, name).at(0);
-    return fmt::format("{} {}x{}", read.log.op, read.nodes, read.gpus_per_node());
+    return fmt::format("{} {}x{}", name_of(read.shape.op), read.shape.nodes, read.shape.gpus_per_node());
   } catch (const InputError& error) {
     return error.what();
   }
@@ -62,7 +65,7 @@ TEST(NcclTests, ReadsEveryColumnLayoutBehindEveryPrefix) {
     for (const char* prefix : {"", " 12: ", "[1,0]<stdout>:", "[rank0]:", "2025-01-02T03:04:05Z \x1b[32m"}) {
       const MeasuredRun read = runs_in(fmt::format("{0}{1}\r\n{0}{2}\r\n", prefix, header, row)).at(0);
       EXPECT_THAT(read.measured.times, ElementsAre(DoubleEq(100e-6))) << prefix << row;
-      EXPECT_EQ(read.log.ranks, 16) << "2 x 15 / 16 = 75 / 40";
+      EXPECT_EQ(read.shape.ranks, 16) << "2 x 15 / 16 = 75 / 40";
       EXPECT_FALSE(read.log.has_wrong_values);
     }
   }
@@ -85,7 +88,7 @@ TEST(NcclTests, JoinsARowThatDebugLinesSplitAndDropsOneThatIsCutOff) {
   EXPECT_EQ(log.network, "IB");
   EXPECT_EQ(log.gpu_direct, true);
   EXPECT_TRUE(log.has_wrong_values);
-  EXPECT_THAT(log.warnings, ElementsAre(HasSubstr("cut off")));
+  EXPECT_THAT(log.warnings, ElementsAre(Field(&Warning::text, HasSubstr("cut off"))));
 }
 
 TEST(NcclTests, SeparatesRunsButJoinsLaunchesOfOneSizeEach) {
@@ -100,7 +103,7 @@ TEST(NcclTests, SeparatesRunsButJoinsLaunchesOfOneSizeEach) {
   ASSERT_EQ(runs.size(), 2);
   EXPECT_THAT(runs[0].measured.sizes, ElementsAre(1e6, 2e6));
   EXPECT_EQ(runs[0].log.gpus_per_process, 8);
-  EXPECT_EQ(runs[1].log.op, "alltoall");
+  EXPECT_EQ(runs[1].shape.op, Op::kAllToAll);
 }
 
 TEST(NcclTests, TellsTheCollectiveAndShapeOrAsksForTheFlag) {
@@ -198,7 +201,8 @@ TEST(Cases, AreReadAsLinesOrAsOneDocumentAndNoneIsDroppedInSilence) {
     EXPECT_THAT(parse_log_file(text, "file").cases.at(0).times, ElementsAre(2)) << text;
   Json rough = one;
   rough["grade"] = "rough";
-  EXPECT_THAT(parse_log_file(one.dump() + "\n" + rough.dump(), "file").warnings, ElementsAre(HasSubstr("rough")));
+  EXPECT_THAT(parse_log_file(one.dump() + "\n" + rough.dump(), "file").warnings,
+              ElementsAre(Field(&Warning::text, HasSubstr("rough"))));
   Json misspelt = one;
   misspelt["measured"] = {{"step_time", 2}, {"fits", true}};
   EXPECT_THAT([&] { parse_log_file(misspelt.dump(), "file"); },
@@ -215,18 +219,39 @@ TEST(Diagnose, NamesAnInjectedFaultAndItsSeverity) {
   EXPECT_NEAR(cause["changes"]["cluster"]["faults"][0]["factor"], 0.35, 0.01);
 }
 
+// A user who merges a cause's `changes` into the scenario must get the times that the diagnosis simulated.
+TEST(Diagnose, EveryCandidateIsTheScenarioThatItsKeysDescribe) {
+  const Json written = Json::parse(R"({"cluster": {"from": "dgx-h100", "nodes": 4, "node": {"gpus": 2, "nics": 2},
+      "fabric": {"nodes_per_leaf": 2}, "faults": [{"kind": "slow-nic", "node": 3, "factor": 0.6}]},
+      "collective": {"sizes": [268435456]}})");
+  const Case measured{.scenario = std::make_shared<Json>(written), .sizes = {0x1p28}};
+  const Scenario healthy = scenario_of(measured);
+  std::set<Cause> causes;
+  for (const FaultCandidate& candidate :
+       fault_candidates(healthy.cluster.spec, {Op::kAllReduce, 8, 4}, healthy.network.nccl)) {
+    const ScenarioChange change{candidate.reconfiguration, candidate.degradation(candidate.severity.low)};
+    const Json keys = keys_to_merge(change, written);
+    Json merged = written;
+    merge_into(merged, keys);
+    const Scenario typed = degraded(reconfigured(measured, change.reconfiguration), change.degradation);
+    EXPECT_EQ(predict(typed).times, predict(read_scenario(merged)).times) << keys.dump();
+    causes.insert(candidate.cause);
+  }
+  EXPECT_EQ(causes.size(), names_of(Cause()).size());
+}
+
 TEST(Diagnose, APlanPairsEveryHostWithSeveralOthersButOnceARound) {
   for (const size_t count : {3, 4, 7, 16}) {
     Names hosts;
     while (hosts.size() < count) hosts.push_back(fmt::format("h{}", hosts.size()));
-    const Json plan = plan_pairs({{"cluster", "dgx-h100"}, {"hosts", hosts}});
+    const PairPlan plan = plan_pairs({.hosts = hosts, .gpus_per_node = 8});
     std::map<std::string, std::set<std::string>> partners;
-    for (const Json& round : plan["rounds"]) {
+    for (const PairPlan::Round& round : plan.rounds) {
       std::set<std::string> busy;
-      for (const Json& pair : round["pairs"]) {
-        EXPECT_TRUE(busy.insert(pair[0]).second && busy.insert(pair[1]).second);
-        partners[pair[0]].insert(pair[1]);
-        partners[pair[1]].insert(pair[0]);
+      for (const auto& [one, other] : round.pairs) {
+        EXPECT_TRUE(busy.insert(one).second && busy.insert(other).second);
+        partners[one].insert(other);
+        partners[other].insert(one);
       }
     }
     for (const std::string& host : hosts) EXPECT_GE(partners[host].size(), 2) << host << " of " << count;
@@ -239,12 +264,12 @@ TEST(Diagnose, NamesTheHostOrThePathBehindSlowPairs) {
   const std::string good = simulated_log();
   // Too little for the tolerance, but plain beside the other pairs.
   const std::string slow = simulated_log("--set cluster.constants.infiniband.efficiency=0.85");
-  const Json plan = plan_pairs({{"cluster", "azure-ndv4"}, {"hosts", Names{"a", "b", "c", "d", "e"}}});
+  const PairPlan plan = plan_pairs({.hosts = {"a", "b", "c", "d", "e"}, .gpus_per_node = 8});
   const auto suspects = [&](const auto& is_slow) {
     std::string logs;
-    for (const Json& round : plan["rounds"]) {
-      for (const Json& pair : round["pairs"]) {
-        const Names hosts = pair;
+    for (const PairPlan::Round& round : plan.rounds) {
+      for (const auto& [one, other] : round.pairs) {
+        const Names hosts{one, other};
         logs += " " +
                 scratch.write(hosts[0] + hosts[1], rank_lines(hosts, 2) + (is_slow(hosts[0] + hosts[1]) ? slow : good));
       }

@@ -87,7 +87,7 @@ TEST(Job, FlowIsWithinFivePercentOfChunkWhenCollectivesCompete) {
     const std::vector<std::string> fabric{"fabric.kind=leaf-spine", "fabric.nodes_per_leaf=2",
                                           trial % 2 == 0 ? "fabric.oversubscription=1" : "fabric.oversubscription=2"};
     Bed flow(kEightLoneGpus, fabric);
-    Bed chunk(kEightLoneGpus, fabric, {.engine = Engine::kChunk});
+    Bed chunk(kEightLoneGpus, fabric, {.engine = EngineKind::kChunk});
     EXPECT_NEAR(run_job(job, flow.network).time / run_job(job, chunk.network).time, 1, 0.05) << "trial " << trial;
   }
 }
@@ -111,7 +111,7 @@ TEST(Job, FoldingIsExactAndGivesWayToAFault) {
 
 std::map<ResourceId, double> loads_of(const Cost& cost) {
   std::map<ResourceId, double> loads;
-  for (const Use& use : cost.footprint->uses) loads[use.resource] += use.coefficient * cost.work;
+  for (const Use& use : cost.link_loads->uses) loads[use.resource] += use.coefficient * cost.work;
   return loads;
 }
 

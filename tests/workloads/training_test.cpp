@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "scenario/simulate.h"
-#include "scenario/training_model.h"
+#include "io/model_reader.h"
+#include "io/names.h"
 #include "tests/support.h"
 #include "workloads/training/failures.h"
 #include "workloads/training/shares.h"
@@ -51,7 +51,7 @@ TEST(Training, BubblesFollowTheirSchedules) {
 // Qi et al. (2024): with passes F, B and W, ZB-H1 is idle for (pp - 1) (F + B - W), and 1F1B for (pp - 1) (F + B + W).
 TEST(Training, ZeroBubbleIsIdleAsLongAsItsPassesPredict) {
   const Changes changes{"training.gpus=4", "training.pp=4", "training.global_batch=8", "training.schedule=zero-bubble"};
-  const Json training = simulate(test::scenario(kEvenRun, changes), {.timeline = true})["training"];
+  const Json training = test::simulated(test::scenario(kEvenRun, changes), {.timeline = true})["training"];
   std::map<std::string, double> pass_seconds;
   for (const Json& event : training["timeline"]["traceEvents"]) {
     if (event["ph"] == "X") pass_seconds.try_emplace(event["name"], event["dur"].get<double>() / 1e6);
@@ -117,7 +117,7 @@ TEST(Training, StageToStageBytesShowOnTheLinks) {
   const Json scenario = test::scenario(
       kEvenRun, {"training.gpus=32", "training.tp=4", "training.pp=2", "training.ep=2", "training.model.experts=4",
                  "cluster.fabric.kind=leaf-spine", "cluster.fabric.nodes_per_leaf=2", "cluster.fabric.routing=ideal"});
-  const Json result = simulate(scenario, {.links = true});
+  const Json result = test::simulated(scenario, {.links = true});
   // Each stage has a leaf to itself, so only activations and their gradients go up to the spines.
   double up = 0;
   for (const Json& link : result["links"]) {
@@ -146,10 +146,10 @@ TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
                     "training.global_batch=16", any("tp", {"1", "2"}), any("cp", {"1", "2"}),
                     any("ep", {"1", "2", "4"}), any("sharding", {"none", "zero1", "zero2", "zero3", "hybrid"}),
                     any("recompute", {"none", "selective", "full"}), any("sequence_parallel", {"true", "false"}),
-                    any("framework", framework_names()), any("software_year", {"2021", "2026"}),
+                    any("framework", names_of(Framework())), any("software_year", {"2021", "2026"}),
                     any("offload", {"[]", "[]", "[\"optimizer\",\"activations\"]"}), any("jitter", {"0", "0.05"})});
     SCOPED_TRACE(testing::PrintToString(changes));
-    const Json result = simulate(test::scenario(kEvenRun, changes), {.links = true});
+    const Json result = test::simulated(test::scenario(kEvenRun, changes), {.links = true});
     const Json& training = result["training"];
     double sum = 0;
     for (const Json& part : training["breakdown_s"]) {
@@ -306,7 +306,7 @@ TEST(Training, ReadsHuggingFaceConfigs) {
 
 TEST(Training, TheTimelineSpansTheStepWithoutOverlapInAThread) {
   const Json training =
-      simulate(test::scenario(kEvenRun, {"training.pp=2", "training.tp=2"}), {.timeline = true})["training"];
+      test::simulated(test::scenario(kEvenRun, {"training.pp=2", "training.tp=2"}), {.timeline = true})["training"];
   std::map<int, double> thread_end;
   double end = 0;
   for (const Json& event : training["timeline"]["traceEvents"]) {

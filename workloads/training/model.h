@@ -74,7 +74,6 @@ struct Transformer {
   Normalization normalization = Normalization::kLayerNorm;
   bool linear_biases = true;
   bool tied_embeddings = false;
-  int layers = 0;  // The size of decoder_layers.
 };
 
 // A dense layer, or a convolution seen as one GEMM: `inputs` is then channels times the window.

@@ -158,7 +158,7 @@ class Placer {
 
 Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants) {
   precondition(std::ssize(gpus) == run.gpus, "every rank has a GPU");
-  precondition(!find_fault(run), "the layout is possible");
+  precondition(!layout_refusal(run), "the layout is possible");
   return Placer(run, cluster, std::move(gpus), constants).place();
 }
 

@@ -11,7 +11,7 @@
 namespace gradwire {
 namespace {
 
-using Found = std::optional<LayoutFault>;
+using Found = std::optional<LayoutRefusal>;
 
 // Passes over a model chunk, in all stages. Each takes about a kilobyte to simulate.
 constexpr int64_t kMostPasses = 2'000'000;
@@ -33,90 +33,91 @@ std::string nearest_multiples(int64_t unit, int64_t wanted) {
 
 Found unless_divides(const char* key, int64_t degree, int64_t number, const char* what) {
   if (number % degree == 0) return {};
-  return LayoutFault{key,
-                     fmt::format("does not divide the {} {}; use {}", number, what, nearest_divisors(number, degree))};
+  return LayoutRefusal{
+      key, fmt::format("does not divide the {} {}; use {}", number, what, nearest_divisors(number, degree))};
 }
 
-Found block_list_fault(const Layout& layout) {
+Found block_list_refusal(const Layout& layout) {
   for (const auto& [key, degree] :
        {std::pair{"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}, {"ep", layout.ep}}) {
-    if (degree > 1) return LayoutFault{key, "only transformers can be split this way; use 1"};
+    if (degree > 1) return LayoutRefusal{key, "only transformers can be split this way; use 1"};
   }
   return {};
 }
 
-Found heads_fault(const Transformer& model, int tp) {
+Found heads_refusal(const Transformer& model, int tp) {
   for (const auto* layers : {&model.decoder_layers, &model.mtp_layers}) {
     int64_t checked = 0;
     for (const TransformerLayer& layer : *layers) {
       const int64_t heads = head_count(layer.mixer);
       if (std::exchange(checked, heads) == heads) continue;
-      if (Found fault = unless_divides("tp", tp, heads, "attention heads")) return fault;
+      if (Found refusal = unless_divides("tp", tp, heads, "attention heads")) return refusal;
     }
   }
   return {};
 }
 
-Found transformer_fault(const TrainingRun& run, const Transformer& model) {
+Found transformer_refusal(const TrainingRun& run, const Transformer& model) {
   const Layout& layout = run.layout;
-  if (Found fault = heads_fault(model, layout.tp)) return fault;
-  if (Found fault = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return fault;
+  if (Found refusal = heads_refusal(model, layout.tp)) return refusal;
+  if (Found refusal = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return refusal;
   if (1.0 * run.global_batch * run.seq_len > kMostBatchTokens) {
-    return LayoutFault{
+    return LayoutRefusal{
         "global_batch",
         fmt::format("it counts sequences, and so many hold over 2 billion tokens; if you meant tokens, use {}",
                     ceil_div(run.global_batch, run.seq_len))};
   }
-  if (model.experts == 0 && layout.ep > 1) return LayoutFault{"ep", "the model has no experts; use 1"};
-  if (Found fault = unless_divides("ep", layout.ep, model.experts, "experts")) return fault;
+  if (model.experts == 0 && layout.ep > 1) return LayoutRefusal{"ep", "the model has no experts; use 1"};
+  if (Found refusal = unless_divides("ep", layout.ep, model.experts, "experts")) return refusal;
   // The embedding and the output layer may each have a virtual stage to themselves.
   const int layers = layer_count(run.model);
   const int most = layers + 2;
-  if (layout.pp > most) return LayoutFault{"pp", fmt::format("the model has {} layers; use at most that", layers)};
+  if (layout.pp > most) return LayoutRefusal{"pp", fmt::format("the model has {} layers; use at most that", layers)};
   if (layout.vpp > most / layout.pp) {
-    return LayoutFault{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}", layers,
-                                          layout.pp, most / layout.pp)};
+    return LayoutRefusal{"vpp", fmt::format("{} layers cannot fill {} stages of so many chunks; use at most {}", layers,
+                                            layout.pp, most / layout.pp)};
   }
   return {};
 }
 
-Found layers_per_stage_fault(const TrainingRun& run) {
+Found layers_per_stage_refusal(const TrainingRun& run) {
   const Layout& layout = run.layout;
   const std::vector<int>& layers = run.layers_per_stage;
   if (!layers.empty() && (std::ssize(layers) != layout.pp ||
                           std::reduce(layers.begin(), layers.end(), int64_t{0}) != layer_count(run.model))) {
-    return LayoutFault{"layers_per_stage", fmt::format("give {} numbers, one for each stage, that add up to {}",
-                                                       layout.pp, layer_count(run.model))};
+    return LayoutRefusal{"layers_per_stage", fmt::format("give {} numbers, one for each stage, that add up to {}",
+                                                         layout.pp, layer_count(run.model))};
   }
   return {};
 }
 
-Found data_fault(const TrainingRun& run, const PipelineSchedule& schedule) {
+Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
   const Layout& layout = run.layout;
   const int64_t replica = int64_t{layout.tp} * layout.pp * layout.cp;
   if (run.gpus % replica != 0) {
-    return LayoutFault{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp, layout.pp,
-                                           layout.cp, replica, nearest_multiples(replica, run.gpus))};
+    return LayoutRefusal{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp,
+                                             layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
   }
-  if (Found fault = unless_divides("ep", layout.ep, run.data_ranks(), "data-parallel ranks")) return fault;
-  if (Found fault = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks")) return fault;
+  if (Found refusal = unless_divides("ep", layout.ep, run.data_ranks(), "data-parallel ranks")) return refusal;
+  if (Found refusal = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks"))
+    return refusal;
   const int64_t round = run.dp() * layout.micro_batch;
   if (run.global_batch % round != 0) {
-    return LayoutFault{"global_batch",
-                       fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(),
-                                   layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
+    return LayoutRefusal{"global_batch",
+                         fmt::format("dp is {} and micro_batch is {}, so it must be a multiple of {}; use {}", run.dp(),
+                                     layout.micro_batch, round, nearest_multiples(round, run.global_batch))};
   }
   const int64_t most =
       kMostPasses / (int64_t{2} * schedule.virtual_stages()) / (run.shards_gradients() ? kShardedPassCost : 1);
   if (run.micro_batches() > most) {
-    return LayoutFault{"global_batch",
-                       fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts "
-                                   "sequences, not tokens. Lower it, or raise micro_batch",
-                                   run.micro_batches(), most)};
+    return LayoutRefusal{"global_batch",
+                         fmt::format("makes {} micro-batches a step, above the limit of {} for this layout; it counts "
+                                     "sequences, not tokens. Lower it, or raise micro_batch",
+                                     run.micro_batches(), most)};
   }
   if (run.offload.parameters && !run.shards_parameters()) {
-    return LayoutFault{"offload",
-                       "params can leave the GPU only when layers are gathered as needed; use sharding zero3"};
+    return LayoutRefusal{"offload",
+                         "params can leave the GPU only when layers are gathered as needed; use sharding zero3"};
   }
   return {};
 }
@@ -139,13 +140,14 @@ MathFormat TrainingRun::plain_format(const Gpu& gpu) const {
   return software.tf32 && gpu.peak(MathFormat::kTf32) > FlopRate() ? MathFormat::kTf32 : MathFormat::kFp32;
 }
 
-std::optional<LayoutFault> find_fault(const TrainingRun& run) {
+std::optional<LayoutRefusal> layout_refusal(const TrainingRun& run) {
   const auto* transformer = std::get_if<Transformer>(&run.model);
-  if (Found fault = transformer ? transformer_fault(run, *transformer) : block_list_fault(run.layout)) return fault;
+  if (Found refusal = transformer ? transformer_refusal(run, *transformer) : block_list_refusal(run.layout))
+    return refusal;
   const auto schedule = schedule_of(run.layout);
-  if (Found fault = schedule->refusal(run)) return fault;
-  if (Found fault = layers_per_stage_fault(run)) return fault;
-  return data_fault(run, *schedule);
+  if (Found refusal = schedule->refusal(run)) return refusal;
+  if (Found refusal = layers_per_stage_refusal(run)) return refusal;
+  return data_refusal(run, *schedule);
 }
 
 std::vector<int> divisors_of(int64_t number, int64_t largest) {

@@ -27,6 +27,8 @@ struct Layout {
   Recompute recompute = Recompute::kNone;
   bool sequence_parallel = false;
   Schedule schedule = Schedule::kOneForwardOneBackward;
+
+  bool operator==(const Layout&) const = default;
 };
 
 // What lives in the host's memory.
@@ -56,7 +58,7 @@ struct TrainingRun {
   bool balance = true;                // Faster GPUs take more layers or more of the batch.
   double expert_load_spread = 0;      // Relative standard deviation of the tokens that an expert gets.
   double jitter = 0;
-  int island_gpus = 8;  // That NVLink joins.
+  int nvlink_domain_gpus = 8;  // Or those of a node, if that is more.
 
   int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
   int ranks_per_stage() const { return gpus / layout.pp; }
@@ -83,13 +85,13 @@ struct TrainingRun {
   MathFormat plain_format(const Gpu& gpu) const;
 };
 
-struct LayoutFault {
+struct LayoutRefusal {
   std::string key;
   std::string advice;
 };
 
 // Why the run cannot be laid out so, with the nearest values that would do. The functions above need it to pass.
-std::optional<LayoutFault> find_fault(const TrainingRun& run);
+std::optional<LayoutRefusal> layout_refusal(const TrainingRun& run);
 
 std::vector<int> divisors_of(int64_t number, int64_t largest);
 

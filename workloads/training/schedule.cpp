@@ -15,8 +15,8 @@ class OneForwardOneBackward : public PipelineSchedule {
  public:
   explicit OneForwardOneBackward(const Layout& layout) : pp_(layout.pp), vpp_(layout.vpp) {}
 
-  std::optional<LayoutFault> refusal(const TrainingRun& /*run*/) const override {
-    if (vpp_ > 1 && pp_ == 1) return LayoutFault{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
+  std::optional<LayoutRefusal> refusal(const TrainingRun& /*run*/) const override {
+    if (vpp_ > 1 && pp_ == 1) return LayoutRefusal{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
     return {};
   }
 
@@ -134,10 +134,10 @@ class ZeroBubble : public OneForwardOneBackward {
  public:
   using OneForwardOneBackward::OneForwardOneBackward;
 
-  std::optional<LayoutFault> refusal(const TrainingRun& run) const override {
+  std::optional<LayoutRefusal> refusal(const TrainingRun& run) const override {
     if (auto reason = OneForwardOneBackward::refusal(run)) return reason;
     if (model_chunks() == 1 && !run.shards_gradients()) return {};
-    return LayoutFault{"schedule", "needs vpp 1, and sharding none or zero1; use those, or 1f1b"};
+    return LayoutRefusal{"schedule", "needs vpp 1, and sharding none or zero1; use those, or 1f1b"};
   }
 
   std::vector<ScheduledPass> passes(int stage, int micro_batches) const override {

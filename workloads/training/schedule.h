@@ -43,7 +43,7 @@ class PipelineSchedule {
   virtual ~PipelineSchedule() = default;
 
   // Why it cannot run this layout. The other functions need there to be no reason.
-  virtual std::optional<LayoutFault> refusal(const TrainingRun& run) const = 0;
+  virtual std::optional<LayoutRefusal> refusal(const TrainingRun& run) const = 0;
 
   virtual int virtual_stages() const = 0;
   // How many ways micro-batches travel along the pipeline.

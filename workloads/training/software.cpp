@@ -31,7 +31,7 @@ void choose_kernels(Framework framework, int year, Software& software) {
   software.fused_loss = framework == Framework::kFsdp ? year >= 2023 : year >= 2025 && framework != Framework::kOther;
   software.fused_optimizer = has_megatron_layers || year >= 2024;
   // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
-  software.selective_products = !has_megatron_layers;
+  software.selective_gemms = !has_megatron_layers;
   software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
   software.dropout = year <= (is_megatron_family(framework) ? 2023 : 2022);
 }

@@ -19,7 +19,7 @@ struct Software {
   bool fused_accumulation = true;  // The GEMM that makes a weight's gradient also adds it to the sum.
   bool fused_loss = true;          // The loss makes no 32-bit copy of the logits.
   bool fused_optimizer = true;
-  bool selective_products = false;     // Selective recomputation also repeats every other GEMM.
+  bool selective_gemms = false;        // Selective recomputation also repeats every other GEMM.
   bool recompute_stops_early = false;  // Full recomputation leaves out a layer's last GEMM, which nothing needs.
   bool dropout = false;
   bool fp32_gradients = false;  // Summed and reduced in 32 bits.

@@ -69,7 +69,7 @@ void add_routed_experts(TransformerBuilder& layer, const Mlp& expert, int64_t ro
 double dispatched_share(const TransformerBuilder& layer, int64_t top_k) {
   if (!layer.software().dispatch_by_node || top_k <= 2) return 1;
   const Layout& layout = layer.layout();
-  const double nodes = ceil_div(int64_t{layout.ep} * layout.tp, layer.run().island_gpus);
+  const double nodes = ceil_div(int64_t{layout.ep} * layout.tp, layer.run().nvlink_domain_gpus);
   const double destinations = nodes > 1 ? std::min<double>(nodes, layout.ep) : layout.ep;
   const double reached = destinations * (1 - std::pow(1 - 1 / destinations, top_k));
   constexpr double kQuantizedShare = (8.0 + 16) / (16 + 16);  // Dispatch in 8 bits, and combine in 16.

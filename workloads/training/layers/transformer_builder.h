@@ -23,7 +23,7 @@ class TransformerBuilder : public LayerBuilder {
   bool is_quantized() const { return run().precision >= Precision::kFp8; }
   // With fused attention there are no scores to drop, so selective recomputation drops what is cheap to make again.
   bool recomputes_elementwise() const { return layout().recompute == Recompute::kSelective && run().fused_attention; }
-  bool recomputes_gemms() const { return recomputes_elementwise() && software().selective_products; }
+  bool recomputes_gemms() const { return recomputes_elementwise() && software().selective_gemms; }
 
   GemmTimes add_linear(const WeightMatrix& weight, int64_t rows);
   // The same matrix in each of several experts, which get `rows` tokens each.

@@ -1,0 +1,69 @@
+#include "scenario/caveats.h"
+
+#include <algorithm>
+
+namespace gradwire {
+
+Warnings engine_caveats(const Scenario& scenario) {
+  using enum Warning::Code;
+  if (!scenario.packet) return {};
+  if (scenario.network.engine != EngineKind::kPacket)
+    return {{kNoEffect, "the keys under \"packet\" have no effect unless engine is \"packet\""}};
+  if (scenario.cluster.spec.fabric.kind != FabricKind::kExplicit) return {};
+  return {
+      {kApproximated, "in an explicit fabric the packet engine hashes each flow onto one path, without its latency"}};
+}
+
+Warnings cluster_caveats(const ClusterDescription& description, const Cluster& cluster) {
+  using enum Warning::Code;
+  Warnings warnings;
+  const FabricSpec& fabric = cluster.fabric().spec();
+  const bool is_one_switch = fabric.kind == FabricKind::kSwitch;
+  const bool has_spines =
+      !is_one_switch && cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf);
+  if (has_spines && (fabric.routing == Routing::kEcmp || fabric.oversubscription > 1)) {
+    warnings.push_back(
+        {kUnvalidated,
+         "no published measurement checks hash collisions or oversubscription here; with ECMP, try several seeds"});
+  }
+  if (description.switchml && description.spec.aggregation != Aggregation::kSwitchml)
+    warnings.push_back({kNoEffect, "cluster.switchml has no effect unless cluster.aggregation is \"switchml\""});
+  if (is_one_switch && fabric.oversubscription != 1)
+    warnings.push_back({kNoEffect, "cluster.fabric.oversubscription has no effect on one switch"});
+  const SocketSpec& sockets = description.sockets;
+  const bool sets_flows = sockets.flow_rate || !sockets.flow_rates.empty() || sockets.flow_spread != 0 ||
+                          sockets.flow_drift != 0 || sockets.loss != 0;
+  if (sets_flows && !is_kernel_tcp(description.spec.transport))
+    warnings.push_back(
+        {kNoEffect, "cluster.socket has no effect unless cluster.transport is \"socket\" or \"fast-socket\""});
+  return warnings;
+}
+
+Warnings packet_caveats(const Scenario& scenario, const std::vector<PacketCall>& calls) {
+  using enum Warning::Code;
+  if (calls.empty())
+    return {{kNoEffect, "no collective crosses the network, so the packet engine played nothing and times are flow's"}};
+  Warnings warnings;
+  if (!scenario.has<CollectiveWorkload>()) {
+    warnings.push_back(
+        {kApproximated,
+         "the packet engine played each distinct collective alone; where collectives overlap, they share links as in "
+         "flow"});
+  }
+  const bool uses_transport = std::ranges::any_of(
+      calls, [](const PacketCall& call) { return call.choice.method.algorithm != nccl::Algorithm::kSwitchMl; });
+  const bool is_infiniband = uses_transport && scenario.cluster.spec.transport == Transport::kInfiniband;
+  const bool is_roce = uses_transport && scenario.cluster.spec.transport == Transport::kRoce;
+  if (is_infiniband) {
+    warnings.push_back(
+        {kApproximated,
+         "the packet engine plays InfiniBand as RoCE with its headers and no DCQCN; PFC stands in for its credits"});
+  }
+  const PacketOptions options = scenario.packet.value_or(PacketOptions());
+  if (!options.pfc && !is_roce && !is_infiniband)
+    warnings.push_back({kNoEffect, "packet.pfc has no effect: TCP and SwitchML run without it"});
+  if (!options.dcqcn && !is_roce) warnings.push_back({kNoEffect, "packet.dcqcn has no effect: only RoCE has it"});
+  return warnings;
+}
+
+}  // namespace gradwire

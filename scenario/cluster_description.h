@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/aggregation/switchml.h"
+#include "models/constants.h"
+#include "models/transport/sockets.h"
+#include "sim/warning.h"
+#include "topologies/cluster.h"
+
+namespace gradwire {
+
+// Everything that a scenario's `cluster` says.
+struct ClusterDescription {
+  ClusterSpec spec;
+  SocketSpec sockets;
+  std::optional<SwitchMlSpec> switchml;
+  Constants constants;
+  std::string nccl_version;  // What its image ships.
+
+  int node_count() const;
+  const NodeGroup& group_of(int node) const;
+  // The spec with what follows from the rest, such as how fast a proxy thread copies. A Cluster is built from this.
+  ClusterSpec hardware() const;
+  // What the files that it was read from left open.
+  Warnings assumptions() const;
+};
+
+// The first `per_node` GPUs of each of these nodes in turn, until there are `count`.
+std::vector<GpuId> gpus_on(const Cluster& cluster, const std::vector<int>& nodes, int per_node, size_t count);
+
+inline constexpr int kMostGpus = 1 << 20;
+
+}  // namespace gradwire

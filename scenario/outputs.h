@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace gradwire {
+
+// Extras that make a result large or slow to get, and so are left out unless asked for.
+struct Outputs {
+  bool timeline = false;
+  bool links = false;
+  bool explanation = false;  // What each other algorithm and protocol would have taken.
+  bool network_cost = true;  // A training step's second run, on an infinitely fast network.
+  // Cuts the timeline down to one rank of each pipeline stage.
+  bool brief_timeline = false;
+  // Is told how many packets the packet engine has played, and of how many.
+  std::function<void(size_t, size_t)> progress;
+};
+
+}  // namespace gradwire

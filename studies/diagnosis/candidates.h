@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "studies/diagnosis/cause.h"
+#include "studies/diagnosis/scenario_change.h"
+#include "studies/measurements/run_shape.h"
+
+namespace gradwire {
+
+// One way for a cause to happen.
+struct FaultCandidate {
+  Cause cause;
+  Reconfiguration reconfiguration;
+  // Each takes the severity.
+  std::function<Degradation(double)> degradation;
+  std::function<std::string(double)> description;
+  Range severity{1, 1};  // If it is a range, the speed rises with it.
+};
+
+// The faults that could slow a run of this shape on such a cluster.
+std::vector<FaultCandidate> fault_candidates(const ClusterSpec& spec, const RunShape& shape,
+                                             const nccl::Settings& nccl);
+
+}  // namespace gradwire

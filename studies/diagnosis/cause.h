@@ -1,0 +1,26 @@
+#pragma once
+
+#include "io/fields.h"
+
+namespace gradwire {
+
+// Why a collective may be slow. Of two that are equally likely, the earlier is listed first.
+enum class Cause {
+  kFewerNics,
+  kGpudirectOff,
+  kHashCollisions,
+  kNvlsOff,
+  kOtherAlgorithm,
+  kOversubscription,
+  kP2pOff,
+  kPcieDowngrade,
+  kSlowLink,
+  kSlowNvlink,
+  kSockets,
+};
+
+Names names_of(Cause);
+// What a user can do to see whether it is the real one.
+const char* how_to_confirm(Cause cause);
+
+}  // namespace gradwire

@@ -1,0 +1,105 @@
+#include "studies/measurements/prediction.h"
+
+#include <nlohmann/json.hpp>
+
+#include "io/cluster_reader.h"
+#include "io/scenario_reader.h"
+#include "scenario/simulate.h"
+
+namespace gradwire {
+namespace {
+
+std::set<std::string> names_read(const Constants& constants) {
+  std::set<std::string> names;
+  for (const auto& [name, constant] : constants.table()) {
+    if (constant.was_read) names.insert(name);
+  }
+  return names;
+}
+
+Prediction predict_kernels(const Case& measured) {
+  Fields fields(*measured.scenario, "");
+  const ClusterDescription cluster = read_cluster(fields, 0);
+  const KernelModel model(cluster.spec.groups.front().node.gpu, cluster.constants);
+  Prediction prediction;
+  for (const Case::Kernel& kernel : measured.kernels) {
+    const Gemm* gemm = std::get_if<Gemm>(&kernel);
+    prediction.times.push_back(in_seconds(
+        gemm != nullptr ? model.gemm(*gemm) : model.memory_bound(std::get<Case::MemoryBound>(kernel).moved_bytes)));
+  }
+  prediction.constants = names_read(cluster.constants);
+  return prediction;
+}
+
+}  // namespace
+
+Case with_constants(Case measured, const ConstantValues& constants) {
+  if (constants.empty()) return measured;
+  Json written = *measured.scenario;
+  written["cluster"] = cluster_object(written["cluster"]);
+  merge_into(written["cluster"], {{"constants", constants}});
+  measured.scenario = std::make_shared<Json>(std::move(written));
+  return measured;
+}
+
+std::vector<Case> with_constants(std::vector<Case> cases, const ConstantValues& constants) {
+  for (Case& one : cases) one = with_constants(std::move(one), constants);
+  return cases;
+}
+
+Scenario scenario_of(const Case& measured) {
+  precondition(measured.kernels.empty(), "a case that is simulated is of a collective or a training step");
+  Json written = *measured.scenario;
+  if (measured.is_collective())
+    written["collective"]["sizes"] = std::vector<int64_t>(measured.sizes.begin(), measured.sizes.end());
+  return read_scenario(written);
+}
+
+Prediction predict(const Scenario& scenario) {
+  const Result result = simulate(scenario, {.network_cost = false});
+  Prediction prediction{.constants = names_read(result.scenario.cluster.constants)};
+  if (result.has<TrainingResult>()) {
+    const TrainingResult& training = result.training();
+    prediction.times = {training.step_s};
+    prediction.fits = training.memory.fits();
+    prediction.peak_memory_bytes = static_cast<double>(checked_round(training.memory.total()));
+    prediction.step_range = training.step_range_s;
+    return prediction;
+  }
+  const std::vector<NodeGroup>& groups = scenario.cluster.spec.groups;
+  prediction.nodes = groups.size() == 1 ? groups.front().count : result.collective().nodes;
+  for (const CollectivePoint& point : result.collective().points) {
+    // Measured times come in microseconds too, so equal times stay exactly equal.
+    prediction.times.push_back(in_microseconds(point.time) * 1e-6);
+    prediction.methods.push_back(point.choice.method);
+  }
+  return prediction;
+}
+
+Prediction predict(const Case& measured) {
+  return measured.kernels.empty() ? predict(scenario_of(measured)) : predict_kernels(measured);
+}
+
+std::vector<Prediction> predict_all(const std::vector<Case>& cases, const Workers& workers) {
+  std::vector<Prediction> predictions(cases.size());
+  parallel_for(
+      cases.size(),
+      [&](size_t i) {
+        try {
+          predictions[i] = predict(cases[i]);
+        } catch (const std::exception& error) {
+          predictions[i].failure = error.what();
+        }
+      },
+      workers);
+  return predictions;
+}
+
+std::set<std::string> constants_read_by(const std::vector<Prediction>& predictions) {
+  std::set<std::string> names;
+  for (const Prediction& prediction : predictions)
+    names.insert(prediction.constants.begin(), prediction.constants.end());
+  return names;
+}
+
+}  // namespace gradwire
