@@ -150,7 +150,7 @@ TEST(PipelineSchedule, BubblesAreThePublishedOnes) {
 TEST(PipelineSchedule, AShortenedStepHasAsManyMicroBatchesInFlight) {
   for (const Layout& layout : pipeline_layouts()) {
     const auto schedule = schedule_of(layout);
-    for (int micro_batches = layout.pp; micro_batches <= 40; micro_batches += layout.pp) {
+    for (int micro_batches = 1; micro_batches <= 40; ++micro_batches) {
       for (int stage = 0; stage < layout.pp; ++stage) {
         EXPECT_EQ(most_in_flight(*schedule, stage, schedule->micro_batches_to_peak(micro_batches)),
                   most_in_flight(*schedule, stage, micro_batches))

@@ -57,10 +57,12 @@ class OneForwardOneBackward : public PipelineSchedule {
   // Megatron overlaps them only when it interleaves.
   bool can_overlap_sends() const override { return false; }
 
-  // The pattern repeats once the pipeline is full, so three groups show all of it. Where pp does not divide the
-  // micro-batches, these may fall into four smaller groups, which understates an interleaved pipeline's peak.
+  // The pattern repeats once the pipeline is full, so three of the largest groups show all of it. From 4 pp on, they
+  // would be regrouped into four smaller ones.
   int micro_batches_to_peak(int micro_batches) const override {
-    return micro_batches >= 4 * pp_ ? 3 * largest_group(micro_batches) : micro_batches;
+    const int most_in_three_groups = 4 * pp_ - 1;
+    if (micro_batches <= most_in_three_groups) return micro_batches;
+    return std::min(3 * largest_group(micro_batches), most_in_three_groups);
   }
 
   // It is in its stride once it has been filled and emptied.
