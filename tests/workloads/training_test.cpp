@@ -242,6 +242,12 @@ TEST(Training, GoodputMatchesPlayingTheFailuresOut) {
   EXPECT_NEAR(failures.goodput(interval), kept / elapsed, 0.003);
 }
 
+TEST(Training, TheBestIntervalHoldsAtTheExtremes) {
+  // Young's first-order estimate for a cheap checkpoint, and the mean time between failures for a very dear one.
+  EXPECT_NEAR((Failures{.mean_time_between = 1e12, .checkpoint = 1e-3}.best_interval()) / std::sqrt(2e9), 1, 1e-6);
+  EXPECT_DOUBLE_EQ((Failures{.mean_time_between = 1, .checkpoint = 1e7}.best_interval()), 1);
+}
+
 TEST(Training, ALayoutThatDoesNotFitIsStillSimulated) {
   const Json result = test::run(kEvenRun, {"training.micro_batch=32", "training.global_batch=512"});
   EXPECT_EQ(result["training"]["fits"], false);

@@ -1,6 +1,9 @@
 #include "workloads/training/failures.h"
 
+#include <boost/math/tools/toms748_solve.hpp>
 #include <cmath>
+#include <cstdint>
+#include <numeric>
 
 #include "sim/error.h"
 
@@ -21,13 +24,13 @@ double Failures::goodput(double interval) const {
 // e^(x + c) - 1 = x e^(x + c), that is (1 - x) e^(x + c) = 1, which has one root between 0 and 1.
 double Failures::best_interval() const {
   precondition(mean_time_between > 0 && checkpoint > 0, "failures are some time apart, and a checkpoint takes time");
-  double low = 0;
-  double high = 1;
-  for (int i = 0; i < 50; ++i) {
-    const double x = (low + high) / 2;
-    (std::log1p(-x) + x + checkpoint / mean_time_between > 0 ? low : high) = x;
-  }
-  return high * mean_time_between;
+  const double c = checkpoint / mean_time_between;
+  // As 1 - e^-(x + c) - x, which is finite at both ends and keeps its digits where x is small.
+  const auto slope = [c](double x) { return -std::expm1(-(x + c)) - x; };
+  std::uintmax_t most_iterations = 200;
+  const auto [low, high] =
+      boost::math::tools::toms748_solve(slope, 0.0, 1.0, boost::math::tools::eps_tolerance<double>(), most_iterations);
+  return std::midpoint(low, high) * mean_time_between;
 }
 
 }  // namespace gradwire

@@ -1,7 +1,6 @@
 #include "workloads/training/stragglers.h"
 
-#include <cmath>
-#include <numbers>
+#include <boost/math/distributions/normal.hpp>
 
 #include "sim/error.h"
 
@@ -12,13 +11,7 @@ namespace gradwire {
 double expected_largest_draw(int count) {
   precondition(count > 0, "there is a draw");
   const double tail = 0.625 / (count + 0.25);
-  double low = 0;
-  double high = 8;
-  for (int i = 0; i < 40; ++i) {
-    const double middle = (low + high) / 2;
-    (std::erfc(middle / std::numbers::sqrt2) / 2 > tail ? low : high) = middle;
-  }
-  return low;
+  return quantile(complement(boost::math::normal(), tail));
 }
 
 }  // namespace gradwire
