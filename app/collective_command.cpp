@@ -52,7 +52,7 @@ std::vector<Option> collective_options() {
           {"-f,--stepfactor", "Multiply the size by this (default 2)"},
           {"-i,--stepbytes", "Add this to the size instead"},
           {"-d,--datatype", "float (default), half, bfloat16, ...", Kind::kValue, "collective.datatype"},
-          {"-g,--ngpus", "GPUs that one process drives", Kind::kValue, "collective.gpus_per_process"},
+          {"-g,--ngpus", "GPUs that one process drives (default 1)", Kind::kValue, "collective.gpus_per_process"},
           {"--gpus-per-node", "GPUs used on each node (default all)", Kind::kValue, "collective.gpus_per_node"}};
 }
 
@@ -61,8 +61,13 @@ Command collective_command() {
     const Json base{{"cluster", Json::object()}, {"collective", {{"sizes", collective_sizes(arguments)}}}};
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
-  return {"collective", "Simulate nccl-tests on a cluster",
-          joined({collective_options(), cluster_options(), output_options(Workloads::kCollectives)}), run, true};
+  return {"collective",
+          "Simulate nccl-tests on a cluster",
+          joined({collective_options(), cluster_options(), output_options(Workloads::kCollectives)}),
+          run,
+          {"collective --cluster dgx-h100 --nodes 4 -b 1M -e 1G -f 8",
+           "collective --cluster aws-p5 --nodes 2 --op all_gather -b 4M --explain"},
+          true};
 }
 
 }  // namespace gradwire

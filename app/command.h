@@ -15,7 +15,8 @@ struct Option {
   std::string names;  // "-b,--minbytes"; without dashes it is positional, and required unless in [brackets].
   std::string help;
   Kind kind = Kind::kValue;
-  std::string key;  // The scenario key that it sets, if any.
+  std::string key;       // The key of the scenario or request that it sets, if any.
+  bool sets_key = true;  // False if the command does that itself.
 };
 
 // What was given, by each option's last name.
@@ -46,6 +47,7 @@ struct Command {
   std::string summary;
   std::vector<Option> options;
   std::function<int(const Arguments&, Console&)> run;  // Returns the exit status.
+  std::vector<std::string> examples;                   // For --help, without the program's name.
   bool has_report = false;                             // It takes --report.
 };
 

@@ -50,7 +50,8 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
     if (option.kind != Option::Kind::kFlag && std::ranges::count(given->results(), "") > 0)
       throw InputError(fmt::format("{}: {} is empty; give it a value, or leave it out", command.name, names.back()));
     arguments.values[names.back()] = given->results();
-    if (!option.key.empty()) arguments.assignments.push_back(option.key + "=" + given->results().back());
+    if (!option.key.empty() && option.sets_key)
+      arguments.assignments.push_back(option.key + "=" + given->results().back());
   }
   for (const std::string& extra : parser.remaining()) {
     const std::string advice =
@@ -60,10 +61,36 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
   return arguments;
 }
 
+std::string examples_text(const Command& command) {
+  std::string text = "Examples:";
+  for (const std::string& example : command.examples) text += "\n  gradwire " + example;
+  return text;
+}
+
+// An error about a key that a flag set names that flag first. --set has the last word, and spells the key itself.
+InputError naming_the_flag(const InputError& error, const Command& command, const Arguments& given) {
+  InputError::Parts parts = error.parts();
+  const auto is_about = [&](const std::string& key) { return parts.key == key || parts.key.starts_with(key + "["); };
+  const auto sets_it = [&](const std::string& assignment) {
+    return is_about(assignment.substr(0, assignment.find('=')));
+  };
+  if (std::ranges::any_of(given.list("--set"), sets_it)) return error;
+  for (const Option& option : command.options) {
+    if (option.key.empty() || !is_about(option.key) || !given.has(last_name(option))) continue;
+    parts.key = fmt::format("{} {} ({})", last_name(option), given.value(last_name(option)), parts.key);
+    if (option.kind != Option::Kind::kList) parts.value.clear();
+    break;
+  }
+  return InputError(std::move(parts));
+}
+
 int dispatch(const std::vector<std::string>& arguments, Console& console) {
   CLI::App parser("Simulates GPU training clusters: collectives, training steps, days and dollars.", "gradwire");
   parser.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
   parser.require_subcommand(0, 1);
+  parser.footer(
+      "Each command's --help has examples. To start:\n  gradwire train --cluster dgx-h100 --gpus 64 --model llama3-8b "
+      "--tokens 1T");
   const std::vector<Command> all = commands();
   std::vector<std::string> names;
   for (const Command& command : all) {
@@ -72,6 +99,7 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
     // Declaring every command's options would take longer than a small simulation.
     if (std::ranges::find(arguments, command.name) == arguments.end()) continue;
     for (const Option& option : command.options) declare(subcommand, option);
+    subcommand.footer(examples_text(command));
   }
   if (!arguments.empty() && !arguments[0].starts_with('-') && std::ranges::find(names, arguments[0]) == names.end()) {
     throw InputError("unknown command \"" + arguments[0] + "\"; " + suggestion(arguments[0], names));
@@ -85,7 +113,11 @@ int dispatch(const std::vector<std::string>& arguments, Console& console) {
     if (!parser.got_subcommand(command.name)) continue;
     const Arguments given = arguments_of(*parser.get_subcommand(command.name), command);
     check_output_files(given);
-    return command.run(given, console);
+    try {
+      return command.run(given, console);
+    } catch (const InputError& error) {
+      throw naming_the_flag(error, command, given);
+    }
   }
   console.err << parser.help();
   return 2;

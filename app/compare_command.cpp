@@ -72,19 +72,26 @@ Command compare_command() {
        "Such as socket,fast-socket,switchml,roce; the first is the baseline. Each is [LABEL:] and then networks, "
        "`base` "
        "or a.b=value, joined by +",
-       Option::Kind::kList},
+       Option::Kind::kList, "variants", false},
       {"--scenario", "A scenario file to compare on, or - for standard input"},
-      {"--gpus", "Number of GPUs"},
-      {"--seeds", "How many seeds to try (default 3)"},
-      {"--spreads", "Values of cluster.socket.flow_spread to try, as 0,0.25,0.5"},
+      {"--gpus", "Number of GPUs (default: all of the cluster's)", Option::Kind::kValue, "training.gpus", false},
+      {"--seeds", "How many seeds to try (default 3)", Option::Kind::kValue, "seeds", false},
+      {"--spreads", "Values of cluster.socket.flow_spread to try, as 0,0.25,0.5 (default: 0 to 0.5)",
+       Option::Kind::kValue, "spreads", false},
       {"--simulations",
-       "The most layouts to try for each variant (default: as `train` for the first, an eighth for the rest)"}};
+       "The most layouts to try for each variant (default: as `train` for the first, an eighth for the rest)",
+       Option::Kind::kValue, "simulations", false}};
   std::vector<Option> sweep = collective_options();
   for (Option& option : sweep) {
     if (option.names == "-b,--minbytes") option.help = "First size; with neither this nor -e, 64K to 1G in steps of 4";
   }
-  return {"compare", "Run a collective or a training job on several networks, side by side",
-          joined({own, training_options(), sweep, cluster_options()}), run_compare_command, true};
+  return {"compare",
+          "Run a collective or a training job on several networks, side by side",
+          joined({own, training_options(), sweep, cluster_options()}),
+          run_compare_command,
+          {"compare --cluster gcp-a2 --nodes 2 -b 64M --variants socket,fast-socket,switchml,roce",
+           "compare --cluster gcp-a2 --gpus 16 --model bert-large --variants base,fast:cluster.node.nic_rate=200Gb/s"},
+          true};
 }
 
 }  // namespace gradwire

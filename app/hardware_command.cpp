@@ -21,7 +21,11 @@ Command hardware_command() {
   std::erase_if(options, [](const Option& option) {
     return option.names == "--env" || (!option.key.empty() && !option.key.starts_with("cluster."));
   });
-  return {"hardware", "Show how a cluster's node is wired, and what was assumed in reading its files", options, run};
+  return {"hardware",
+          "Show how a cluster's node is wired, and what was assumed in reading its files",
+          options,
+          run,
+          {"hardware --cluster aws-p4d", "hardware --topology examples/import/node.xml"}};
 }
 
 }  // namespace gradwire

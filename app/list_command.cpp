@@ -65,7 +65,8 @@ Command list_command() {
   return {"list",
           "Show the built-in clusters, GPUs and models",
           {{"--json", "Print one JSON document, with sources", Option::Kind::kFlag}},
-          run};
+          run,
+          {"list"}};
 }
 
 }  // namespace gradwire

@@ -46,18 +46,26 @@ int run_plan_command(const Arguments& arguments, Console& console) {
 Command plan_command() {
   using Kind = Option::Kind;
   const std::vector<Option> own{
-      {"--cluster", "Presets or cluster files to choose among, as aws-p4d,aws-p5", Kind::kList},
-      {"--gpus", "Sizes to choose among, as 256,512,1024 (default: the cluster's own, or 8 to 4096)", Kind::kList},
-      {"--deadline", "The longest the run may take, such as 30days"},
-      {"--budget", "The most it may cost in US dollars, such as 2M"},
-      {"--objective", "dollars or days (default: dollars, unless there is no price or only a budget)"},
-      {"--top", "Layouts to list for each cluster and size (default 5 for one, 1 for several)"},
-      {"--simulations", "The most to run for each cluster and size (default: 16 to 96)"},
+      {"--cluster", "Presets or cluster files to choose among, as aws-p4d,aws-p5", Kind::kList, "cluster.from", false},
+      {"--gpus", "Sizes to choose among, as 256,512,1024 (default: the cluster's own, or 8 to 4096)", Kind::kList,
+       "gpus", false},
+      {"--deadline", "The longest the run may take, such as 30days", Kind::kValue, "deadline", false},
+      {"--budget", "The most it may cost in US dollars, such as 2M", Kind::kValue, "budget", false},
+      {"--objective", "dollars or days (default: dollars, unless there is no price or only a budget)", Kind::kValue,
+       "objective", false},
+      {"--top", "Layouts to list for each cluster and size (default 5 for one, 1 for several)", Kind::kValue, "top",
+       false},
+      {"--simulations", "The most to run for each cluster and size (default: 16 to 96)", Kind::kValue, "simulations",
+       false},
       {"--scenario", "A training scenario to start from; the layout keys that it gives are kept"}};
   std::vector<Option> shared = cluster_options();
   std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });
-  return {"plan", "Find the cheapest or fastest way to train a model", joined({own, training_options(), shared}),
-          run_plan_command, true};
+  return {"plan",
+          "Find the cheapest or fastest way to train a model",
+          joined({own, training_options(), shared}),
+          run_plan_command,
+          {"plan --cluster aws-p5,dgx-h100 --gpus 16,64 --model llama3-8b --tokens 100B --deadline 7days"},
+          true};
 }
 
 }  // namespace gradwire

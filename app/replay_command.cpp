@@ -18,8 +18,11 @@ Command replay_command() {
     if (arguments.has("--recorded")) base["trace"]["communication"] = "recorded";
     return simulate_and_print(scenario_from(arguments, base), arguments, console);
   };
-  return {"replay", "Replay a trace, with its communication simulated on a cluster",
-          joined({own, cluster_options(), output_options(Workloads::kSteps)}), run};
+  return {"replay",
+          "Replay a trace, with its communication simulated on a cluster",
+          joined({own, cluster_options(), output_options(Workloads::kSteps)}),
+          run,
+          {"replay examples/import/data-parallel.txt --cluster dgx-a100 --gpus 64"}};
 }
 
 }  // namespace gradwire

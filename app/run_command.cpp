@@ -21,11 +21,14 @@ Command run_command() {
       throw error.within(path == "-" ? "standard input" : path);
     }
   };
-  return {"run", "Simulate a scenario file",
+  return {"run",
+          "Simulate a scenario file",
           joined({{{"scenario", "A JSON file, or - for standard input"}},
                   override_options(),
                   output_options(Workloads::kAny)}),
-          run, true};
+          run,
+          {"run examples/oracle-alltoall.json", "run examples/oracle-alltoall.json --set cluster.nodes=4 --json"},
+          true};
 }
 
 }  // namespace gradwire

@@ -55,17 +55,20 @@ std::vector<Option> override_options() {
 
 std::vector<Option> cluster_options() {
   return joined(
-      {{{"--cluster", "A preset (see `gradwire list`) or a cluster file", Kind::kValue, "cluster.from"},
-        {"--nodes", "Number of nodes", Kind::kValue, "cluster.nodes"},
+      {{{"--cluster", "A preset (see `gradwire list`) or a cluster file (default: H100 nodes on InfiniBand)",
+         Kind::kValue, "cluster.from"},
+        {"--nodes", "Number of nodes (default: as many as the job needs, or 1)", Kind::kValue, "cluster.nodes"},
         {"--topology", "Build the node from NCCL topology XML or `nvidia-smi topo -m` output", Kind::kValue,
          "cluster.node.topology"},
         {"--fabric-file", "Build the fabric from SimAI's or HPCC's topology text", Kind::kValue, "cluster.fabric.file"},
-        {"--gpu", "The GPU's model (see `gradwire list`)", Kind::kValue, "cluster.node.gpu"},
-        {"--nic-rate", "Of each NIC port, such as 200Gb/s", Kind::kValue, "cluster.node.nic_rate"},
-        {"--transport", "roce, infiniband, efa, socket, fast-socket, ...", Kind::kValue, "cluster.transport"},
-        {"--engine", "flow, chunk or packet", Kind::kValue, "engine"},
-        {"--seed", "For hashing, jitter and loss", Kind::kValue, "seed"},
-        {"--nccl-version", "Such as 2.19.3", Kind::kValue, "nccl.version"},
+        {"--gpu", "The GPU's model (see `gradwire list`; default: the cluster's)", Kind::kValue, "cluster.node.gpu"},
+        {"--nic-rate", "Of each NIC port, such as 200Gb/s (default: the cluster's)", Kind::kValue,
+         "cluster.node.nic_rate"},
+        {"--transport", "roce, infiniband, efa, socket, fast-socket, ... (default: the cluster's)", Kind::kValue,
+         "cluster.transport"},
+        {"--engine", "flow (default), chunk or packet", Kind::kValue, "engine"},
+        {"--seed", "For hashing, jitter and loss (default 0)", Kind::kValue, "seed"},
+        {"--nccl-version", "Such as 2.19.3 (default: the cluster's, or 2.30.7)", Kind::kValue, "nccl.version"},
         {"--env", "An NCCL variable, as NCCL_ALGO=Ring; may be repeated", Kind::kList}},
        override_options()});
 }

@@ -11,7 +11,7 @@ Command schema_command() {
     console.out << scenario_schema().dump(2) << '\n';
     return 0;
   };
-  return {"schema", "Print a JSON Schema of scenario files, for editors", {}, run};
+  return {"schema", "Print a JSON Schema of scenario files, for editors", {}, run, {"schema"}};
 }
 
 }  // namespace gradwire

@@ -102,7 +102,11 @@ Command sweep_command() {
       {"--column", "A further key of the result to record, as training.communication.days; may be repeated",
        Kind::kList},
       {"--threads", "Points to run at once (default: one for each core)"}};
-  return {"sweep", "Simulate a scenario over a grid of values", joined({own, override_options()}), run_sweep_command};
+  return {"sweep",
+          "Simulate a scenario over a grid of values",
+          joined({own, override_options()}),
+          run_sweep_command,
+          {"sweep examples/oracle-alltoall.json --vary cluster.nodes=2,4 --vary seed=1..3"}};
 }
 
 }  // namespace gradwire

@@ -14,20 +14,22 @@ std::vector<Option> training_options() {
     return Option{name, help, Option::Kind::kValue, "training." + key};
   };
   return {option("model", "A preset (see `gradwire list`) or a Hugging Face config.json"),
-          option("tokens", "Of the whole run, such as 300B or 15T"),
+          option("tokens", "Of the whole run, such as 300B or 15T (without it, only a step is priced)"),
           option("seq_len", "Tokens in a sequence (default: the model's)"),
           option("global_batch", "Sequences in a step (default: the model's)"),
-          option("precision", "fp32, fp16, bf16, fp8, mxfp8 or nvfp4"),
-          option("framework", "megatron, megatron-deepspeed, deepspeed, fsdp, ddp or other"),
+          option("precision", "fp32, fp16, bf16, fp8, mxfp8 or nvfp4 (default: the model's, or bf16)"),
+          option("framework",
+                 "megatron, megatron-deepspeed, deepspeed, fsdp, ddp or other (default: the model's, or megatron)"),
           option("tp", "Tensor-parallel degree. It and the next seven are chosen if left out"),
           option("pp", "Pipeline stages"),
-          option("vpp", "Chunks of each stage, for interleaving"),
+          option("vpp", "Virtual pipeline stages on each, for interleaving"),
           option("cp", "Context-parallel degree"),
           option("ep", "Expert-parallel degree"),
           option("micro_batch", "Sequences in one pass"),
           option("sharding", "none, zero1, zero2, zero3 or hybrid"),
           option("recompute", "none, selective or full"),
-          {"--price", "US dollars for a node and hour", Option::Kind::kValue, "cluster.price_per_node_hour"}};
+          {"--price", "US dollars for a node and hour (default: the cluster's)", Option::Kind::kValue,
+           "cluster.price_per_node_hour"}};
 }
 
 Command train_command() {
@@ -39,9 +41,14 @@ Command train_command() {
     }();
     return simulate_and_print(scenario, arguments, console);
   };
-  const Option gpus{"--gpus", "Number of GPUs", Option::Kind::kValue, "training.gpus"};
-  return {"train", "Predict a training run's step, memory, days and dollars",
-          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}), run, true};
+  const Option gpus{"--gpus", "Number of GPUs (default: all of the cluster's)", Option::Kind::kValue, "training.gpus"};
+  return {"train",
+          "Predict a training run's step, memory, days and dollars",
+          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}),
+          run,
+          {"train --cluster dgx-h100 --gpus 64 --model llama3-8b --tokens 1T",
+           "train --cluster aws-p5 --gpus 64 --model llama3-70b --tp 8 --pp 4 --global-batch 64"},
+          true};
 }
 
 }  // namespace gradwire

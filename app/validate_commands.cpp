@@ -154,23 +154,29 @@ int run_diagnose(const Arguments& arguments, Console& console) {
 }  // namespace
 
 Command calibrate_command() {
-  return {"calibrate", "Fit a cluster file to measurements",
+  return {"calibrate",
+          "Fit a cluster file to measurements",
           joined({{{"logs", "Output of nccl-tests or gradwire-probe, or files of cases", Option::Kind::kList},
                    {"-o,--output", "The cluster file to write"}},
                   log_options()}),
-          run_calibrate};
+          run_calibrate,
+          {"calibrate --cluster dgx-h100 examples/logs/healthy.log"}};
 }
 
 Command diagnose_command() {
   using Kind = Option::Kind;
-  return {"diagnose", "Say whether a cluster is healthy, and if not, why; exits 1 if it is not",
-          joined({{{"[logs]", "Output of nccl-tests or gradwire-probe", Kind::kList},
-                   {"--tolerance", "Percent by which large sizes may be slower than expected (default 20)",
-                    Kind::kValue, "tolerance"},
-                   {"--plan", "Print a script of pairwise probe runs on these hosts: a list with commas, or a file"},
-                   {"--each-gpu", "With --plan: run each GPU alone, to find a NIC or cable", Kind::kFlag}},
-                  log_options()}),
-          run_diagnose, true};
+  return {
+      "diagnose",
+      "Say whether a cluster is healthy, and if not, why; exits 1 if it is not",
+      joined({{{"[logs]", "Output of nccl-tests or gradwire-probe", Kind::kList},
+               {"--tolerance", "Percent by which large sizes may be slower than expected (default 20)", Kind::kValue,
+                "tolerance"},
+               {"--plan", "Print a script of pairwise probe runs on these hosts: a list with commas, or a file"},
+               {"--each-gpu", "With --plan: run each GPU alone, to find a NIC or cable", Kind::kFlag}},
+              log_options()}),
+      run_diagnose,
+      {"diagnose --cluster dgx-h100 examples/logs/slow.log", "diagnose --cluster dgx-h100 --plan gpu1,gpu2,gpu3,gpu4"},
+      true};
 }
 
 Command validate_command() {
@@ -189,6 +195,7 @@ Command validate_command() {
            {"--dry-run", "With --refit: write nothing", Kind::kFlag},
            {"--json", "Print one JSON document", Kind::kFlag}},
           run_validate,
+          {"validate --kind sockets --worst 3"},
           true};
 }
 

@@ -97,9 +97,7 @@ std::string paths_text(const Node& node) {
 }  // namespace
 
 std::string hardware_text(const ClusterDescription& description) {
-  const FabricParts parts = Cluster(description.hardware()).fabric().parts();
-  std::string text =
-      fmt::format("# {} ({} switches, {} cables)\n", cluster_text(description.spec), parts.switches, parts.cables);
+  std::string text = cluster_heading(Cluster(description.hardware()));
   for (const NodeGroup& group : description.spec.groups) {
     const Node node(group.node);
     text += '\n' + slots_text(node) + '\n' + paths_text(node);

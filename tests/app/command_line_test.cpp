@@ -120,5 +120,29 @@ TEST(CommandLine, ListsClustersGpusAndModels) {
     EXPECT_THAT(listed, HasSubstr(name));
 }
 
+TEST(CommandLine, AnErrorNamesTheFlagThatWasTyped) {
+  const std::string train = "train --cluster dgx-a100 --gpus 8 --model llama3-8b ";
+  EXPECT_THAT(test::command(train + "--tp 3").err, HasSubstr("--tp 3 (training.tp): "));
+  EXPECT_THAT(test::command(train + "--nic-rate 100").err, HasSubstr("--nic-rate 100 (cluster.node.nic_rate): "));
+  EXPECT_THAT(test::command("plan --model llama3-8b --deadline soon").err, HasSubstr("--deadline soon (deadline): "));
+  EXPECT_THAT(test::command(train + "--tp 2 --set training.tp=3").err, HasSubstr("gradwire: training.tp: 3: "));
+}
+
+TEST(CommandLine, EveryCommandsHelpHasExamplesThatParse) {
+  constexpr std::string_view kStart = "  gradwire ";
+  for (const std::string name : {"run", "collective", "train", "compare", "plan", "replay", "sweep", "validate",
+                                 "calibrate", "diagnose", "hardware", "schema", "list"}) {
+    std::istringstream help(test::command(name + " --help").out);
+    int examples = 0;
+    for (std::string line; std::getline(help, line);) {
+      if (!line.starts_with(kStart)) continue;
+      ++examples;
+      // A last, wrong option is refused only once all before it have been parsed, and spares the simulation.
+      EXPECT_THAT(test::command(line.substr(kStart.size()) + " --last").err, HasSubstr("argument \"--last\"")) << line;
+    }
+    EXPECT_GT(examples, 0) << name;
+  }
+}
+
 }  // namespace
 }  // namespace gradwire
