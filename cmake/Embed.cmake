@@ -20,3 +20,14 @@ return kFiles;
   set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
   target_sources(${target} PRIVATE ${source})
 endfunction()
+
+# gradwire_embed_digest(TARGET PATTERN...) builds in a digest of these sources, as model_digest().
+function(gradwire_embed_digest target)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(source ${PROJECT_BINARY_DIR}/embedded_files_digest.cpp)
+  add_custom_command(OUTPUT ${source} DEPENDS ${sources} VERBATIM COMMENT "Digesting the model's sources"
+                     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${source} "-DSOURCES=${sources}"
+                             -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/ModelDigest.cmake)
+  target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()

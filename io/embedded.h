@@ -13,4 +13,7 @@ struct EmbeddedFile {
 // The data files that are built into the program, sorted by path. CMakeLists.txt says which.
 std::span<const EmbeddedFile> embedded_files();
 
+// Changes with the source code of the models, so that results of two versions are never taken for each other.
+std::string_view model_digest();
+
 }  // namespace gradwire

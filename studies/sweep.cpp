@@ -158,7 +158,7 @@ Sweep::Sweep(const Json& scenario, const Json& grid, const std::vector<std::stri
   for (const SweptWorkload::Column& column : swept_workload(workload_).columns) columns_.emplace_back(column.name);
   columns_.insert(columns_.end(), extra_columns.begin(), extra_columns.end());
   columns_.insert(columns_.end(), {"warnings", "error", "id"});
-  common_hash_ = hash_of_input(scenario);
+  common_hash_ = hash_of_text(model_digest(), hash_of_input(scenario));
   for (const EmbeddedFile& file : embedded_files()) {
     if (file.path.ends_with(".json")) common_hash_ = hash_of_text(file.text, common_hash_);
   }

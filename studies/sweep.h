@@ -25,8 +25,8 @@ class Sweep {
 
   // The point's value for each varied key.
   Json settings(size_t point) const;
-  // Changes with all that the point's rows depend on, named files and built-in data included, but not with the
-  // point's place in the grid.
+  // Changes with all that the point's rows depend on, named files, built-in data and the models' code included, but not
+  // with the point's place in the grid.
   uint64_t fingerprint(size_t point) const;
   // All that run_sweep_task needs, so that another process can call it.
   Json task(size_t point) const;
