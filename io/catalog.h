@@ -20,6 +20,13 @@ const Json& cluster_presets();
 // Every file in models/data/.
 const Constants& default_constants();
 
+// A released name that no constant has any more.
+struct FormerConstant {
+  std::string successor;  // The constant that takes its value, if there is one.
+  std::string reason;     // Otherwise, what replaced it.
+};
+const std::map<std::string, FormerConstant>& former_constants();
+
 std::vector<std::string> names_in(const Json& presets);
 // Letter case, hyphens and underscores do not matter. Null if there is none.
 const Json* find_preset(const Json& presets, std::string_view name);

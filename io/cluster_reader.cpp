@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/catalog.h"
+#include "io/constants_reader.h"
 #include "io/import/fabric.h"
 #include "io/names.h"
 #include "io/network_reader.h"
@@ -152,25 +153,6 @@ SwitchMlSpec read_switchml(Fields& fields, const NodeSpec& node) {
   return spec;
 }
 
-Constants read_constants(Fields& fields) {
-  Constants constants = default_constants();
-  for (const std::string& name : fields.keys()) {
-    if (!constants.has(name)) {
-      Names known;
-      for (const auto& entry : constants.table()) known.push_back(entry.first);
-      fields.fail(name, "unknown constant; " + suggestion(name, known));
-    }
-    // Users may go well beyond what a fit would, but not to where a time is zero or endless.
-    const Constant& constant = constants.table().at(name);
-    const bool may_be_zero = constant.unit == "us" || constant.unit == "B" || constant.low <= 0;
-    constants.set(name, fields.number(name,
-                                      {may_be_zero ? std::min(0.0, constant.low) : constant.low / 100,
-                                       100 * std::max(1.0, constant.high)},
-                                      constant.value));
-  }
-  return constants;
-}
-
 void check_size(Fields& cluster, const ClusterSpec& spec) {
   int64_t devices = 0;
   int64_t gpus = 0;
@@ -222,7 +204,7 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
   description.sockets = read_sockets(cluster.object("socket"), spec.groups.front().node);
   if (spec.aggregation == Aggregation::kSwitchml || cluster.has("switchml"))
     description.switchml = read_switchml(cluster.object("switchml"), spec.groups.front().node);
-  description.constants = read_constants(cluster.object("constants"));
+  description.constants = read_constants(cluster.object("constants"), description.warnings);
   // A misspelt key of a file would otherwise show as an error about the workload.
   if (is_from_file) cluster.finish();
   return description;

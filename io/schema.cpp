@@ -183,6 +183,8 @@ void SchemaExplorer::add_what_is_read_directly() {
   constants["additionalProperties"] = false;
   for (const auto& [name, constant] : default_constants().table())
     constants["properties"][name] = {{"type", "number"}, {"description", constant.unit}};
+  for (const auto& entry : former_constants())
+    constants["properties"][entry.first] = {{"type", "number"}, {"description", "A former name"}};
 }
 
 // A list may be written as its one item, and choices say nothing about a list in their place.

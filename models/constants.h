@@ -16,6 +16,10 @@ struct Constant {
   std::string source;
   double low = 0;  // The physically plausible range, which a fit stays inside.
   double high = 0;
+  // Of a fitted one: the measurements that `validate --refit` fits it to ("network", "kernels" or "training"; empty if
+  // its source says how it was fitted instead), and what is expected without them.
+  std::string fitted_to;
+  double prior = 0;
   mutable bool was_read = false;
 };
 

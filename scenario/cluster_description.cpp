@@ -27,13 +27,13 @@ ClusterSpec ClusterDescription::hardware() const {
 }
 
 Warnings ClusterDescription::assumptions() const {
-  Warnings warnings;
+  Warnings all = warnings;
   const auto add = [&](const std::vector<std::string>& assumed) {
-    for (const std::string& text : assumed) warnings.push_back({Warning::Code::kAssumed, text});
+    for (const std::string& text : assumed) all.push_back({Warning::Code::kAssumed, text});
   };
   add(spec.fabric.assumptions);
   for (const NodeGroup& group : spec.groups) add(group.node.assumptions);
-  return warnings;
+  return all;
 }
 
 std::vector<GpuId> gpus_on(const Cluster& cluster, const std::vector<int>& nodes, int per_node, size_t count) {

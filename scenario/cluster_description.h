@@ -19,12 +19,13 @@ struct ClusterDescription {
   std::optional<SwitchMlSpec> switchml;
   Constants constants;
   std::string nccl_version;  // What its image ships.
+  Warnings warnings;         // From reading it.
 
   int node_count() const;
   const NodeGroup& group_of(int node) const;
   // The spec with what follows from the rest, such as how fast a proxy thread copies. A Cluster is built from this.
   ClusterSpec hardware() const;
-  // What the files that it was read from left open.
+  // Those warnings, and what the files that it was read from left open.
   Warnings assumptions() const;
 };
 

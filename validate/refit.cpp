@@ -100,7 +100,7 @@ class Refitter {
     for (const std::string& name : constants_read_by(predictions)) {
       const Constant& constant = default_constants().table().at(name);
       const auto starts_name = [&](const std::string& start) { return name.starts_with(start); };
-      if (constant.status != "fitted" || constant.low >= constant.high || owned.contains(name)) continue;
+      if (constant.fitted_to.empty() || constant.low >= constant.high || owned.contains(name)) continue;
       if (request_.name_starts.empty() || std::ranges::any_of(request_.name_starts, starts_name)) {
         Parameter& parameter = parameters.emplace_back(constant_parameter(name));
         if (fitted_.contains(name)) parameter.range.value = fitted_.at(name);

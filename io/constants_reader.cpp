@@ -1,0 +1,55 @@
+#include "io/constants_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "io/catalog.h"
+#include "io/quantities.h"
+
+namespace gradwire {
+namespace {
+
+// Users may go well beyond what a fit would, but not to where a time is zero or endless.
+Range settable_range(const Constant& constant) {
+  const bool may_be_zero = constant.unit == "us" || constant.unit == "B" || constant.low <= 0;
+  return {may_be_zero ? std::min(0.0, constant.low) : constant.low / 100, 100 * std::max(1.0, constant.high)};
+}
+
+[[noreturn]] void refuse_constant(const Fields& fields, const std::string& name) {
+  Names known;
+  for (const auto& entry : default_constants().table()) known.push_back(entry.first);
+  fields.fail(name, "unknown constant; " + suggestion(name, known));
+}
+
+}  // namespace
+
+Constants read_constants(Fields& fields, Warnings& warnings) {
+  Constants constants = default_constants();
+  std::map<std::string, std::string> set_by;
+  for (const std::string& written : fields.keys()) {
+    const auto former = former_constants().find(written);
+    const std::string& name = former == former_constants().end() ? written : former->second.successor;
+    if (former != former_constants().end() && name.empty()) {
+      fields.number(written, {-kUnlimited, kUnlimited}, 0);
+      warnings.push_back(
+          {Warning::Code::kNoEffect,
+           fmt::format("the constant {} is retired and has no effect: {}; calibrate again if it was fitted", written,
+                       former->second.reason)});
+      continue;
+    }
+    if (!constants.has(name)) refuse_constant(fields, written);
+    const Constant& constant = constants.table().at(name);
+    const double value = fields.number(written, settable_range(constant), constant.value);
+    if (set_by.contains(name) && value != constant.value) {
+      warnings.push_back({Warning::Code::kAdjusted,
+                          fmt::format("the constants {} and {} are now one, {}, which takes the second's value",
+                                      set_by[name], written, name)});
+    }
+    set_by[name] = written;
+    constants.set(name, value);
+  }
+  return constants;
+}
+
+}  // namespace gradwire
