@@ -54,7 +54,7 @@ TEST(CommandLine, AnErrorNamesTheClusterFileOnlyIfTheKeyIsFromThere) {
   const std::string typo = scratch.write("typo.json", R"({"node": {"nicz": 4}})");
   EXPECT_THAT(command("hardware --cluster " + typo).err, HasSubstr(typo + ": cluster.node.nicz"));
   const std::string good = scratch.write("good.json", R"({"node": {"nics": 4}})");
-  EXPECT_THAT(command("hardware --nic-rate 100G --cluster " + good).err, HasSubstr("gradwire: cluster.node.nic_rate"));
+  EXPECT_THAT(command("hardware --nic-rate 100G --cluster " + good).err, HasSubstr("gradwire: --nic-rate"));
 }
 
 TEST(CommandLine, BadInputExitsTwoWithTheKeyTheValueAndTheFix) {
