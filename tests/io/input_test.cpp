@@ -53,13 +53,13 @@ std::set<std::string> keys_read_in(const std::string& source) {
 }
 
 // In one test, as the schema takes a moment to work out. If a key is missing, add a scenario that reaches it to
-// first_trials in scenario/schema.cpp.
+// first_trials in io/schema.cpp.
 TEST(Schema, HasEveryKeyAndTellsGoodScenariosFromBad) {
   const Json schema = scenario_schema();
   const std::string text = schema.dump();
   size_t keys = 0;
-  for (const auto& file : std::filesystem::directory_iterator("scenario")) {
-    if (file.path().extension() != ".cpp") continue;
+  for (const auto& file : std::filesystem::directory_iterator("io")) {
+    if (!file.path().string().ends_with("_reader.cpp")) continue;
     for (const std::string& key : keys_read_in(read_file(file.path()))) {
       EXPECT_NE(text.find('"' + key + "\":{"), std::string::npos) << file.path() << " reads " << key;
       ++keys;
