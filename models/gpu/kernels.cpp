@@ -27,11 +27,22 @@ constexpr int kFirstHopper = 90;  // Its SM version.
 // about as long as each other, where this gives 1.26 times either. The power is a choice, not a law.
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
+// The keys that a query sees on average. Under a causal mask and a window of w in s keys, the first w queries see w/2
+// and the others w, which makes w (1 - w/2s).
+double mean_keys(const AttentionShape& shape) {
+  const double window = shape.window > 0 ? std::min(shape.window, shape.keys) : shape.keys;
+  return shape.causal ? window * (1 - window / (2.0 * shape.keys)) : window;
+}
+
 }  // namespace
 
 double bytes_per_element(MathFormat format) {
   constexpr std::array kBytes{4.0, 4.0, 2.0, 2.0, 1.0, 0.5};
   return kBytes[static_cast<size_t>(format)];
+}
+
+bool has_measured_kernels(const Gpu& gpu, const Constants& constants) {
+  return gpu.is_preset && constants.has("gpu." + gpu.name + ".speed");
 }
 
 double KernelModel::of_architecture(std::string_view name) const {
@@ -44,7 +55,7 @@ double KernelModel::of_architecture(std::string_view name) const {
   return constants_.number(key);
 }
 
-double KernelModel::sustained_flops(MathFormat format) const {
+double KernelModel::gemm_flops(MathFormat format) const {
   const double peak = gpu_.peak(format).count();
   if (format == MathFormat::kFp32) return peak * of_architecture("fp32_efficiency");
   const double rate = peak * of_architecture("gemm_efficiency");
@@ -70,7 +81,7 @@ Duration KernelModel::with_latency(double busy_seconds) const {
 // between its share and a whole wave, by idle_sm_cost. A smaller tile loads more for each FLOP, which slows it in
 // proportion. The best tile and s are taken, as a BLAS library would choose them.
 double KernelModel::tiled_seconds(const Gemm& shape) const {
-  const double sm_flops = sustained_flops(shape.format) / gpu_.sms;
+  const double sm_flops = gemm_flops(shape.format) / gpu_.sms;
   const double ramp = of_architecture("tile_ramp") / bytes_per_element(shape.format);
   const double small_tile_cost = of_architecture("small_tile_cost");
   const double idle_sm_cost = of_architecture("idle_sm_cost");
@@ -100,18 +111,23 @@ double KernelModel::misalignment_slowdown(const Gemm& shape) const {
          of_architecture("older_kernel_share");
 }
 
-Duration KernelModel::gemm(const Gemm& shape) const {
+double KernelModel::gemm_seconds(const Gemm& shape) const {
   precondition(shape.m > 0 && shape.n > 0 && shape.k > 0 && shape.batch > 0, "a GEMM is not empty");
   if (gpu_.peak(shape.format) == FlopRate())
     throw InputError(gpu_.name + " cannot multiply in this number format; give the GPU that it ran on");
   // Both operands are read once and the result is written once, in 16 bits at least.
   const double operand_bytes = bytes_per_element(shape.format);
-  const double result_bytes = std::max(operand_bytes, bytes_per_element(MathFormat::kBf16));
+  const double result_bytes =
+      shape.adds_to_fp32 ? 2 * sizeof(float) : std::max(operand_bytes, bytes_per_element(MathFormat::kBf16));
   const double m = shape.m;
   const double n = shape.n;
   const double bytes = shape.batch * ((m + n) * shape.k * operand_bytes + m * n * result_bytes);
-  return with_latency(overlapped(tiled_seconds(shape) * misalignment_slowdown(shape), memory_seconds(bytes)));
+  return overlapped(tiled_seconds(shape) * misalignment_slowdown(shape), memory_seconds(bytes));
 }
+
+Duration KernelModel::gemm(const Gemm& shape) const { return with_latency(gemm_seconds(shape)); }
+
+Duration KernelModel::grouped_gemm(const Gemm& shape) const { return with_latency(gemm_seconds(shape)); }
 
 Duration KernelModel::memory_bound(double bytes) const {
   precondition(bytes >= 0, "a kernel moves zero bytes or more");
@@ -128,9 +144,9 @@ double KernelModel::attention_seconds(const AttentionShape& shape, AttentionKern
         constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency");
     efficiency *= of_architecture("older_kernel_share");
   }
-  // A causal kernel skips the tiles above the diagonal: of n rows of tiles, row i runs i, which is (n + 1)/2 on
-  // average. Loading a row's queries and storing its result is worth one tile more.
-  const double keys = (shape.causal ? (shape.keys + kAttentionTile) / 2 : shape.keys) + kAttentionTile;
+  // A causal kernel skips the tiles above the diagonal: half of the one on it is wasted.
+  // Loading a row's queries and storing its result is worth one tile more.
+  const double keys = mean_keys(shape) + (shape.causal ? kAttentionTile / 2 : 0) + kAttentionTile;
   // A score is a dot product with a key, and then weighs a value.
   const double flops_per_score = 2.0 * (shape.key_width + shape.value_width) + constants_.number("gpu.softmax_cost");
   return flops_per_score * shape.heads * shape.queries * keys / (gpu_.peak(MathFormat::kFp16).count() * efficiency);

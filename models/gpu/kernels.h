@@ -15,6 +15,7 @@ struct Gemm {
   int64_t batch = 1;
   MathFormat format = MathFormat::kBf16;
   bool left_is_transposed = false;  // As in a weight's gradient: m, not k, then lies along memory.
+  bool adds_to_fp32 = false;        // The result is added to a 32-bit sum, which is read and written.
 };
 
 // Generations of fused attention. The third stands for FlashAttention 3 and cuDNN, which use the matrix instructions
@@ -28,6 +29,8 @@ struct AttentionShape {
   int64_t key_width = 128;
   int64_t value_width = 128;
   bool causal = true;
+  int64_t window = 0;    // The most keys that a query sees; 0 for no limit.
+  bool dropout = false;  // Of the probabilities.
 };
 
 double bytes_per_element(MathFormat format);
@@ -36,24 +39,37 @@ double bytes_per_element(MathFormat format);
 inline constexpr int64_t kGemmAlignment = 8;
 constexpr int64_t aligned_length(int64_t length) { return ceil_div(length, kGemmAlignment) * kGemmAlignment; }
 
+// A GPU holds its top clock for some tens of milliseconds, and then slows until it draws no more than its power limit.
+// A training step lies between the two: its other kernels draw less than its GEMMs.
+enum class Load { kBurst, kSustained, kTraining };
+
+// Whether the kernels' constants rest on timings of this GPU, or of one with the same chip and power limit.
+bool has_measured_kernels(const Gpu& gpu, const Constants& constants);
+
 // How long one GPU takes over a kernel, from its shape.
 class KernelModel {
  public:
-  KernelModel(const Gpu& gpu, const Constants& constants) : gpu_(gpu), constants_(constants) {}
+  KernelModel(const Gpu& gpu, const Constants& constants, Load load = Load::kSustained)
+      : gpu_(gpu), constants_(constants), load_(load) {}
 
   Duration gemm(const Gemm& shape) const;
+  // One call for `batch` experts, each with a GEMM of this shape.
+  Duration grouped_gemm(const Gemm& shape) const;
   // A kernel that does little with each byte it reads or writes.
   Duration memory_bound(double bytes) const;
   Duration attention_forward(const AttentionShape& shape, AttentionKernel kernel) const;
   Duration attention_backward(const AttentionShape& shape, AttentionKernel kernel) const;
 
   const Gpu& gpu() const { return gpu_; }
+  Load load() const { return load_; }
   const Constants& constants() const { return constants_; }
   // The constant gpu.ARCHITECTURE.NAME, or gpu.NAME if the architecture has none of its own.
   double of_architecture(std::string_view name) const;
 
  private:
-  double sustained_flops(MathFormat format) const;
+  double tensor_core_speed() const;
+  double gemm_flops(MathFormat format) const;
+  double gemm_seconds(const Gemm& shape) const;
   double memory_seconds(double bytes) const;
   double tiled_seconds(const Gemm& shape) const;
   double misalignment_slowdown(const Gemm& shape) const;
@@ -62,6 +78,7 @@ class KernelModel {
 
   const Gpu& gpu_;
   const Constants& constants_;
+  Load load_;
 };
 
 }  // namespace gradwire
