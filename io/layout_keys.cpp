@@ -18,6 +18,7 @@ Json value_of(LayoutKey key, const LayoutChoice& choice) {
     case LayoutKey::kVpp: return layout.vpp;
     case LayoutKey::kCp: return layout.cp;
     case LayoutKey::kEp: return layout.ep;
+    case LayoutKey::kEtp: return layout.etp > 0 ? Json(layout.etp) : Json();
     case LayoutKey::kSharding: return spelling(layout.sharding);
     case LayoutKey::kRecompute: return spelling(layout.recompute);
     case LayoutKey::kSequenceParallel: return layout.sequence_parallel;

@@ -9,6 +9,7 @@
 
 #include "io/model_reader.h"
 #include "io/names.h"
+#include "io/software_reader.h"
 #include "io/terms_reader.h"
 
 namespace gradwire {
@@ -33,60 +34,12 @@ std::vector<const NodeGroup*> read_gpus(Fields& training, const ClusterDescripti
   return used;
 }
 
-void read_precision(Fields& training, const std::vector<const NodeGroup*>& nodes, std::optional<Precision> published,
-                    TrainingRun& run) {
-  const auto lacking = [&](Precision precision) {
-    run.precision = precision;
-    return std::ranges::find_if(nodes, [&](const NodeGroup* group) {
-      const Gpu& gpu = group->node.gpu;
-      return gpu.peak(run.layer_format(gpu)) == FlopRate() || gpu.peak(run.plain_format(gpu)) == FlopRate();
-    });
-  };
-  const Precision usual = lacking(Precision::kBf16) == nodes.end() ? Precision::kBf16 : Precision::kFp16;
-  const auto precision = read_choice<Precision>(training, "precision", published.value_or(usual));
-  if (const auto group = lacking(precision); group != nodes.end()) {
-    training.fail("precision", fmt::format("the {} has no {} units; use {}", (*group)->node.gpu.name,
-                                           spelling(precision), spelling(usual)));
-  }
-  if (precision >= Precision::kFp8 && !is_transformer(run.model)) {
-    training.fail("precision", "only transformers are simulated below 16 bits; use bf16");
-  }
-}
-
-Software read_software(Fields& fields, Software software) {
-  software.attention_kernel =
-      fields.choice<AttentionKernel>("attention_kernel", {"flash1", "flash2", "flash3"}, software.attention_kernel);
-  for (const auto& [key, flag] : {std::pair{"fused_elementwise", &Software::fused_elementwise},
-                                  {"fused_norm", &Software::fused_norm},
-                                  {"fused_accumulation", &Software::fused_accumulation},
-                                  {"fused_loss", &Software::fused_loss},
-                                  {"fused_optimizer", &Software::fused_optimizer},
-                                  {"selective_products", &Software::selective_gemms},
-                                  {"recompute_stops_early", &Software::recompute_stops_early},
-                                  {"dropout", &Software::dropout},
-                                  {"fp32_gradients", &Software::fp32_gradients},
-                                  {"tf32", &Software::tf32},
-                                  {"overlap_gradients", &Software::overlap_gradients},
-                                  {"overlap_parameters", &Software::overlap_parameters},
-                                  {"overlap_pipeline", &Software::overlap_pipeline},
-                                  {"overlap_experts", &Software::overlap_experts},
-                                  {"dispatch_by_node", &Software::dispatch_by_node}}) {
-    software.*flag = fields.boolean(key, software.*flag);
-  }
-  software.overlap_tensor =
-      fields.choice<TensorOverlap>("overlap_tensor", {"none", "backward", "full"}, software.overlap_tensor);
-  software.units_per_layer = fields.integer("units_per_layer", {1, 64}, software.units_per_layer);
-  software.bucket = fields.bytes("bucket", {1024, 1e12}, software.bucket);
-  software.launch_time = seconds(fields.seconds("launch_time", {0, 1}, in_seconds(software.launch_time)));
-  return software;
-}
-
 Sharding usual_sharding(Framework framework) {
-  if (framework == Framework::kDdp) return Sharding::kNone;
-  return framework == Framework::kFsdp ? Sharding::kZero3 : Sharding::kZero1;
+  if (framework == Framework::kDdp || framework == Framework::kTransformers) return Sharding::kNone;
+  return framework == Framework::kFsdp || framework == Framework::kTorchtitan ? Sharding::kZero3 : Sharding::kZero1;
 }
 
-void read_layout(Fields& training, Framework framework, int gpus_per_node, TrainingRun& run) {
+void read_layout(Fields& training, int gpus_per_node, TrainingRun& run) {
   Layout& layout = run.layout;
   if (std::ranges::count(training.keys(), "dp") > 0)
     training.fail("dp", "it follows from the others, as gpus / (tp x pp x cp); leave it out");
@@ -97,8 +50,11 @@ void read_layout(Fields& training, Framework framework, int gpus_per_node, Train
                                     {"ep", &layout.ep}}) {
     *degree = training.integer(key, kDegrees, 1);
   }
+  // Left out, it follows tp, and the resolved scenario leaves it out too.
+  if (training.has("etp")) layout.etp = training.integer("etp", kDegrees);
+  run.cp_method = read_choice<ContextMethod>(training, "cp_method", ContextMethod::kRing);
   layout.schedule = read_choice<Schedule>(training, "schedule", Schedule::kOneForwardOneBackward);
-  layout.sharding = read_choice<Sharding>(training, "sharding", usual_sharding(framework));
+  layout.sharding = read_choice<Sharding>(training, "sharding", usual_sharding(run.framework));
   if (layout.sharding == Sharding::kHybrid || training.has("shard_group")) {
     const int in_node = std::gcd(std::max(1, gpus_per_node / layout.tp), std::max(1, run.gpus / layout.tp / layout.pp));
     layout.shard_group = training.integer("shard_group", kDegrees, in_node);
@@ -134,6 +90,12 @@ void read_batch(Fields& training, const DescribedModel& model, TrainingWorkload&
   run.global_batch = training.integer("global_batch", kBatches, ceil_div(workload.usual_batch, round) * round);
 }
 
+// DeepEP cannot use NVLink between nodes, which is what HybridEP was written for.
+Dispatcher usual_dispatcher(const TrainingRun& run, int gpus_per_node) {
+  if (!run.software.dispatch_by_node) return Dispatcher::kAllToAll;
+  return run.nvlink_domain_gpus > gpus_per_node ? Dispatcher::kHybridEp : Dispatcher::kDeepEp;
+}
+
 std::set<LayoutKey> given_layout_keys(Fields& training) {
   std::set<LayoutKey> given;
   const Names names = names_of(LayoutKey());
@@ -141,15 +103,6 @@ std::set<LayoutKey> given_layout_keys(Fields& training) {
     if (training.has(names[key])) given.insert(static_cast<LayoutKey>(key));
   }
   return given;
-}
-
-Offload read_offload(Fields& list) {
-  Offload offload;
-  const std::array parts{&offload.parameters, &offload.gradients, &offload.optimizer, &offload.activations};
-  for (const std::string& index : list.keys()) {
-    *parts[list.choice<size_t>(index, {"params", "grads", "optimizer", "activations"})] = true;
-  }
-  return offload;
 }
 
 }  // namespace
@@ -162,20 +115,15 @@ TrainingWorkload read_training(Fields& training, const ClusterDescription& clust
   run.model = model.model;
   const std::vector<const NodeGroup*> used = read_gpus(training, cluster, nodes, run);
 
-  const auto framework = workload.framework = read_choice<Framework>(training, "framework", model.framework);
-  const int year = training.integer("software_year", {2015, 2100}, kCurrentSoftwareYear);
+  run.framework = workload.framework = read_choice<Framework>(training, "framework", model.framework);
   const int gpus_per_node = used.front()->node.gpus;
   run.nvlink_domain_gpus = std::max(gpus_per_node, cluster.spec.nvlink_domain);
-  read_layout(training, framework, gpus_per_node, run);
+  read_layout(training, gpus_per_node, run);
   read_batch(training, model, workload);
   workload.given = given_layout_keys(training);
-  read_precision(training, used, model.precision, run);
-  const bool can_fuse = year >= 2022 && run.precision != Precision::kFp32;
-  run.fused_attention = training.choice<int>("attention", {"flash", "unfused"}, can_fuse ? 0 : 1) == 0;
-  run.optimizer = read_choice<Optimizer>(training, "optimizer", model.optimizer);
-  run.offload = read_offload(training.list("offload"));
-  run.software =
-      read_software(training.object("software"), default_software(framework, year, run.precision, cluster.constants));
+  read_stack(training, model, used, cluster.constants, run, workload.warnings);
+  run.dispatcher =
+      read_choice<Dispatcher>(training.object("software"), "dispatcher", usual_dispatcher(run, gpus_per_node));
   run.balance = training.boolean("balance", true);
   run.jitter = training.number("jitter", {0, 0.5}, 0);
   if (expert_count(run.model) > 0) run.expert_load_spread = training.number("expert_load_spread", {0, 4}, 0.05);

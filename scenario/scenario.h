@@ -43,6 +43,7 @@ enum class LayoutKey {
   kRecompute,
   kSequenceParallel,
   kShardGroup,
+  kEtp,
 };
 
 // Their values.

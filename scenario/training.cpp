@@ -6,6 +6,7 @@
 
 #include "scenario/intervals.h"
 #include "sim/error.h"
+#include "workloads/training/caveats.h"
 #include "workloads/training/step.h"
 
 namespace gradwire {
@@ -63,6 +64,7 @@ Job PlacedTraining::job_of(const TrainingRun& run, const Placement& placement) c
 TrainingResult PlacedTraining::result(const JobResult& step) const {
   append(context_.warnings, training_.warnings);
   warn_of_batch(training_, context_.warnings);
+  append(context_.warnings, caveats(run_, placement_, context_.cluster));
   const Range factors = step_time_factors(run_, placement_, context_);
   warn_of_memory(placement_.memory, context_.warnings);
 

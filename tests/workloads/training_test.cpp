@@ -146,7 +146,8 @@ TEST(Training, RandomLayoutsAddUpAndRespectEveryLink) {
                     "training.global_batch=16", any("tp", {"1", "2"}), any("cp", {"1", "2"}),
                     any("ep", {"1", "2", "4"}), any("sharding", {"none", "zero1", "zero2", "zero3", "hybrid"}),
                     any("recompute", {"none", "selective", "full"}), any("sequence_parallel", {"true", "false"}),
-                    any("framework", names_of(Framework())), any("software_year", {"2021", "2026"}),
+                    any("framework", {"megatron", "megatron-deepspeed", "deepspeed", "fsdp", "ddp", "other"}),
+                    any("software_year", {"2021", "2026"}),
                     any("offload", {"[]", "[]", "[\"optimizer\",\"activations\"]"}), any("jitter", {"0", "0.05"})});
     SCOPED_TRACE(testing::PrintToString(changes));
     const Json result = test::simulated(test::scenario(kEvenRun, changes), {.links = true});

@@ -86,7 +86,7 @@ class StepBound {
       const double window = in_seconds(cost.overlap_window(group)) * stage.slowdown;
       time += std::max(0.0, overlapped.at(static_cast<size_t>(group)) - window);
     }
-    return std::max(time, in_seconds(run_.software.launch_time) * cost.launches);
+    return std::max(time, in_seconds(cost.launching_time(run_.software)));
   }
 
   double all_passes(const Stage& stage) const {

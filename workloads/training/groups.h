@@ -9,8 +9,10 @@ enum class ProcessGroup {
   kTensor,
   kContext,
   kExpert,
-  kShards,    // Ranks that share one copy of the dense state.
-  kReplicas,  // Ranks that hold the same shard of it.
+  kExpertTensor,
+  kExpertRail,  // One rank of an expert group in each of its NVLink domains.
+  kShards,      // Ranks that share one copy of the dense state.
+  kReplicas,    // Ranks that hold the same shard of it.
   kExpertShards,
   kExpertReplicas,
 };

@@ -33,11 +33,7 @@ class Placer {
             : layers_by_virtual_stage(run_.layers_per_stage, *schedule_);
     if (run_.balance && is_mixed()) balance();
     make_stages();
-    // The slowest GPU of all is in one stage, and seldom in the first or the last.
-    for (Stage& made : placement_.stages) {
-      const int among = made.index == (layout_.pp - 1) / 2 ? run_.gpus : run_.ranks_per_stage();
-      made.slowdown = 1 + constants_.number("gpu.speed_spread") * expected_largest_draw(among);
-    }
+    for (Stage& made : placement_.stages) made.slowdown = expected_slowdown(run_, made.index, constants_);
     return std::move(placement_);
   }
 

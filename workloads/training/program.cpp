@@ -8,7 +8,8 @@ namespace gradwire {
 namespace {
 
 TimeCategory category_of(ProcessGroup group) {
-  constexpr std::array kCategories{TimeCategory::kTensor, TimeCategory::kContext, TimeCategory::kExpert};
+  constexpr std::array kCategories{TimeCategory::kTensor, TimeCategory::kContext, TimeCategory::kExpert,
+                                   TimeCategory::kExpert, TimeCategory::kExpert};
   return kCategories.at(static_cast<size_t>(group));
 }
 
@@ -133,7 +134,7 @@ class StageWriter {
 
   // The host launches kernels while the GPU runs them or waits for a collective; only what it lacks shows.
   StepIds start_late_launches(const PassCost& pass, int count) {
-    const Duration lag = run_.software.launch_time * pass.launches - pass.compute;
+    const Duration lag = pass.launching_time(run_.software) - pass.compute;
     if (lag <= Duration()) return {};
     return {program_.add(Compute{lag * count}, TrainingStream::kHost, TimeCategory::kHost, program_.main_position())};
   }

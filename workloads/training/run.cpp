@@ -91,6 +91,17 @@ Found layers_per_stage_refusal(const TrainingRun& run) {
   return {};
 }
 
+Found expert_ranks_refusal(const TrainingRun& run) {
+  const int ep = run.layout.ep;
+  const int etp = run.layout.expert_tp();
+  const int ranks = run.ranks_per_stage();
+  if (Found refusal = unless_divides("etp", etp, ranks, "GPUs of a pipeline stage")) return refusal;
+  Found refusal =
+      unless_divides("ep", ep, ranks / etp, etp == run.layout.tp ? "data-parallel ranks" : "ranks that etp leaves");
+  if (refusal && ranks % ep == 0) refusal->advice += ", or set etp to 1, which keeps each expert whole";
+  return refusal;
+}
+
 Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
   const Layout& layout = run.layout;
   const int64_t replica = int64_t{layout.tp} * layout.pp * layout.cp;
@@ -98,7 +109,7 @@ Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
     return LayoutRefusal{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp,
                                              layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
   }
-  if (Found refusal = unless_divides("ep", layout.ep, run.data_ranks(), "data-parallel ranks")) return refusal;
+  if (Found refusal = expert_ranks_refusal(run)) return refusal;
   if (Found refusal = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks"))
     return refusal;
   const int64_t round = run.dp() * layout.micro_batch;
@@ -129,21 +140,18 @@ int TrainingRun::shards() const {
   return layout.shard_group > 0 ? layout.shard_group : data_ranks();
 }
 
-MathFormat TrainingRun::layer_format(const Gpu& gpu) const {
-  if (precision == Precision::kNvfp4) return MathFormat::kFp4;
-  return precision >= Precision::kFp8 ? MathFormat::kFp8 : plain_format(gpu);
-}
-
-MathFormat TrainingRun::plain_format(const Gpu& gpu) const {
-  if (precision == Precision::kFp16) return MathFormat::kFp16;
-  if (precision != Precision::kFp32) return MathFormat::kBf16;
-  return software.tf32 && gpu.peak(MathFormat::kTf32) > FlopRate() ? MathFormat::kTf32 : MathFormat::kFp32;
+// The experts' state is shared among the same GPUs as the dense state, if they hold whole copies of the experts.
+int TrainingRun::expert_shards() const {
+  const int gpus_of_copy = layout.expert_tp() * layout.ep;
+  const int sharing_gpus = shards() * layout.tp;
+  return layout.sharding != Sharding::kNone && sharing_gpus % gpus_of_copy == 0 ? sharing_gpus / gpus_of_copy : 1;
 }
 
 std::optional<LayoutRefusal> layout_refusal(const TrainingRun& run) {
   const auto* transformer = std::get_if<Transformer>(&run.model);
   if (Found refusal = transformer ? transformer_refusal(run, *transformer) : block_list_refusal(run.layout))
     return refusal;
+  if (Found refusal = stack_refusal(run)) return refusal;
   const auto schedule = schedule_of(run.layout);
   if (Found refusal = schedule->refusal(run)) return refusal;
   if (Found refusal = layers_per_stage_refusal(run)) return refusal;

@@ -11,16 +11,22 @@ namespace gradwire {
 
 enum class Sharding { kNone, kZero1, kZero2, kZero3, kHybrid };
 enum class Recompute { kNone, kSelective, kFull };
-enum class Schedule { kOneForwardOneBackward, kZeroBubble };
-enum class Optimizer { kAdam, kSgd };
+enum class Schedule { kOneForwardOneBackward, kZeroBubble, kDualPipe, kDualPipeV };
+// How attention sees the rest of the sequence: keys and values go round a ring or are gathered, or an all-to-all
+// trades tokens for heads, as in DeepSpeed Ulysses.
+enum class ContextMethod { kRing, kAllGather, kAllToAll };
+// What takes tokens to their experts and back.
+enum class Dispatcher { kAllToAll, kDeepEp, kHybridEp };
 
 // How a run is spread over its GPUs. Ranks count through tensor, context, data and pipeline parallelism, in that order.
+// For the routed experts, a stage's ranks count afresh: through their own tensor, expert and data parallelism.
 struct Layout {
   int tp = 1;
   int pp = 1;
   int vpp = 1;  // Model chunks on each pipeline stage.
   int cp = 1;
   int ep = 1;
+  int etp = 0;  // The experts' tensor degree; 0 for `tp`.
   int64_t micro_batch = 1;
   Sharding sharding = Sharding::kNone;
   int shard_group = 0;  // Ranks that share one copy; 0 for all that hold the same weights.
@@ -28,31 +34,18 @@ struct Layout {
   bool sequence_parallel = false;
   Schedule schedule = Schedule::kOneForwardOneBackward;
 
+  int expert_tp() const { return etp > 0 ? etp : tp; }
   bool operator==(const Layout&) const = default;
 };
 
-// What lives in the host's memory.
-struct Offload {
-  bool parameters = false;
-  bool gradients = false;
-  bool optimizer = false;
-  bool activations = false;
-
-  bool updates_on_host() const { return parameters || optimizer; }
-  bool any() const { return parameters || gradients || optimizer || activations; }
-};
-
-struct TrainingRun {
+struct TrainingRun : TrainingStack {
   Model model;
   int gpus = 1;
   int64_t seq_len = 1;
   int64_t global_batch = 1;
   Layout layout;
-  Precision precision = Precision::kBf16;
-  Optimizer optimizer = Optimizer::kAdam;
-  bool fused_attention = true;
-  Offload offload;
-  Software software;
+  ContextMethod cp_method = ContextMethod::kRing;
+  Dispatcher dispatcher = Dispatcher::kAllToAll;
   bool embeddings_count_as_layers = false;
   std::vector<int> layers_per_stage;  // Empty to share them out.
   bool balance = true;                // Faster GPUs take more layers or more of the batch.
@@ -66,7 +59,9 @@ struct TrainingRun {
   // Ranks that hold the same dense weights, and how many of them share one copy of the dense and the expert state.
   int data_ranks() const { return dp() * layout.cp; }
   int shards() const;
-  int expert_shards() const { return shards() % layout.ep == 0 ? shards() / layout.ep : 1; }
+  int expert_shards() const;
+  // Ranks of a stage that hold the same expert weights.
+  int expert_data_ranks() const { return ranks_per_stage() / (layout.expert_tp() * layout.ep); }
   bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
   bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
 
@@ -74,20 +69,6 @@ struct TrainingRun {
   bool pipelines_tensor_collectives() const {
     return software.overlap_tensor == TensorOverlap::kFull && layout.sequence_parallel && layout.tp > 1;
   }
-
-  // Of an activation or a weight as it is stored and sent, and of a summed gradient.
-  double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }
-  double gradient_bytes() const { return software.fp32_gradients ? 4 : element_bytes(); }
-  // 32-bit numbers that the optimizer keeps for each parameter, beside its master weight.
-  int optimizer_moments() const { return optimizer == Optimizer::kAdam ? 2 : 1; }
-  // What the layers' weights are multiplied in, and what all other GEMMs are.
-  MathFormat layer_format(const Gpu& gpu) const;
-  MathFormat plain_format(const Gpu& gpu) const;
-};
-
-struct LayoutRefusal {
-  std::string key;
-  std::string advice;
 };
 
 // Why the run cannot be laid out so, with the nearest values that would do. The functions above need it to pass.

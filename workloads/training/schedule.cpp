@@ -15,7 +15,8 @@ class OneForwardOneBackward : public PipelineSchedule {
  public:
   explicit OneForwardOneBackward(const Layout& layout) : pp_(layout.pp), vpp_(layout.vpp) {}
 
-  std::optional<LayoutRefusal> refusal(const TrainingRun& /*run*/) const override {
+  std::optional<LayoutRefusal> refusal(const TrainingRun& run) const override {
+    if (run.layout.schedule >= Schedule::kDualPipe) return LayoutRefusal{"schedule", "is not simulated yet; use 1f1b"};
     if (vpp_ > 1 && pp_ == 1) return LayoutRefusal{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
     return {};
   }
@@ -177,5 +178,7 @@ std::unique_ptr<const PipelineSchedule> schedule_of(const Layout& layout) {
   if (layout.vpp > 1) return std::make_unique<InterleavedOneForwardOneBackward>(layout);
   return std::make_unique<OneForwardOneBackward>(layout);
 }
+
+std::unique_ptr<const PipelineSchedule> schedule_of(const TrainingRun& run) { return schedule_of(run.layout); }
 
 }  // namespace gradwire

@@ -26,6 +26,8 @@ struct ScheduledPass {
   Kind kind = Kind::kForward;
   int model_chunk = 0;  // Index into the stage's chunks.
   int micro_batch = 0;  // Counted among those that go through this chunk.
+  bool joins_next =
+      false;  // A forward pass that runs with the next, a backward one, so each hides the other's transfers.
 
   bool frees_activations() const { return kind == Kind::kBackward || kind == Kind::kWeightGradients; }
 };
@@ -46,6 +48,8 @@ class PipelineSchedule {
   virtual std::optional<LayoutRefusal> refusal(const TrainingRun& run) const = 0;
 
   virtual int virtual_stages() const = 0;
+  // How many stages hold each virtual stage. If two, they lie equally far from the pipeline's ends.
+  virtual int copies() const { return 1; }
   // How many ways micro-batches travel along the pipeline.
   virtual int directions() const = 0;
   // In the order in which work first reaches them.
@@ -68,5 +72,7 @@ class PipelineSchedule {
 };
 
 std::unique_ptr<const PipelineSchedule> schedule_of(const Layout& layout);
+// The same, but with what the run's software changes in the order of passes.
+std::unique_ptr<const PipelineSchedule> schedule_of(const TrainingRun& run);
 
 }  // namespace gradwire

@@ -1,9 +1,14 @@
 #include "workloads/training/software.h"
 
+#include "workloads/training/run.h"
+
 namespace gradwire {
 namespace {
 
-bool is_plain_pytorch(Framework framework) { return framework == Framework::kFsdp || framework == Framework::kDdp; }
+bool is_plain_pytorch(Framework framework) {
+  return framework == Framework::kFsdp || framework == Framework::kDdp || framework == Framework::kTorchtitan ||
+         framework == Framework::kTransformers;
+}
 
 // FlashAttention 2 came out in mid-2023, and reached PyTorch itself in 2024. Megatron took cuDNN's kernel in 2024.
 AttentionKernel attention_kernel(Framework framework, int year) {
@@ -33,6 +38,7 @@ void choose_kernels(Framework framework, int year, Software& software) {
   // PyTorch's own checkpoints: per operator when selective, and not re-entrant from version 2.1.
   software.selective_gemms = !has_megatron_layers;
   software.recompute_stops_early = is_plain_pytorch(framework) && year >= 2023;
+  software.grouped_experts = year >= (framework == Framework::kTransformers ? 2026 : 2024);
   software.dropout = year <= (is_megatron_family(framework) ? 2023 : 2022);
 }
 
@@ -45,6 +51,7 @@ void choose_transfers(Framework framework, int year, Software& software) {
   software.overlap_pipeline = megatron && year >= 2024;
   software.overlap_experts = megatron && year >= 2026;
   software.dispatch_by_node = year >= 2025;
+  software.fp8_dispatch = !is_megatron_family(framework);
   software.overlap_tensor = tensor_overlap(framework, year);
   // Until 2022 DeepSpeed gathered each of a layer's twelve tensors by itself.
   software.units_per_layer = deepspeed && year < 2022 ? 12 : 1;
@@ -65,6 +72,27 @@ Software default_software(Framework framework, int year, Precision precision, co
   software.fp32_gradients = is_megatron_family(framework) && !is_tuned && precision != Precision::kFp16;
   software.launch_time = constants.duration(is_tuned ? "software.tuned_launch_time" : "software.launch_time");
   return software;
+}
+
+double TrainingStack::gradient_bytes() const { return software.fp32_gradients ? 4 : element_bytes(); }
+
+int TrainingStack::optimizer_moments() const { return optimizer == Optimizer::kAdam ? 2 : 1; }
+
+MathFormat TrainingStack::layer_format(const Gpu& gpu) const {
+  if (precision == Precision::kNvfp4) return MathFormat::kFp4;
+  return precision >= Precision::kFp8 ? MathFormat::kFp8 : plain_format(gpu);
+}
+
+MathFormat TrainingStack::plain_format(const Gpu& gpu) const {
+  if (precision == Precision::kFp16) return MathFormat::kFp16;
+  if (precision != Precision::kFp32) return MathFormat::kBf16;
+  return software.tf32 && gpu.peak(MathFormat::kTf32) > FlopRate() ? MathFormat::kTf32 : MathFormat::kFp32;
+}
+
+std::optional<LayoutRefusal> stack_refusal(const TrainingRun& run) {
+  if (run.framework == Framework::kTransformers && run.layout.pp > 1)
+    return LayoutRefusal{"pp", "transformers has no pipeline for training; use 1, or another framework"};
+  return {};
 }
 
 }  // namespace gradwire

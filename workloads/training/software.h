@@ -1,11 +1,19 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "models/gpu/kernels.h"
 
 namespace gradwire {
 
-enum class Framework { kMegatron, kMegatronDeepspeed, kDeepspeed, kFsdp, kDdp, kOther };
+enum class Framework { kMegatron, kMegatronDeepspeed, kDeepspeed, kFsdp, kDdp, kOther, kTorchtitan, kTransformers };
 enum class Precision { kFp32, kFp16, kBf16, kFp8, kMxfp8, kNvfp4 };
+// 16-bit with a 32-bit copy in the optimizer; 32-bit, cast in each pass; or 16-bit, as are gradients and state.
+enum class Weights { kMixed, kAutocast, kPure };
+enum class Optimizer { kAdam, kSgd, kMuon };
+enum class OptimizerState { kFp32, kBf16, k8Bit };
+enum class CudaGraphs { kNone, kPartial, kFull };
 // Which tensor-parallel collectives run beside GEMMs: none, those beside weight gradients, or all.
 enum class TensorOverlap { kNone, kBackward, kFull };
 
@@ -27,9 +35,14 @@ struct Software {
   bool overlap_gradients = true;
   bool overlap_parameters = true;  // Gathers run ahead of the layers that need them.
   bool overlap_pipeline = true;
-  bool overlap_experts = false;  // All-to-alls run beside another micro-batch's kernels.
-  // As DeepEP: a token goes once to each node that has its experts, in 8 bits if it can.
-  bool dispatch_by_node = false;
+  bool overlap_experts = false;   // All-to-alls run beside another micro-batch's kernels.
+  bool dispatch_by_node = false;  // Whether the dispatcher, if none is named, is DeepEP or HybridEP.
+  bool fp8_dispatch = false;      // Under FP8, those two send tokens to their experts in 8 bits.
+  bool grouped_experts = true;    // One call multiplies for all of a GPU's experts. Otherwise a loop visits each.
+  bool compile = false;
+  bool fp8_gather = false;    // Weights are gathered in 8 bits.
+  bool chunked_loss = false;  // The logits are made a few tokens at a time.
+  CudaGraphs cuda_graphs = CudaGraphs::kNone;
   TensorOverlap overlap_tensor = TensorOverlap::kFull;
   int units_per_layer = 1;  // Calls in which ZeRO-3 gathers or reduces a layer.
   Bytes bucket;             // Of gradients, for one call.
@@ -38,5 +51,61 @@ struct Software {
 
 // What a framework did by default in that year. No time is scaled here.
 Software default_software(Framework framework, int year, Precision precision, const Constants& constants);
+
+// What lives in the host's memory.
+struct Offload {
+  bool parameters = false;
+  bool gradients = false;
+  bool optimizer = false;
+  bool activations = false;
+
+  bool updates_on_host() const { return parameters || optimizer; }
+  bool any() const { return parameters || gradients || optimizer || activations; }
+};
+
+// What selective recomputation repeats, by Megatron's names.
+struct RecomputedModules {
+  bool core_attn = false;
+  bool layernorm = false;
+  bool moe_act = false;
+  bool mla_up_proj = false;
+  bool mlp = false;
+  bool moe = false;
+};
+
+// How a model is trained, whatever the layout.
+struct TrainingStack {
+  Framework framework = Framework::kMegatron;
+  Precision precision = Precision::kBf16;
+  Weights weights = Weights::kMixed;
+  Optimizer optimizer = Optimizer::kAdam;
+  OptimizerState optimizer_state = OptimizerState::kFp32;
+  int lora_rank = 0;  // 0 to train all weights.
+  bool fused_attention = true;
+  std::optional<int> recompute_layers;                 // Of each stage, that full recomputation repeats; or all.
+  std::optional<RecomputedModules> recompute_modules;  // Or the framework's own choice.
+  Offload offload;
+  Software software;
+
+  // Of an activation or a weight as it is stored and sent, and of a summed gradient.
+  double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }
+  double gradient_bytes() const;
+  // 32-bit numbers that the optimizer keeps for each parameter, beside its master weight.
+  int optimizer_moments() const;
+  // What the layers' weights are multiplied in, and what all other GEMMs are.
+  MathFormat layer_format(const Gpu& gpu) const;
+  MathFormat plain_format(const Gpu& gpu) const;
+};
+
+// A key of `training` whose value cannot run, and what would.
+struct LayoutRefusal {
+  std::string key;
+  std::string advice;
+};
+
+struct TrainingRun;
+
+// Why the run's framework cannot run it. A search for a layout skips what this refuses.
+std::optional<LayoutRefusal> stack_refusal(const TrainingRun& run);
 
 }  // namespace gradwire

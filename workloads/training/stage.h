@@ -29,6 +29,7 @@ struct Stage {
   Batch batch;
   std::vector<ModelChunk> chunks;
   Parameters parameters;
+  int copies = 1;        // Stages of the pipeline that hold these weights, and share their optimizer state.
   Bytes p2p_bytes;       // What one GPU hands to the next stage.
   Bytes tied_gradients;  // What it sums with the stage at the other end of the model, if it holds one end.
   Duration optimizer_step;
@@ -36,7 +37,8 @@ struct Stage {
 
   // Parameters whose optimizer state this GPU keeps.
   double own_parameters(const TrainingRun& run) const {
-    return parameters.dense / run.shards() + parameters.expert / run.expert_shards();
+    const double own = parameters.dense / run.shards() + parameters.expert / run.expert_shards();
+    return run.layout.sharding == Sharding::kNone ? own : own / copies;
   }
   // The kernels of one forward and one backward pass over each of its chunks.
   Duration micro_batch_time() const;

@@ -14,4 +14,10 @@ double expected_largest_draw(int count) {
   return quantile(complement(boost::math::normal(), tail));
 }
 
+// The slowest GPU of all is in one stage, and seldom in the first or the last.
+double expected_slowdown(const TrainingRun& run, int stage, const Constants& constants) {
+  const int among = stage == (run.layout.pp - 1) / 2 ? run.gpus : run.ranks_per_stage();
+  return 1 + constants.number("gpu.speed_spread") * expected_largest_draw(among);
+}
+
 }  // namespace gradwire

@@ -11,7 +11,8 @@ void PassCost::add_kernels(Duration time, int kernels) {
 
 void PassCost::add_collective(const LayerCollective& added) {
   const auto same = std::ranges::find_if(collectives, [&](const LayerCollective& known) {
-    return known.group == added.group && known.call == added.call && known.overlapped == added.overlapped;
+    return known.group == added.group && known.call == added.call && known.overlapped == added.overlapped &&
+           known.least_time == added.least_time;
   });
   if (same == collectives.end()) {
     collectives.push_back(added);
@@ -25,6 +26,8 @@ void PassCost::add(const PassCost& other, int times) {
   // The other's launches already include those of its collectives.
   const int64_t all_launches = launches + other.launches * times;
   compute += other.compute * times;
+  dynamic_launches += other.dynamic_launches * times;
+  host_stall += other.host_stall * times;
   weight_gradients += other.weight_gradients * times;
   for (const ProcessGroup group : kLayerGroups) overlap_window(group) += other.overlap_window(group) * times;
   for (LayerCollective added : other.collectives) {
@@ -33,6 +36,8 @@ void PassCost::add(const PassCost& other, int times) {
   }
   launches = all_launches;
 }
+
+Duration PassCost::launching_time(const Software& software) const { return software.launch_time * launches; }
 
 void LayerCost::add(const LayerCost& other, int times) {
   forward.add(other.forward, times);

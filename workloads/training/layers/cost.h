@@ -11,13 +11,15 @@ namespace gradwire {
 inline Bytes whole_bytes(double bytes) { return Bytes(checked_round(bytes)); }
 
 // The groups that communicate inside a layer. They are the first values of ProcessGroup.
-inline constexpr std::array kLayerGroups{ProcessGroup::kTensor, ProcessGroup::kContext, ProcessGroup::kExpert};
+inline constexpr std::array kLayerGroups{ProcessGroup::kTensor, ProcessGroup::kContext, ProcessGroup::kExpert,
+                                         ProcessGroup::kExpertTensor, ProcessGroup::kExpertRail};
 
 struct LayerCollective {
   ProcessGroup group = ProcessGroup::kTensor;
   Call call;
   int repeats = 1;
   bool overlapped = false;  // It runs beside kernels. Otherwise the GPU waits for it.
+  Duration least_time;      // Of each call, where its own kernels limit it before the links do.
 };
 
 // One micro-batch's way through some layers, forward or backward, on one GPU.
@@ -26,11 +28,16 @@ struct PassCost {
   Duration weight_gradients;  // The part of `compute` that no earlier layer waits for.
   std::array<Duration, kLayerGroups.size()> overlap_windows;
   int64_t launches = 0;
+  int64_t dynamic_launches =
+      0;                // Those of them whose sizes depend on the routing, which partial CUDA graphs leave out.
+  Duration host_stall;  // The GPU idles while the host learns the routing and catches up.
   std::vector<LayerCollective> collectives;
 
   void add_kernels(Duration time, int kernels = 1);
   void add_collective(const LayerCollective& added);
   void add(const PassCost& other, int times = 1);
+  // What the host needs to launch it all.
+  Duration launching_time(const Software& software) const;
   // The part of `compute` that runs beside the group's overlapped collectives.
   Duration& overlap_window(ProcessGroup group) { return overlap_windows.at(static_cast<size_t>(group)); }
   Duration overlap_window(ProcessGroup group) const { return overlap_windows.at(static_cast<size_t>(group)); }
@@ -66,6 +73,8 @@ struct RepeatedLayer {
 struct ModelCost {
   std::vector<RepeatedLayer> input;
   std::vector<RepeatedLayer> body;
+  // The same layers without recomputation, if only `recompute_layers` of each stage have it. Otherwise empty.
+  std::vector<RepeatedLayer> saved_body;
   std::vector<RepeatedLayer> output;
   Bytes p2p_bytes;       // What one GPU hands to the next stage.
   Bytes tied_gradients;  // What the stages with the embedding and the output layer sum between them.
