@@ -18,23 +18,46 @@ constexpr int kDeepestXml = 32;
 
 // PCI device ids.
 std::string gpu_with_id(const std::string& id) {
-  const std::map<std::string, std::string> models{{"0x1db1", "v100-sxm-16gb"},  {"0x1db5", "v100-sxm-32gb"},
-                                                  {"0x1db8", "v100-sxm-32gb"},  {"0x1eb8", "t4"},
-                                                  {"0x20b0", "a100-sxm-40gb"},  {"0x20b2", "a100-sxm-80gb"},
-                                                  {"0x20f1", "a100-pcie-40gb"}, {"0x20b5", "a100-pcie-80gb"},
-                                                  {"0x26b9", "l40s"},           {"0x2684", "rtx-4090"},
-                                                  {"0x2330", "h100-sxm"},       {"0x2324", "h800"},
-                                                  {"0x2335", "h200"},           {"0x2342", "gh200"},
-                                                  {"0x2901", "b200"},           {"0x2941", "gb200"}};
+  const std::map<std::string, std::string> models{{"0x1db1", "v100-sxm-16gb"},
+                                                  {"0x1db5", "v100-sxm-32gb"},
+                                                  {"0x1db8", "v100-sxm-32gb"},
+                                                  {"0x1eb8", "t4"},
+                                                  {"0x20b0", "a100-sxm-40gb"},
+                                                  {"0x20b2", "a100-sxm-80gb"},
+                                                  {"0x20f1", "a100-pcie-40gb"},
+                                                  {"0x20b5", "a100-pcie-80gb"},
+                                                  {"0x26b9", "l40s"},
+                                                  {"0x2684", "rtx-4090"},
+                                                  {"0x2330", "h100-sxm"},
+                                                  {"0x2324", "h800"},
+                                                  {"0x2335", "h200"},
+                                                  {"0x2342", "gh200"},
+                                                  {"0x2901", "b200"},
+                                                  {"0x2941", "gb200"},
+                                                  {"0x2331", "h100-pcie"},
+                                                  {"0x2321", "h100-nvl"},
+                                                  {"0x2329", "h20"},
+                                                  {"0x20f3", "a800"},
+                                                  {"0x2237", "a10g"},
+                                                  {"0x27b8", "l4"},
+                                                  {"0x26ba", "l20"},
+                                                  {"0x2b85", "rtx-5090"},
+                                                  {"0x2bb1", "rtx-pro-6000"},
+                                                  {"0x2bb5", "rtx-pro-6000"},
+                                                  {"0x3182", "b300"},
+                                                  {"0x31c2", "gb300"}};
   const auto found = models.find(id);
   return found == models.end() ? "" : found->second;
 }
 
 std::string gpu_like(int sm_version, int pcie_generation) {
   if (sm_version == 0) sm_version = pcie_generation <= 3 ? 70 : (pcie_generation == 4 ? 80 : 90);
-  if (sm_version >= 90) return sm_version >= 100 ? "b200" : "h100-sxm";
-  if (sm_version >= 80) return sm_version > 80 ? "rtx-4090" : "a100-sxm-40gb";
-  return sm_version > 70 ? "t4" : "v100-sxm-32gb";
+  // The newest first. None is a GeForce, since a guess should not take away P2P and GPUDirect.
+  const std::vector<std::pair<int, std::string>> usual{{120, "rtx-pro-6000"}, {103, "b300"}, {100, "b200"},
+                                                       {90, "h100-sxm"},      {89, "l40s"},  {86, "a10g"},
+                                                       {80, "a100-sxm-40gb"}, {75, "t4"}};
+  const auto found = std::ranges::find_if(usual, [&](const auto& gpu) { return sm_version >= gpu.first; });
+  return found == usual.end() ? "v100-sxm-32gb" : found->second;
 }
 
 class NcclXmlReader {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "sim/error.h"
 #include "workloads/training/layers/transformer_builder.h"
 
@@ -11,6 +13,7 @@ struct CoreAttention {
   Tensor keys;
   Tensor values;
   Tensor output;
+  int64_t chunk = 0;
 };
 
 CoreAttention core_of(const TransformerBuilder& layer, const SelfAttention& attention) {
@@ -23,11 +26,14 @@ CoreAttention core_of(const TransformerBuilder& layer, const SelfAttention& atte
                     .keys = layer.run().seq_len,
                     .key_width = attention.key_width(),
                     .value_width = attention.value_width(),
-                    .causal = attention.causal},
+                    .causal = attention.causal,
+                    .window = attention.indexer ? attention.indexer->top_k : attention.window,
+                    .dropout = layer.software().dropout},
           .queries = layer.tensor(layer.tokens(), heads * attention.key_width()),
           .keys = layer.tensor(layer.tokens(), kv_heads * attention.key_width()),
           .values = layer.tensor(layer.tokens(), kv_heads * attention.value_width()),
-          .output = layer.tensor(layer.tokens(), heads * attention.value_width())};
+          .output = layer.tensor(layer.tokens(), heads * attention.value_width()),
+          .chunk = attention.chunk};
 }
 
 void add_projections(TransformerBuilder& layer, const SelfAttention& attention) {
@@ -47,12 +53,16 @@ void add_projections(TransformerBuilder& layer, const SelfAttention& attention) 
 
 LayerCost fused_core_cost(const CoreAttention& core, const TrainingRun& run, const KernelModel& kernels) {
   LayerBuilder part(run, kernels);
-  // With context parallelism, each rank's keys take a call of their own.
+  // With context parallelism, each rank's keys take a call of their own, unless a query sees only some keys.
   AttentionShape shape = core.shape;
-  shape.keys /= run.layout.cp;
+  if (core.chunk > 0) shape.keys = std::min(shape.keys, core.chunk);
+  const bool sees_all = shape.keys == run.seq_len && (shape.window == 0 || shape.window >= shape.keys);
+  const int calls = sees_all ? run.layout.cp : 1;
+  shape.keys /= calls;
+  if (sees_all) shape.window = 0;
   part.add(FusedAttentionOperator{.shape = shape,
                                   .kernel = run.software.attention_kernel,
-                                  .calls = run.layout.cp,
+                                  .calls = calls,
                                   .saves = {core.queries, core.keys, core.values, core.output}});
   part.add(operators::attention_backward_extras(core.output));
   return part.cost;
@@ -78,6 +88,33 @@ LayerCost unfused_core_cost(const CoreAttention& core, const TrainingRun& run, c
   return part.cost;
 }
 
+void add_qk_norm(TransformerBuilder& layer, const CoreAttention& core) {
+  for (const Tensor& input : {core.queries, core.keys})
+    layer.add(layer.software().fused_norm ? operators::fused_norm(input) : operators::eager_rms_norm(input));
+}
+
+// The indexer scores every key, as attention with no values would, and writes one sum over its heads for each. Only the
+// chosen keys have gradients. Every tensor-parallel rank runs it for its own tokens.
+void add_indexer(TransformerBuilder& layer, const Indexer& indexer, const CoreAttention& core) {
+  const KernelModel& kernels = layer.kernels();
+  const AttentionKernel kernel = layer.software().attention_kernel;
+  AttentionShape shape{.heads = indexer.heads,
+                       .queries = layer.local_tokens(),
+                       .keys = core.shape.keys,
+                       .key_width = indexer.head_dim,
+                       .value_width = 0,
+                       .causal = core.shape.causal};
+  layer.cost.forward.add_kernels(kernels.attention_forward(shape, kernel));
+  shape.window = indexer.top_k;
+  layer.cost.backward.add_kernels(kernels.attention_backward(shape, kernel));
+
+  const Tensor scores{(shape.causal ? 0.5 : 1.0) * shape.queries * shape.keys, sizeof(float)};
+  const Tensor chosen{1.0 * shape.queries * std::min(indexer.top_k, shape.keys), sizeof(int32_t)};
+  const Tensor queries = layer.tensor(shape.queries, indexer.heads * indexer.head_dim);
+  layer.add(
+      MemoryBoundOperator{.forward = writes(scores) + reads(scores) + writes(chosen), .saves = {queries, chosen}});
+}
+
 // The next rank's keys and values arrive while this rank's are in use, so all of the cp steps but the last overlap a
 // transfer. The backward pass sends their gradients round as well.
 void add_ring_attention(TransformerBuilder& layer, const CoreAttention& core, const LayerCost& core_cost) {
@@ -100,6 +137,8 @@ void add_mixer(TransformerBuilder& layer, const SelfAttention& attention) {
   const CoreAttention core = core_of(layer, attention);
   const bool is_fused = layer.software().fused_elementwise;
   layer.add(operators::split_qkv(core.queries, core.keys, core.values, /*is_view=*/is_fused));
+  if (attention.qk_norm) add_qk_norm(layer, core);
+  if (attention.indexer) add_indexer(layer, *attention.indexer, core);
   if (attention.rotary) {
     layer.add(is_fused ? operators::fused_rotary(core.queries, core.keys)
                        : operators::eager_rotary(core.queries, core.keys));
@@ -108,6 +147,11 @@ void add_mixer(TransformerBuilder& layer, const SelfAttention& attention) {
                                                           : unfused_core_cost(core, layer.run(), layer.kernels());
   layer.cost.add(core_cost);
   if (layer.layout().cp > 1) add_ring_attention(layer, core, core_cost);
+  if (attention.output_gate) {
+    // A sigmoid gate moves the same bytes as SwiGLU's.
+    const Tensor gate_and_output{2 * core.output.elements, core.output.element_bytes};
+    layer.add(is_fused ? operators::fused_swiglu(gate_and_output) : operators::eager_swiglu(gate_and_output));
+  }
 }
 
 }  // namespace gradwire
