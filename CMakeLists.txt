@@ -34,8 +34,8 @@ gradwire_layer(app LIBRARIES CLI11::CLI11)
 set_source_files_properties(io/import/json_records.cpp io/default_constants.cpp
                             PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
-gradwire_embed(gradwire_io topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*.json
-               validate/reference/*.jsonl report/assets/*)
+gradwire_embed(gradwire_io topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*
+               validate/reference/*.jsonl validate/measurements/h100-kernels.json report/assets/*)
 gradwire_embed_digest(gradwire_io sim/*.cpp topologies/*.cpp models/*.cpp workloads/*.cpp scenario/*.cpp)
 target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 

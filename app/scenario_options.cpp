@@ -1,6 +1,5 @@
 #include "app/scenario_options.h"
 
-#include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -20,19 +19,6 @@ namespace gradwire {
 namespace {
 
 using Kind = Option::Kind;
-
-constexpr std::array kFileKeys{"from", "model", "cluster", "files", "topology", "file"};
-
-void look_beside(Json& value, const std::filesystem::path& folder, const std::string& key) {
-  if (value.is_string() && std::ranges::count(kFileKeys, key) > 0) {
-    const std::filesystem::path beside = folder / value.get<std::string>();
-    std::error_code ignored;
-    if (std::filesystem::exists(beside, ignored) && (key == "files" || !std::filesystem::is_directory(beside, ignored)))
-      value = beside.string();
-  }
-  if (!value.is_structured()) return;
-  for (const auto& item : value.items()) look_beside(item.value(), folder, value.is_array() ? key : item.key());
-}
 
 void require_workload(const Json& scenario, const Arguments& arguments, const std::string& option,
                       const std::string& key) {
@@ -99,7 +85,7 @@ Json scenario_from(const Arguments& arguments, Json base) {
 Json load_scenario(const std::string& path, Console& console) {
   if (path == "-") return with_plain_keys(parse_json(read_all(console.in, "standard input"), "standard input"));
   Json scenario = with_plain_keys(read_json_file(path));
-  look_beside(scenario, std::filesystem::path(path).parent_path(), "");
+  look_beside(scenario, path);
   return scenario;
 }
 

@@ -169,8 +169,10 @@ Command diagnose_command() {
       "diagnose",
       "Say whether a cluster is healthy, and if not, why; exits 1 if it is not",
       joined({{{"[logs]", "Output of nccl-tests or gradwire-probe", Kind::kList},
-               {"--tolerance", "Percent by which large sizes may be slower than expected (default 20)", Kind::kValue,
-                "tolerance"},
+               {"--tolerance",
+                "Percent by which large sizes may be slower than expected (default: from our error on that kind of "
+                "network)",
+                Kind::kValue, "tolerance"},
                {"--plan", "Print a script of pairwise probe runs on these hosts: a list with commas, or a file"},
                {"--each-gpu", "With --plan: run each GPU alone, to find a NIC or cable", Kind::kFlag}},
               log_options()}),
@@ -181,22 +183,23 @@ Command diagnose_command() {
 
 Command validate_command() {
   using Kind = Option::Kind;
-  return {"validate",
-          "Score the simulator on published measurements, or on your own",
-          {{"[file]", "Cases, one a line (default: those that are built in)"},
-           {"--kind", "Only collectives, sockets or training; may be repeated", Kind::kList},
-           {"--grade", "core (default), rough or faulty", Kind::kValue, "grade"},
-           {"--match", "Only cases whose JSON holds this text"},
-           {"--worst", "How many of the worst cases to list (default 5)", Kind::kValue, "worst"},
-           {"--max", "Exit 1 above this error, as large=7 or sockets.large=7; may be repeated", Kind::kList},
-           {"--refit", "Fit the constants again, and rewrite their files in this checkout", Kind::kFlag},
-           {"--constants", "With --refit: only those whose names start so; may be repeated", Kind::kList},
-           {"--sample", "With --refit: the most cases to fit from one source (default 32)", Kind::kValue, "sample"},
-           {"--dry-run", "With --refit: write nothing", Kind::kFlag},
-           {"--json", "Print one JSON document", Kind::kFlag}},
-          run_validate,
-          {"validate --kind sockets --worst 3"},
-          true};
+  return {
+      "validate",
+      "Score the simulator on published measurements, or on your own",
+      {{"[file]", "Cases, one a line (default: those that are built in)"},
+       {"--kind", "Only collectives, sockets, kernels, training or pytorch; may be repeated", Kind::kList},
+       {"--grade", "core (default), rough or faulty", Kind::kValue, "grade"},
+       {"--match", "Only cases whose JSON holds this text"},
+       {"--worst", "How many of the worst cases to list (default 5)", Kind::kValue, "worst"},
+       {"--max", "Exit 1 above this error, as large=7 or sockets.large=7; may be repeated", Kind::kList},
+       {"--refit", "Fit the constants again from their priors, and rewrite their files in this checkout", Kind::kFlag},
+       {"--constants", "With --refit: only those whose names start so; may be repeated", Kind::kList},
+       {"--sample", "With --refit: the most cases to fit from one source (default 32)", Kind::kValue, "sample"},
+       {"--dry-run", "With --refit: write nothing", Kind::kFlag},
+       {"--json", "Print one JSON document", Kind::kFlag}},
+      run_validate,
+      {"validate --kind sockets --worst 3"},
+      true};
 }
 
 }  // namespace gradwire

@@ -18,7 +18,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ../sim/*.cpp ../topologies/*.cpp ../
 list(FILTER sources EXCLUDE REGEX /models/packet/)
 add_executable(gradwire_fuzz parsers.cpp ${sources})
 gradwire_embed(gradwire_fuzz ../topologies/data/*.json ../models/data/*.json ../workloads/data/*.json
-               ../validate/data/*.json)
+               ../validate/data/*)
 set(checks -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(gradwire_fuzz PRIVATE ${checks} -O1 -g1 -D_GLIBCXX_ASSERTIONS)
 target_link_options(gradwire_fuzz PRIVATE ${checks})

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -95,6 +96,19 @@ std::string advice_on(std::string_view message) {
   return message.find("invalid literal") != std::string_view::npos ? "; keys and text need double quotes" : "";
 }
 
+constexpr std::array kFileKeys{"from", "model", "cluster", "files", "topology", "file"};
+
+void look_in_folder(Json& value, const std::filesystem::path& folder, const std::string& key) {
+  if (value.is_string() && std::ranges::count(kFileKeys, key) > 0) {
+    const std::filesystem::path beside = folder / value.get<std::string>();
+    std::error_code ignored;
+    if (std::filesystem::exists(beside, ignored) && (key == "files" || !std::filesystem::is_directory(beside, ignored)))
+      value = beside.string();
+  }
+  if (!value.is_structured()) return;
+  for (const auto& item : value.items()) look_in_folder(item.value(), folder, value.is_array() ? key : item.key());
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, const std::string& origin) {
@@ -115,6 +129,10 @@ Json parse_json(std::string_view text, const std::string& origin) {
 }
 
 Json read_json_file(const std::string& path) { return parse_json(read_file(path), path); }
+
+void look_beside(Json& scenario, const std::string& path) {
+  look_in_folder(scenario, std::filesystem::path(path).parent_path(), "");
+}
 
 std::string compact_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text, const std::string& origin);
 Json read_json_file(const std::string& path);
 
+// The files that a scenario names are looked for first beside the file that it came from.
+void look_beside(Json& scenario, const std::string& path);
+
 // On one line; and indented, with a last newline. Users' text may not be UTF-8, and such bytes are replaced.
 std::string compact_json(const Json& value);
 std::string pretty_json(const Json& value);

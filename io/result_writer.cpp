@@ -8,6 +8,7 @@
 
 #include "io/names.h"
 #include "io/scenario_reader.h"
+#include "io/validated_errors.h"
 #include "scenario/packet_counters.h"
 
 namespace gradwire {
@@ -85,6 +86,9 @@ Json training_json(const TrainingWorkload& workload, const TrainingResult& train
             {"tokens_per_s", training.tokens_per_s},
             {"tflops_per_gpu", training.tflops_per_gpu},
             {"mfu", training.mfu}};
+  json["regime"] = spelling(training.profile.regime);
+  if (const auto& nearest = training.nearest)
+    json["nearest_measured"] = {{"id", nearest->id}, {"source", nearest->source}, {"error", nearest->error}};
   add_memory(training.memory, json);
   add_totals(training.totals, json);
   if (training.prices) json["pricing"] = pricing_json(*training.prices, training.totals.days);
@@ -241,6 +245,7 @@ Json to_json(const CollectivePoint& point, const Cluster& cluster) {
   Json json{{"bytes", point.size.count()},
             {"count", point.count},
             {"time_us", in_microseconds(point.time)},
+            {"time_range_us", to_json(point.time_range_us)},
             {"algbw_GBps", point.algbw_gbps},
             {"busbw_GBps", point.busbw_gbps}};
   json.update(method_json(point.choice));

@@ -11,6 +11,7 @@
 #include "io/network_reader.h"
 #include "io/trace_reader.h"
 #include "io/training_reader.h"
+#include "io/validated_errors.h"
 
 namespace gradwire {
 
@@ -25,14 +26,6 @@ namespace {
 constexpr size_t kMostJobs = 64;
 
 enum class LayoutCheck { kRequired, kLeftToSearch };
-
-const ValidatedErrors& validated_errors() {
-  static const ValidatedErrors kErrors = [] {
-    const Json step = embedded_json("validate/data/intervals.json")["training"];
-    return ValidatedErrors{{step["low"], step["high"]}};
-  }();
-  return kErrors;
-}
 
 TrainingWorkload read_checked_training(Fields& fields, const ClusterDescription& cluster,
                                        const std::vector<int>& nodes) {
@@ -115,7 +108,7 @@ Scenario read_fields(Fields& fields, LayoutCheck check) {
   if (scenario.network.engine == EngineKind::kPacket || fields.has("packet"))
     scenario.packet = read_packet_options(fields.object("packet"));
   read_workload(fields, check, scenario);
-  scenario.errors = validated_errors();
+  scenario.errors = built_in_errors(!scenario.has<CollectiveWorkload>());
   scenario.document = std::make_shared<const ResolvedDocument>(fields.finish());
   return scenario;
 }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "io/quantities.h"
+#include "io/validated_errors.h"
 #include "report/table.h"
 #include "report/wording.h"
 
@@ -38,6 +39,12 @@ std::string explanation(const std::vector<CollectivePoint>& points) {
          aligned(rows, "rlrrrl");
 }
 
+std::string interval_text(const CollectivePoint& point) {
+  return fmt::format("# 80% interval         : {} to {} at {}, from our errors on measured {} runs\n",
+                     to_string(microseconds(point.time_range_us.low)),
+                     to_string(microseconds(point.time_range_us.high)), to_string(point.size), spelling(point.regime));
+}
+
 std::string plugin_name(nccl::Algorithm algorithm) {
   switch (algorithm) {
     case nccl::Algorithm::kCollNetDirect: return "collnet_direct";
@@ -64,8 +71,8 @@ std::string collective_text(const CollectiveResult& collective, const Cluster& c
                     std::to_string(point.choice.channels), describe(point.bottleneck, cluster)});
     busbw += point.busbw_gbps / static_cast<double>(collective.points.size());
   }
-  return fmt::format("# Simulated {} on {} ranks\n{}# Avg bus bandwidth    : {:.4g}\n{}", name_of(op), collective.ranks,
-                     aligned(rows, "lrrrrrrrrlrl"), busbw,
+  return fmt::format("# Simulated {} on {} ranks\n{}# Avg bus bandwidth    : {:.4g}\n{}{}", name_of(op),
+                     collective.ranks, aligned(rows, "lrrrrrrrrlrl"), busbw, interval_text(collective.largest()),
                      collective.points.front().alternatives.empty() ? "" : explanation(collective.points));
 }
 

@@ -111,6 +111,11 @@ std::string training_text(const Result& result) {
   }
   if (training.communication) rows.push_back({"Network", saving_text(*training.communication, training.step_s)});
   rows.push_back({"Limited by", limit_text(training, *result.cluster)});
+  if (const auto& nearest = training.nearest) {
+    rows.push_back(
+        {"Checked on", fmt::format("{}, the nearest measured run, whose step we predict {:.0f}% too {}", nearest->id,
+                                   100 * std::abs(nearest->error), nearest->error > 0 ? "long" : "short")});
+  }
   return aligned(rows, "ll") + '\n' + breakdown_text(training);
 }
 

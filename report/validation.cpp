@@ -20,21 +20,32 @@ std::string errors_line(const PercentErrors& errors) {
   return line;
 }
 
+// Errors as shipped, each with its left-out one in brackets.
+Row errors_row(Row row, const PercentErrors& columns, const PercentErrors& errors, const PercentErrors& left_out) {
+  for (const auto& entry : columns) {
+    const Metric metric = entry.first;
+    row.push_back(errors.contains(metric) ? fmt::format("{:.1f}", errors.at(metric)) : "-");
+    if (left_out.contains(metric)) row.back() += fmt::format(" ({:.1f})", left_out.at(metric));
+  }
+  return row;
+}
+
 std::string sources_table(const Scores& scores) {
   LeftOutErrors left_out = scores.left_out.value_or(LeftOutErrors());
   std::vector<Row> rows{{"source", "cases"}};
   for (const auto& entry : scores.overall) rows[0].push_back(spelling(entry.first));
-  const auto add = [&](const std::string& name, size_t cases, const PercentErrors& errors,
-                       const PercentErrors& without) {
-    Row& row = rows.emplace_back(Row{name, std::to_string(cases)});
-    for (const auto& entry : scores.overall) {
-      const Metric metric = entry.first;
-      row.push_back(errors.contains(metric) ? fmt::format("{:.1f}", errors.at(metric)) : "-");
-      if (without.contains(metric)) row.back() += fmt::format(" ({:.1f})", without.at(metric));
-    }
-  };
-  for (const auto& [name, source] : scores.sources) add(name, source.cases, source.errors, left_out.sources[name]);
-  add("mean of sources", scores.cases, scores.overall, left_out.overall);
+  for (const auto& [name, source] : scores.sources)
+    rows.push_back(
+        errors_row({name, std::to_string(source.cases)}, scores.overall, source.errors, left_out.sources[name]));
+  rows.push_back(
+      errors_row({"mean of sources", std::to_string(scores.cases)}, scores.overall, scores.overall, left_out.overall));
+  for (const auto& [regime, group] : scores.regimes) {
+    if (scores.regimes.size() == 1) break;
+    const std::string name =
+        fmt::format("  {}, {} source{}", spelling(regime), group.sources, group.sources == 1 ? "" : "s");
+    rows.push_back(
+        errors_row({name, std::to_string(group.cases)}, scores.overall, group.errors, left_out.regimes[regime]));
+  }
   return aligned(rows, "l" + std::string(rows[0].size() - 1, 'r'));
 }
 
@@ -79,6 +90,9 @@ Json scores_json(const Scores& scores, const std::optional<std::vector<Validatio
             {"failures", Json::array()}};
   for (const auto& [name, source] : scores.sources)
     json["sources"][name] = {{"cases", source.cases}, {"errors", to_json(source.errors)}};
+  for (const auto& [regime, group] : scores.regimes)
+    json["regimes"][spelling(regime)] = {
+        {"cases", group.cases}, {"sources", group.sources}, {"errors", to_json(group.errors)}};
   for (const auto& [id, errors] : scores.worst) json["worst"].push_back({{"id", id}, {"errors", to_json(errors)}});
   for (const auto& [id, error] : scores.failures) json["failures"].push_back({{"id", id}, {"error", error}});
   if (points) json["points"] = timed_points_json(*points);
@@ -118,7 +132,8 @@ std::string to_text(const Validation& validation) {
 }
 
 Answer answer_of(const Validation& validation) {
-  constexpr std::array<std::pair<Metric, const char*>, 5> kHeadlines{{{Metric::kStep, "step time"},
+  constexpr std::array<std::pair<Metric, const char*>, 6> kHeadlines{{{Metric::kStep, "step time"},
+                                                                      {Metric::kKernel, "kernel time"},
                                                                       {Metric::kLarge, "large messages"},
                                                                       {Metric::kMedium, "medium messages"},
                                                                       {Metric::kSmall, "small messages"},
@@ -153,6 +168,7 @@ Json to_json(const Refit& refit) {
                            {"unit", constant.unit},
                            {"before", constant.before},
                            {"after", constant.after},
+                           {"sources", constant.sources},
                            {"remaining_doubt", constant.deviation_ratio},
                            {"at_bound", constant.is_at_bound}});
     }
@@ -166,13 +182,13 @@ Json to_json(const Refit& refit) {
 std::string to_text(const Refit& refit) {
   std::string text;
   for (const Refit::Kind& fit : refit.kinds) {
-    std::vector<Row> rows{{"constant", "before", "after", "unit", ""}};
+    std::vector<Row> rows{{"constant", "before", "after", "unit", "sources", ""}};
     for (const Refit::FittedConstant& constant : fit.constants) {
       rows.push_back({constant.name, fmt::format("{:g}", constant.before), fmt::format("{:g}", constant.after),
-                      constant.unit, note_on(constant)});
+                      constant.unit, std::to_string(constant.sources), note_on(constant)});
     }
     text += fmt::format("{}# {}\n{}Error before: {}\n{}", text.empty() ? "" : "\n", spelling(fit.kind),
-                        rows.size() > 1 ? aligned(rows, "lrrll") : "No constant is left for these cases to fit.\n",
+                        rows.size() > 1 ? aligned(rows, "lrrlrl") : "No constant is left for these cases to fit.\n",
                         errors_line(fit.before), scores_text(fit.after));
   }
   return text;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "scenario/intervals.h"
 #include "sim/error.h"
 
 namespace gradwire {
@@ -51,6 +52,7 @@ CollectiveResult simulate_workload(const CollectiveWorkload& collective, const C
                                                : network.bottleneck(group, {sweep.op, size}, point.cost),
                              .fabric_bytes = fabric_bytes(link_bytes, context.cluster),
                              .from_closed_form = point.cost.from_closed_form});
+    add_interval(sweep.gpus, context, result.points.back());
     if (context.outputs.explanation) result.points.back().alternatives = alternatives(sweep, size, network, group);
     if (context.outputs.links && &size == &sweep.sizes.back())
       context.links = link_loads(link_bytes, point.time, context.cluster);

@@ -5,49 +5,155 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/gpu/kernels.h"
 #include "models/transport/transports.h"
 
 namespace gradwire {
 namespace {
 
-constexpr int kLargestValidatedRun = 3072;
+// The power to which an interval's factors are raised for what nobody has measured. It is a judgement.
 constexpr double kWidening = 1.75;
+constexpr double kNetworkBoundShare = 0.15;
+constexpr int kFewestNetworkBoundShards = 128;
 
-std::vector<std::string> extrapolations(const TrainingRun& run, const Placement& placement, const Cluster& cluster) {
+bool is_tcp(Transport transport) {
+  return is_kernel_tcp(transport) || transport == Transport::kTcpx || transport == Transport::kTcpxo;
+}
+
+bool leaves_island(const std::vector<GpuId>& gpus, const Cluster& cluster) {
+  return std::ranges::any_of(gpus,
+                             [&](GpuId gpu) { return cluster.island_of(gpu) != cluster.island_of(gpus.front()); });
+}
+
+Regime regime_of(const std::vector<GpuId>& gpus, nccl::Algorithm algorithm, const Cluster& cluster) {
+  if (!leaves_island(gpus, cluster)) {
+    const Interconnect inside = cluster.node(cluster.node_of(gpus.front())).spec().interconnect;
+    return inside == Interconnect::kPcie || inside == Interconnect::kNvlinkPairs ? Regime::kPcie : Regime::kNvlink;
+  }
+  const bool may_aggregate = cluster.spec().aggregation != Aggregation::kNone && algorithm != nccl::Algorithm::kRing &&
+                             algorithm != nccl::Algorithm::kTree && algorithm != nccl::Algorithm::kP2p;
+  if (may_aggregate) return Regime::kAggregation;
+  return is_tcp(cluster.spec().transport) ? Regime::kTcp : Regime::kRdma;
+}
+
+Regime regime_of(const TrainingWorkload& training, const TrainingResult& result, bool is_over_tcp) {
+  const TrainingRun& run = training.run;
+  double exposed = 0;
+  for (const TimeShare& share : result.breakdown) {
+    if (is_transfer(share.cause) && share.cause != TimeShare::Cause::kOffload) exposed += in_seconds(share.time);
+  }
+  if (is_over_tcp || (run.shards_parameters() && run.shards() >= kFewestNetworkBoundShards))
+    return Regime::kNetworkBound;
+  // Experts' all-to-alls are exposed in most of their runs, so they are judged as experts.
+  if (expert_count(run.model) > 0) return Regime::kExperts;
+  if (exposed > kNetworkBoundShare * result.step_s) return Regime::kNetworkBound;
+  return training.framework == Framework::kTransformers ? Regime::kEager : Regime::kDense;
+}
+
+// What a run has that the model could be wrong about, in words that follow "no validated run has".
+std::vector<std::string> features_of(const TrainingRun& run, const Placement& placement, const Cluster& cluster) {
   const ClusterSpec& spec = cluster.spec();
-  const bool uses_fabric = cluster.island_of(placement.gpus.front()) != cluster.island_of(placement.gpus.back());
-  const bool has_cards = std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.gpu->is_card; });
-
-  std::vector<std::string> reasons;
-  const auto note = [&](bool applies, const char* reason) {
-    if (applies) reasons.emplace_back(reason);
+  const bool uses_fabric = leaves_island(placement.gpus, cluster);
+  std::vector<std::string> features;
+  const auto note = [&](bool applies, std::string feature) {
+    if (applies) features.push_back(std::move(feature));
   };
-  note(run.gpus > kLargestValidatedRun, "so many GPUs");
-  note(has_cards, "PCIe cards");
+  note(std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.gpu->is_card; }), "PCIe cards");
   note(placement.is_balanced, "mixed GPUs");
-  note(uses_fabric && !is_verbs(spec.transport), "this transport");
+  note(uses_fabric && !is_verbs(spec.transport), fmt::format("the transport {}", name_of(spec.transport)));
   note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp),
        "ECMP or oversubscription");
   note(uses_fabric && spec.aggregation != Aggregation::kNone, "in-network aggregation");
   note(!spec.faults.empty(), "faults");
-  note(expert_count(run.model) > 8, "more than 8 experts");
   note(!is_transformer(run.model) && !has_batch_norm(run.model), "this kind of model");
-  note(run.precision > Precision::kFp8, "block-scaled precision");
+  note(run.precision == Precision::kMxfp8, "MXFP8");
+  note(run.precision == Precision::kNvfp4, "NVFP4");
   note(run.offload.any(), "offload");
+  for (const auto& kind : unmeasured_layer_kinds(run.model)) features.emplace_back(kind);
   note(run.layout.schedule == Schedule::kZeroBubble, "the zero-bubble schedule");
+  note(run.layout.schedule > Schedule::kZeroBubble, "a DualPipe schedule");
+  return features;
+}
+
+std::vector<std::string> extrapolations(const TrainingResult& result, const Placement& placement,
+                                        const Context& context) {
+  const ValidatedErrors& errors = *context.scenario.errors;
+  std::vector<std::string> reasons;
+  if (result.profile.gpus > errors.most_timed_gpus) reasons.emplace_back("so many GPUs");
+  const auto is_unmeasured = [&](const Stage& stage) { return !has_measured_kernels(*stage.gpu, context.constants()); };
+  if (std::ranges::any_of(placement.stages, is_unmeasured)) reasons.emplace_back("kernel timings of this GPU");
+  std::ranges::copy_if(result.features, std::back_inserter(reasons),
+                       [&](const std::string& feature) { return !errors.timed_features.contains(feature); });
   return reasons;
+}
+
+// Another GPU or regime counts as much as twenty times the size. The weights are a judgement.
+double distance_between(const RunProfile& one, const RunProfile& other) {
+  const auto apart = [](double a, double b) { return std::abs(std::log(a / b)); };
+  const auto differs = [](const auto& a, const auto& b) { return a == b ? 0.0 : 1.0; };
+  return 3 * differs(one.gpu, other.gpu) + 3 * differs(one.regime, other.regime) +
+         differs(one.framework, other.framework) + differs(one.is_fully_sharded, other.is_fully_sharded) +
+         apart(one.parameters, other.parameters) + apart(1 + one.experts, 1 + other.experts) +
+         (apart(one.gpus, other.gpus) + apart(one.micro_batch_tokens, other.micro_batch_tokens) +
+          apart(one.tp, other.tp) + apart(one.pp, other.pp)) /
+             2;
 }
 
 }  // namespace
 
-Range step_time_factors(const TrainingRun& run, const Placement& placement, const Context& context) {
-  const Range factors = context.scenario.errors.step;
-  const std::vector<std::string> reasons = extrapolations(run, placement, context.cluster);
-  if (reasons.empty()) return factors;
-  context.warnings.push_back(
-      {Warning::Code::kWidenedInterval,
-       fmt::format("the 80% interval is widened by judgement, as no validated run has: {}", fmt::join(reasons, "; "))});
-  return {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
+size_t band_of(double bytes) {
+  return std::ranges::count_if(kSizeBands, [&](const SizeBand& band) { return band.below <= bytes; });
+}
+
+void add_interval(const std::vector<GpuId>& gpus, const Context& context, CollectivePoint& point) {
+  point.regime = regime_of(gpus, point.choice.method.algorithm, context.cluster);
+  const Range& factors = context.scenario.errors->factors.at(point.regime).at(band_of(point.size.real()));
+  point.time_range_us = {in_microseconds(point.time) * factors.low, in_microseconds(point.time) * factors.high};
+}
+
+void add_interval(const TrainingWorkload& training, const Placement& placement, const Context& context,
+                  TrainingResult& result) {
+  const TrainingRun& run = training.run;
+  const Cluster& cluster = context.cluster;
+  const ValidatedErrors& errors = *context.scenario.errors;
+  result.features = features_of(run, placement, cluster);
+  result.profile = {
+      .regime = regime_of(training, result, is_tcp(cluster.spec().transport) && leaves_island(placement.gpus, cluster)),
+      .gpu = cluster.gpu(placement.gpus.front()).name,
+      .framework = training.framework,
+      .gpus = static_cast<double>(run.gpus),
+      .parameters = parameter_count(run.model),
+      .micro_batch_tokens = static_cast<double>(run.layout.micro_batch * run.seq_len),
+      .tp = static_cast<double>(run.layout.tp),
+      .pp = static_cast<double>(run.layout.pp),
+      .experts = static_cast<double>(expert_count(run.model)),
+      .is_fully_sharded = run.shards_parameters()};
+  const auto nearest = std::ranges::min_element(
+      errors.steps, {}, [&](const MeasuredStep& step) { return distance_between(step.profile, result.profile); });
+  if (nearest != errors.steps.end()) result.nearest = *nearest;
+
+  Range factors = errors.factors.at(result.profile.regime).front();
+  if (const std::vector<std::string> reasons = extrapolations(result, placement, context); !reasons.empty()) {
+    context.warnings.push_back({Warning::Code::kWidenedInterval,
+                                fmt::format("the 80% interval is widened by judgement, as no validated run has: {}",
+                                            fmt::join(reasons, "; "))});
+    factors = {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
+  }
+  result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
+}
+
+Warnings single_source_caveats(const Constants& constants, const ValidatedErrors& errors) {
+  std::vector<std::string_view> names;
+  for (const auto& [name, support] : errors.support) {
+    const auto found = constants.table().find(name);
+    // A value that the user has set rests on something else.
+    if (support.sources == 1 && found != constants.table().end() && found->second.was_read &&
+        found->second.value == support.value)
+      names.push_back(name);
+  }
+  if (names.empty()) return {};
+  return {{Warning::Code::kUnvalidated,
+           fmt::format("one source's measurements alone determine {}", fmt::join(names, ", "))}};
 }
 
 }  // namespace gradwire

@@ -5,8 +5,16 @@
 
 namespace gradwire {
 
-// Factors on the predicted step time between which four of five left-out measurements fell. Where the run has
-// something that no core measurement has, they are set wider and a warning says why.
-Range step_time_factors(const TrainingRun& run, const Placement& placement, const Context& context);
+// These set a result's 80% prediction interval, from the errors on left-out measurements of its own regime.
+
+void add_interval(const std::vector<GpuId>& gpus, const Context& context, CollectivePoint& point);
+
+// Also names the nearest measured run. Where the run has something that no measured one has, the interval is set wider
+// and a warning says why. The result needs its step and its breakdown.
+void add_interval(const TrainingWorkload& training, const Placement& placement, const Context& context,
+                  TrainingResult& result);
+
+// Says so if a simulation has read built-in constants that rest on one source's measurements.
+Warnings single_source_caveats(const Constants& constants, const ValidatedErrors& errors);
 
 }  // namespace gradwire

@@ -11,6 +11,7 @@
 #include "scenario/links.h"
 #include "scenario/scenario.h"
 #include "scenario/timeline.h"
+#include "scenario/validated_errors.h"
 #include "workloads/training/breakdown.h"
 #include "workloads/training/memory.h"
 
@@ -27,6 +28,8 @@ struct CollectivePoint {
   Bytes size;
   int64_t count = 0;  // Elements, as nccl-tests counts them.
   Duration time;
+  Range time_range_us;  // An 80% prediction interval, from errors in this regime.
+  Regime regime = Regime::kNvlink;
   double algbw_gbps = 0;  // GB/s, as is the next.
   double busbw_gbps = 0;
   nccl::Choice choice;
@@ -67,6 +70,10 @@ struct TrainingResult {
 
   double step_s = 0;
   Range step_range_s;  // An 80% prediction interval.
+  // What that rests on.
+  RunProfile profile;
+  std::vector<std::string> features;
+  std::optional<MeasuredStep> nearest;
   double tokens_per_s = 0;
   double tflops_per_gpu = 0;
   double mfu = 0;

@@ -88,10 +88,7 @@ struct Tenant {
 
 using Workload = std::variant<CollectiveWorkload, TrainingWorkload, TraceWorkload, std::vector<Tenant>>;
 
-// How far predictions fell from measurements that were left out of the fit: factors that hold four of five.
-struct ValidatedErrors {
-  Range step{1, 1};
-};
+struct ValidatedErrors;
 
 // The input with all its defaults, which a result repeats. Only io/ can look inside.
 struct ResolvedDocument;
@@ -103,7 +100,7 @@ struct Scenario {
   std::optional<PacketOptions> packet;
   std::vector<int> nodes;  // Of the cluster, in the order in which ranks fill them.
   Workload workload;
-  ValidatedErrors errors;
+  std::shared_ptr<const ValidatedErrors> errors;
   std::shared_ptr<const ResolvedDocument> document;
 
   // A copy to change. It has no document, since that would no longer be true.

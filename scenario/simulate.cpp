@@ -2,6 +2,7 @@
 
 #include "scenario/caveats.h"
 #include "scenario/collective.h"
+#include "scenario/intervals.h"
 #include "scenario/shared_fabric.h"
 #include "scenario/trace.h"
 #include "scenario/training.h"
@@ -40,6 +41,7 @@ Result simulate_once(const Scenario& given, const Outputs& outputs, PacketRunner
   std::visit([&](const auto& workload) { result.outcome = simulate_workload(workload, context); }, scenario.workload);
   append(result.warnings, cluster_caveats(scenario.cluster, *result.cluster));
   append(result.warnings, network.warnings());
+  append(result.warnings, single_source_caveats(scenario.cluster.constants, *scenario.errors));
   return result;
 }
 

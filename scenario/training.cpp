@@ -65,17 +65,16 @@ TrainingResult PlacedTraining::result(const JobResult& step) const {
   append(context_.warnings, training_.warnings);
   warn_of_batch(training_, context_.warnings);
   append(context_.warnings, caveats(run_, placement_, context_.cluster));
-  const Range factors = step_time_factors(run_, placement_, context_);
   warn_of_memory(placement_.memory, context_.warnings);
 
   TrainingResult result;
   result.step_s = in_seconds(step.time);
-  result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
   result.memory = placement_.memory;
   result.folding = {job_.ranks.size(), step.simulated_ranks, step.skipped_periods};
   add_throughput(result);
   add_layout(result);
   add_breakdown(step, result);
+  add_interval(training_, placement_, context_, result);
 
   const RunTerms& terms = training_.terms;
   const double steps = terms.tokens.value_or(0) / run_.seq_len / run_.global_batch;

@@ -44,7 +44,8 @@ std::vector<MeasuredRun> runs_to_explain(const std::vector<Verdict>& verdicts) {
 
 DiagnosisRequest read_diagnosis_request(const Json& written) {
   Fields fields(written, "");
-  const double tolerance = fields.number("tolerance", {0.1, 1e4}, 20) / 100;
+  std::optional<double> tolerance;
+  if (fields.has("tolerance")) tolerance = fields.number("tolerance", {0.1, 1e4}) / 100;
   Evidence evidence = read_evidence(fields);
   fields.finish();
   if (!evidence.cases.empty())
@@ -63,7 +64,7 @@ Diagnosis diagnose(const DiagnosisRequest& request, const Workers& workers) {
       verdicts.size(),
       [&](size_t i) { verdicts[i] = judge(as_intended(evidence.runs[i], evidence), request.tolerance); }, workers);
   diagnosis.suspects = find_suspects(verdicts);
-  for (const Verdict& verdict : verdicts) append(diagnosis.warnings, caveats_of(verdict, request.tolerance));
+  for (const Verdict& verdict : verdicts) append(diagnosis.warnings, caveats_of(verdict));
 
   const auto any = [&](auto property) { return std::ranges::any_of(verdicts, property); };
   const bool is_slow = any(&Verdict::is_slow);

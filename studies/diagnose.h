@@ -10,8 +10,8 @@
 namespace gradwire {
 
 struct DiagnosisRequest {
-  Evidence evidence;     // Only runs of collectives.
-  double tolerance = 0;  // The share by which large sizes may be slower than expected.
+  Evidence evidence;                // Only runs of collectives.
+  std::optional<double> tolerance;  // The share by which large sizes may be slower than expected.
 };
 
 // The keys are those of read_evidence, and `tolerance` in percent. It reads the logs, and throws InputError.

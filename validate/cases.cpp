@@ -4,15 +4,31 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "io/embedded.h"
+#include "io/import/log_files.h"
 #include "io/names.h"
 #include "sim/error.h"
 
 namespace gradwire {
 namespace {
 
-constexpr std::array kReferenceKinds{CaseKind::kCollectives, CaseKind::kSockets, CaseKind::kTraining};
+constexpr std::array kReferenceKinds{CaseKind::kCollectives, CaseKind::kSockets, CaseKind::kKernels,
+                                     CaseKind::kTraining, CaseKind::kPytorch};
+constexpr std::string_view kOwnKernelsPath = "validate/measurements/h100-kernels.json";
+
+// The probe's timings of one H100.
+std::vector<Case> own_kernel_cases(const CaseFilter& filter) {
+  const std::string source = "h100-probe";
+  if (filter.grade != Grade::kCore || source.find(filter.match) == std::string::npos) return {};
+  std::vector<Case> cases = parse_log_file(std::string(built_in_text(kOwnKernelsPath)), source).cases;
+  for (Case& one : cases) {
+    one.source = source;
+    one.scenario = std::make_shared<Json>(Json{{"cluster", {{"node", {{"gpu", "h100-sxm"}}}}}});
+  }
+  return cases;
+}
 
 InputError no_case_matches(const CaseFilter& filter) {
   return InputError(fmt::format("no {} case matches; try another kind, grade or match", spelling(filter.grade)));
@@ -35,6 +51,7 @@ std::vector<Case> load_cases(const CaseFilter& filter) {
     if (!filter.wants(kind)) continue;
     const std::string path = "validate/reference/" + spelling(kind) + ".jsonl";
     std::ranges::move(parse_cases(built_in_text(path), path, filter, kind), std::back_inserter(cases));
+    if (kind == CaseKind::kKernels) std::ranges::move(own_kernel_cases(filter), std::back_inserter(cases));
   }
   if (cases.empty()) throw no_case_matches(filter);
   return cases;

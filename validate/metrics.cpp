@@ -19,8 +19,8 @@ PercentErrors read_percent_errors(const Json& written) {
 }  // namespace
 
 Names names_of(Metric /*unused*/) {
-  return {"small",  "medium",    "large",      "at_scale",      "step",
-          "memory", "false_oom", "missed_oom", "outside_range", "range_width"};
+  return {"small", "medium", "large",     "at_scale",   "kernel",        "step",
+          "pair",  "memory", "false_oom", "missed_oom", "outside_range", "range_width"};
 }
 
 Json to_json(const PercentErrors& errors) {
@@ -32,6 +32,7 @@ Json to_json(const PercentErrors& errors) {
 Json to_json(const LeftOutErrors& errors) {
   Json json{{"overall", to_json(errors.overall)}};
   for (const auto& [source, own] : errors.sources) json["sources"][source] = to_json(own);
+  for (const auto& [regime, own] : errors.regimes) json["regimes"][spelling(regime)] = to_json(own);
   return json;
 }
 
@@ -44,6 +45,12 @@ StoredErrors read_stored_errors(const Json& written) {
   StoredErrors errors{read_percent_errors(written.at("fitted")), {read_percent_errors(left_out.at("overall"))}};
   for (const auto& [source, own] : left_out.at("sources").items())
     errors.left_out.sources[source] = read_percent_errors(own);
+  const Names regimes = names_of(Regime());
+  for (size_t i = 0; i < regimes.size(); ++i) {
+    const Json::json_pointer place("/regimes/" + regimes[i]);
+    if (left_out.contains(place))
+      errors.left_out.regimes[static_cast<Regime>(i)] = read_percent_errors(left_out[place]);
+  }
   return errors;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "io/fields.h"
+#include "io/validated_errors.h"
 
 namespace gradwire {
 
@@ -12,11 +13,13 @@ enum class Metric {
   kMedium,
   kLarge,
   kAtScale,  // Large sizes, on many nodes.
+  kKernel,
   kStep,
+  kPair,  // The ratio of two steps whose runs differ in one setting.
   kMemory,
   kFalseOom,  // The share of runs that fit, and were predicted not to.
   kMissedOom,
-  kOutsideRange,  // The share of steps outside their prediction interval.
+  kOutsideRange,  // The share of steps, or of large sizes, outside their prediction interval.
   kRangeWidth,
 };
 
@@ -29,6 +32,7 @@ using PercentErrors = std::map<Metric, double>;
 struct LeftOutErrors {
   PercentErrors overall;
   std::map<std::string, PercentErrors> sources;
+  std::map<Regime, PercentErrors> regimes;
 };
 
 // What a refit stores for each kind of case.

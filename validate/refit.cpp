@@ -7,13 +7,16 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "io/catalog.h"
 #include "io/embedded.h"
 #include "io/names.h"
+#include "io/validated_errors.h"
 #include "sim/error.h"
 #include "studies/fitting/parameters.h"
 #include "studies/measurements/points.h"
+#include "validate/intervals.h"
 
 namespace gradwire {
 namespace {
@@ -23,9 +26,21 @@ constexpr double kSampleSizeOfASource = 4;
 // Scores are absolute errors, and sources that disagree should not be split down the middle.
 constexpr double kRefitLossScale = 0.3;
 constexpr int kRefitTries = 5;
-constexpr int kMostRefitPasses = 3;
-constexpr const char* kCoreWait = "socket.core_wait";
-constexpr std::string_view kIntervalsPath = "validate/data/intervals.json";
+constexpr int kMostRefitPasses = 6;
+// A source counts towards a constant if one prior standard deviation of that moves one of its predictions this much.
+constexpr double kLeastSensitivity = 0.01;
+
+// Constants that are fitted together, and the kinds of case that they are fitted to.
+struct FitStage {
+  std::string_view name;  // As a constant's `fitted_to`.
+  std::vector<CaseKind> kinds;
+};
+
+std::vector<FitStage> fit_stages() {
+  return {{"network", {CaseKind::kCollectives, CaseKind::kSockets}},
+          {"kernels", {CaseKind::kKernels}},
+          {"training", {CaseKind::kTraining, CaseKind::kPytorch}}};
+}
 
 std::vector<Case> sample_of(const std::vector<Case>& cases, size_t per_source) {
   std::map<std::string, std::vector<const Case*>> by_source;
@@ -47,66 +62,86 @@ PercentErrors without_interval(PercentErrors errors) {
   return errors;
 }
 
-std::vector<Refit::FittedConstant> fitted_constants(const std::vector<Parameter>& parameters,
-                                                    const std::vector<double>& values,
-                                                    const std::vector<double>& deviation_ratios) {
+// By parameter.
+std::vector<int> sources_moved(const RobustFit& fit, const std::vector<Case>& sample, size_t parameters) {
+  std::vector<std::set<std::string>> moved(parameters);
+  for (size_t block = 0; block < sample.size(); ++block) {
+    const std::vector<double> sensitivities = fit.sensitivities(block);
+    for (size_t i = 0; i < parameters; ++i) {
+      if (sensitivities[i] >= kLeastSensitivity) moved[i].insert(sample[block].source);
+    }
+  }
+  std::vector<int> counts(parameters);
+  std::ranges::transform(moved, counts.begin(), [](const auto& sources) { return static_cast<int>(sources.size()); });
+  return counts;
+}
+
+std::vector<Refit::FittedConstant> fitted_constants(const std::vector<Parameter>& parameters, const RobustFit& fit,
+                                                    const std::vector<Case>& sample) {
+  const std::vector<double> values = rounded_values(parameters, fit.values());
+  const std::vector<double> deviation_ratios = fit.posterior_deviation_ratios();
+  const std::vector<int> sources = sources_moved(fit, sample, parameters.size());
   std::vector<Refit::FittedConstant> constants;
   for (size_t i = 0; i < parameters.size(); ++i) {
     const auto& [name, unit, range] = parameters[i];
     constants.push_back({.name = name,
                          .unit = unit,
-                         .before = range.value,
+                         .before = default_constants().table().at(name).value,
                          .after = values[i],
                          .deviation_ratio = std::round(100 * deviation_ratios[i]) / 100,
-                         .is_at_bound = values[i] <= range.low || values[i] >= range.high});
+                         .is_at_bound = values[i] <= range.low || values[i] >= range.high,
+                         .sources = sources[i]});
   }
   return constants;
 }
 
-// Fits one kind of case after another, each on top of the values before it.
+template <class Item>
+std::vector<Item> of_kind(CaseKind kind, const std::vector<Case>& cases, const std::vector<Item>& items) {
+  std::vector<Item> kept;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (cases[i].kind == kind) kept.push_back(items[i]);
+  }
+  return kept;
+}
+
 class Refitter {
  public:
-  Refitter(const RefitRequest& request, const Workers& workers) : request_(request), workers_(workers) {}
+  Refitter(const RefitRequest& request, const Workers& workers)
+      : request_(request), workers_(workers), errors_(*built_in_errors(true)) {}
 
   Refit run() {
-    for (const std::vector<Case>& cases : by_kind(selected_cases(request_.selection)))
-      result_.kinds.push_back(fit_kind(with_constants(cases, fitted_)));
+    const std::vector<Case> all = selected_cases(request_.selection);
+    for (const FitStage& stage : fit_stages()) {
+      std::vector<Case> cases;
+      std::ranges::copy_if(all, std::back_inserter(cases),
+                           [&](const Case& one) { return std::ranges::count(stage.kinds, one.kind) > 0; });
+      if (!cases.empty()) fit_stage(stage, with_constants(cases, fitted_));
+    }
     return result_;
   }
 
  private:
-  // Unless it is asked for by name, a constant belongs to the first kind that reads it, so that training runs cannot
-  // bend the network's constants to hide a mistake of their own.
-  std::set<std::string> owned_by_other_kinds(CaseKind kind) const {
-    if (!request_.name_starts.empty()) return {};
-    std::vector<CaseKind> earlier;
-    for (int index = 0; index < static_cast<int>(kind); ++index) earlier.push_back(static_cast<CaseKind>(index));
-    std::set<std::string> owned;
-    if (!earlier.empty())
-      owned = constants_read_by(
-          predict_all(sample_of(load_cases({.kinds = earlier}), request_.cases_per_source), workers_));
-    // Only the loopback runs say how many cores they had.
-    if (kind == CaseKind::kSockets) {
-      owned.erase(kCoreWait);
-    } else {
-      owned.insert(kCoreWait);
-    }
-    return owned;
+  bool is_whole(const FitStage& stage) const {
+    const CaseSelection& selection = request_.selection;
+    return selection.is_whole() && request_.name_starts.empty() &&
+           std::ranges::all_of(stage.kinds, [&](CaseKind kind) { return selection.filter.wants(kind); });
   }
 
-  std::vector<Parameter> parameters_for(CaseKind kind, const std::vector<Prediction>& predictions) const {
-    const std::set<std::string> owned = owned_by_other_kinds(kind);
-    std::vector<Parameter> parameters;
-    for (const std::string& name : constants_read_by(predictions)) {
-      const Constant& constant = default_constants().table().at(name);
-      const auto starts_name = [&](const std::string& start) { return name.starts_with(start); };
-      if (constant.fitted_to.empty() || constant.low >= constant.high || owned.contains(name)) continue;
-      if (request_.name_starts.empty() || std::ranges::any_of(request_.name_starts, starts_name)) {
-        Parameter& parameter = parameters.emplace_back(constant_parameter(name));
-        if (fitted_.contains(name)) parameter.range.value = fitted_.at(name);
-      }
+  // A constant that is asked for by name is fitted to whatever cases were chosen.
+  bool is_free(const FitStage& stage, const std::string& name, const Constant& constant) const {
+    if (constant.status != "fitted" || constant.low >= constant.high) return false;
+    if (request_.name_starts.empty()) return constant.fitted_to == stage.name;
+    return std::ranges::any_of(request_.name_starts, [&](const std::string& start) { return name.starts_with(start); });
+  }
+
+  // Where the fit starts.
+  ConstantValues free_constants(const FitStage& stage) const {
+    ConstantValues values;
+    for (const auto& [name, constant] : default_constants().table()) {
+      if (!is_free(stage, name, constant)) continue;
+      values[name] = is_whole(stage) ? constant.prior : (fitted_.contains(name) ? fitted_.at(name) : constant.value);
     }
-    return parameters;
+    return values;
   }
 
   // A case that fails would only stop the fit; the scores afterwards still count it.
@@ -123,25 +158,41 @@ class Refitter {
     return predictions;
   }
 
-  Refit::Kind fit_kind(const std::vector<Case>& cases) {
-    const CaseKind kind = cases.front().kind;
-    std::vector<Case> sample = sample_of(cases, request_.cases_per_source);
+  void fit_stage(const FitStage& stage, const std::vector<Case>& cases) {
+    const ConstantValues start = free_constants(stage);
+    std::vector<Case> sample = with_constants(sample_of(cases, request_.cases_per_source), start);
     const std::vector<Prediction> first = keep_those_that_run(sample);
-    const std::vector<Parameter> parameters = parameters_for(kind, first);
+    const std::set<std::string> read = constants_read_by(first);
+    std::vector<Parameter> parameters;
+    for (const auto& [name, value] : start) {
+      if (read.contains(name)) {
+        parameters.emplace_back(constant_parameter(name)).range.value = value;
+      } else if (is_whole(stage)) {
+        result_.warnings.push_back(
+            {Warning::Code::kNoEffect, name + " is marked as fitted, but no case of its fit reads it"});
+      }
+    }
     RobustFit fit = fit_to_cases(parameters, sample, first, kSampleSizeOfASource, workers_, kRefitLossScale);
     for (int pass = 1; fit.improve(kRefitTries) && pass < kMostRefitPasses; ++pass) fit.linearise();
-    const std::vector<double> values = rounded_values(parameters, fit.values());
 
-    const ConstantValues named = values_by_name(parameters, values);
-    Refit::Kind fitted{.kind = kind,
-                       .constants = fitted_constants(parameters, values, fit.posterior_deviation_ratios()),
-                       .before = score_cases(cases, predict_all(cases, workers_), 0).overall,
-                       .after = score_cases(cases, predict_all(with_constants(cases, named), workers_), 5)};
-    if (request_.selection.is_whole() && request_.name_starts.empty())
-      fitted.after.left_out =
-          store_left_out(cases, predict_left_out(cases, sample, parameters, fit), fitted.after.overall);
-    for (const auto& [name, value] : named) store_constant(name, value);
-    return fitted;
+    std::vector<Refit::FittedConstant> constants = fitted_constants(parameters, fit, sample);
+    for (const Refit::FittedConstant& constant : constants) store_constant(constant.name, constant.after);
+    const std::vector<Prediction> before = predict_all(cases, workers_);
+    const std::vector<Prediction> after = predict_all(with_constants(cases, fitted_), workers_);
+    std::vector<Prediction> left_out;
+    if (is_whole(stage)) {
+      left_out = predict_left_out(cases, sample, parameters, fit);
+      store_intervals(cases, left_out, constants);
+    }
+    for (const std::vector<Case>& own : by_kind(cases)) {
+      const CaseKind kind = own.front().kind;
+      // The stage's first kind lists its constants.
+      Refit::Kind& fitted = result_.kinds.emplace_back(Refit::Kind{kind, std::exchange(constants, {})});
+      fitted.before = score_cases(own, of_kind(kind, cases, before), 0).overall;
+      fitted.after = score_cases(own, of_kind(kind, cases, after), 5);
+      if (is_whole(stage))
+        fitted.after.left_out = store_left_out(own, of_kind(kind, cases, left_out), fitted.after.overall);
+    }
   }
 
   // Each refit is linearised; the source that it left out is then simulated in full.
@@ -184,13 +235,19 @@ class Refitter {
     const Scores scores = score_cases(cases, predictions, 0);
     LeftOutErrors left_out{without_interval(scores.overall)};
     for (const auto& [source, own] : scores.sources) left_out.sources[source] = without_interval(own.errors);
+    for (const auto& [regime, own] : scores.regimes) left_out.regimes[regime] = without_interval(own.errors);
     store_json(kLeftOutPath, kind, to_json(StoredErrors{without_interval(fitted), left_out}));
-    if (kind == CaseKind::kTraining) {
-      const Range factors = step_interval(cases, predictions);
-      store_json(kIntervalsPath, kind,
-                 {{"low", std::floor(factors.low * 1000) / 1000}, {"high", std::ceil(factors.high * 1000) / 1000}});
-    }
     return left_out;
+  }
+
+  void store_intervals(const std::vector<Case>& cases, const std::vector<Prediction>& left_out,
+                       const std::vector<Refit::FittedConstant>& constants) {
+    renew_intervals(cases, left_out, errors_);
+    std::erase_if(errors_.support, [](const auto& entry) { return !default_constants().has(entry.first); });
+    for (const Refit::FittedConstant& constant : constants)
+      errors_.support[constant.name] = {constant.after, constant.sources};
+    store_text(kIntervalsPath, intervals_text(errors_));
+    store_text(kMeasuredStepsPath, measured_steps_text(errors_.steps));
   }
 
   void store_constant(const std::string& name, double value) {
@@ -204,7 +261,8 @@ class Refitter {
 
   const RefitRequest& request_;
   const Workers& workers_;
-  ConstantValues fitted_;  // By the kinds so far.
+  ValidatedErrors errors_;
+  ConstantValues fitted_;  // By the stages so far.
   Refit result_;
 };
 
@@ -236,33 +294,6 @@ std::string with_constant_value(std::string text, const std::string& name, doubl
   const size_t length = text.find_first_not_of("+-.eE0123456789", start) - start;
   if (std::stod(text.substr(start, length)) == value) return text;
   return text.replace(start, length, fmt::format("{}", value));
-}
-
-Range step_interval(const std::vector<Case>& cases, const std::vector<Prediction>& predictions) {
-  std::map<std::string, std::vector<double>> by_source;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    if (!cases[i].times.empty() && !predictions[i].failure)
-      by_source[cases[i].source].push_back(cases[i].times[0] / predictions[i].times[0]);
-  }
-  if (by_source.empty()) throw SimulationError("no timed training case ran, so there is no interval");
-  std::vector<std::pair<double, double>> weighted;
-  for (const auto& [source, ratios] : by_source) {
-    for (const double ratio : ratios) weighted.emplace_back(ratio, 1.0 / ratios.size() / by_source.size());
-  }
-  std::ranges::sort(weighted);
-  // The narrowest run of them that holds 80% of the weight. Real runs go wrong on the slow side, so the tails differ.
-  Range narrowest{0, kUnlimited};
-  double held = 0;
-  auto first = weighted.begin();
-  for (const auto& [ratio, weight] : weighted) {
-    held += weight;
-    while (held > 0.8 - 1e-9) {
-      if (ratio - first->first < narrowest.high - narrowest.low) narrowest = {first->first, ratio};
-      held -= (first++)->second;
-    }
-  }
-  // An interval that left out the prediction itself would only confuse.
-  return {std::min(1.0, narrowest.low), std::max(1.0, narrowest.high)};
 }
 
 Refit refit(const RefitRequest& request, const Workers& workers) { return Refitter(request, workers).run(); }

@@ -26,6 +26,7 @@ struct Refit {
     double after = 0;
     double deviation_ratio = 0;  // The posterior's standard deviation over the prior's, to two decimals.
     bool is_at_bound = false;
+    int sources = 0;  // Those whose predictions it moves.
   };
   struct Kind {
     CaseKind kind = CaseKind::kCollectives;
@@ -43,13 +44,12 @@ struct Refit {
   Warnings warnings;
 };
 
-// It writes nothing.
+// Fits the network's constants, then the kernels', then training's, each on top of those before, so that steps cannot
+// bend the others to hide a mistake of their own. A fit that has all of its reference cases starts from the constants'
+// priors, and renews the left-out errors and intervals. Any other starts from their present values. It writes nothing.
 Refit refit(const RefitRequest& request, const Workers& workers = {});
 
 // A file of constants with one value replaced and every other byte kept. Unchanged if it lacks the constant.
 std::string with_constant_value(std::string text, const std::string& name, double value);
-
-// The factors on a predicted step between which 80% of the measured ones lie, with each source counting alike.
-Range step_interval(const std::vector<Case>& cases, const std::vector<Prediction>& predictions);
 
 }  // namespace gradwire

@@ -15,6 +15,11 @@ struct Scores {
     size_t cases = 0;
     PercentErrors errors;  // The mean over its cases.
   };
+  struct Group {
+    size_t cases = 0;
+    size_t sources = 0;
+    PercentErrors errors;  // The mean over its sources.
+  };
   struct ScoredCase {
     std::string id;
     PercentErrors errors;
@@ -27,6 +32,7 @@ struct Scores {
   size_t cases = 0;
   PercentErrors overall;  // The mean over the sources.
   std::map<std::string, Source> sources;
+  std::map<Regime, Group> regimes;
   std::vector<ScoredCase> worst;
   std::vector<Failure> failures;  // They count as 100% wrong.
   std::optional<LeftOutErrors> left_out;

@@ -69,7 +69,7 @@ void add_left_out(CaseKind kind, Scores& scores, Warnings& warnings) {
     if (std::abs(now - error) <= kStaleDrift) continue;
     warnings.push_back(
         {Warning::Code::kUnvalidated, fmt::format("the left-out errors of {0} are those of an earlier model; `gradwire "
-                                                  "validate --refit --kind {0}` renews them",
+                                                  "validate --refit` renews them",
                                                   spelling(kind))});
     return;
   }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/files.h"
+#include "io/import/kernel_times.h"
 #include "io/names.h"
 #include "sim/error.h"
 
@@ -36,8 +37,9 @@ void read_training_figures(Fields& measured, Case& read) {
 }
 
 // Other keys are the author's notes.
-Case read_case(Fields& fields, const std::string& place, std::optional<CaseKind> kind) {
+Case read_case(Fields& fields, const std::string& origin, const std::string& place, std::optional<CaseKind> kind) {
   Case read{.id = fields.text("id", place), .source = fields.text("source_group", "all")};
+  read.gpu_name = fields.text("gpu_name", "");
   Fields& scenario = fields.object("scenario");
   if (scenario.has("collective")) {
     read_collective_times(scenario, fields.object("measured"), read);
@@ -47,8 +49,20 @@ Case read_case(Fields& fields, const std::string& place, std::optional<CaseKind>
     fields.fail("scenario", R"(give a scenario with "collective" or "training")");
   }
   read.kind = kind.value_or(read.is_training() ? CaseKind::kTraining : CaseKind::kCollectives);
-  read.scenario = std::make_shared<Json>(fields.raw("scenario"));
+  const auto written = std::make_shared<Json>(fields.raw("scenario"));
+  look_beside(*written, origin);
+  read.scenario = written;
   return read;
+}
+
+void add_case(Fields& fields, const std::string& origin, const std::string& place, const CaseFilter& filter,
+              std::optional<CaseKind> kind, std::vector<Case>& cases) {
+  if (fields.has("gpu") && fields.has("time_us")) {
+    if (filter.wants(CaseKind::kKernels)) add_kernel_time(fields, cases);
+    return;
+  }
+  Case read = read_case(fields, origin, place, kind);
+  if (filter.wants(read.kind)) cases.push_back(std::move(read));
 }
 
 // Empty unless the text is one document: a case, or a list of them.
@@ -62,7 +76,7 @@ std::optional<std::string> document_as_lines(std::string_view text, const std::s
 
 }  // namespace
 
-Names names_of(CaseKind /*unused*/) { return {"collectives", "sockets", "training"}; }
+Names names_of(CaseKind /*unused*/) { return {"collectives", "sockets", "training", "pytorch", "kernels"}; }
 Names names_of(Grade /*unused*/) { return {"core", "rough", "faulty"}; }
 
 bool CaseFilter::wants(CaseKind kind) const { return kinds.empty() || std::ranges::count(kinds, kind) > 0; }
@@ -92,8 +106,7 @@ std::vector<Case> parse_cases(std::string_view text, const std::string& origin, 
     try {
       Fields fields(whole, "");
       if (read_choice<Grade>(fields, "grade", Grade::kCore) != filter.grade) continue;
-      Case read = read_case(fields, place, kind);
-      if (filter.wants(read.kind)) cases.push_back(std::move(read));
+      add_case(fields, origin, place, filter, kind, cases);
     } catch (const InputError& error) {
       throw error.within(place);
     }

@@ -11,12 +11,10 @@
 
 namespace gradwire {
 
-// The first three are the kinds of reference case, in the order in which their constants are fitted.
-enum class CaseKind { kCollectives, kSockets, kTraining, kKernels };
+enum class CaseKind { kCollectives, kSockets, kTraining, kPytorch, kKernels };
 // How far a measurement can be trusted.
 enum class Grade { kCore, kRough, kFaulty };
 
-// Only the kinds of reference case have names.
 Names names_of(CaseKind);
 Names names_of(Grade);
 
@@ -25,16 +23,30 @@ struct Case {
   struct MemoryBound {
     double moved_bytes = 0;
   };
-  using Kernel = std::variant<Gemm, MemoryBound>;
+  struct GroupedGemm {
+    Gemm shape;
+  };
+  // A GEMM, with the cast of its 16-bit input.
+  struct CastGemm {
+    Gemm shape;
+  };
+  struct Attention {
+    AttentionShape shape;
+    AttentionKernel kernel = AttentionKernel::kFlash3;
+    bool is_backward = false;
+  };
+  using Kernel = std::variant<Gemm, MemoryBound, GroupedGemm, CastGemm, Attention>;
 
   std::string id;
   CaseKind kind = CaseKind::kCollectives;
   std::string source;  // Cases of one source share their mistakes, so together they count once.
   // As written, since it may not be valid, and since a fit reads it again with other constants.
   std::shared_ptr<const Json> scenario;
-  std::vector<double> sizes;    // A collective's, in bytes. They replace the scenario's.
-  std::vector<Kernel> kernels;  // All of one type, on the GPU of the scenario's cluster.
-  std::vector<double> times;    // Seconds for each size or kernel, or for a training step if that was timed.
+  std::vector<double> sizes;     // A collective's, in bytes. They replace the scenario's.
+  std::vector<Kernel> kernels;   // All of one type, on the GPU of the scenario's cluster.
+  std::vector<double> times;     // Seconds for each size or kernel, or for a training step if that was timed.
+  Load load = Load::kSustained;  // Under which the kernels were timed.
+  std::string gpu_name;          // As the driver gave it, if the case says.
   std::optional<bool> fits;
   std::optional<double> peak_memory_bytes;
 
@@ -51,7 +63,7 @@ struct CaseFilter {
 };
 
 // One case a line. A line {"common": {...}} gives what the lines after it share. Without `kind`, each case's
-// workload decides it.
+// workload decides it. A line with `gpu` and `time_us` is one kernel, and like ones in a row make a case.
 std::vector<Case> parse_cases(std::string_view text, const std::string& origin, const CaseFilter& filter,
                               std::optional<CaseKind> kind = {});
 // The same from a file, which must hold some JSON.

@@ -197,6 +197,7 @@ bool is_case_line(const Json& line) {
 LogFile read_case_file(const std::string& text, const std::string& origin) {
   LogFile file{.cases = parse_cases(text, origin, {})};
   for (const Case& one : file.cases) {
+    if (file.gpu_name.empty()) file.gpu_name = one.gpu_name;
     if (one.times.empty())
       file.warnings.push_back({Warning::Code::kNoEffect, one.id + " has no measured time, and is passed over"});
   }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "sim/error.h"
 
@@ -11,17 +12,27 @@ namespace {
 
 // Healthy machines of one kind differ far more at small sizes, so each band gets this many tolerances.
 constexpr std::array kTolerancesByBand{12.0, 6.0, 1.0};
+// One healthy cluster in ten is beyond the top of an 80% interval, so a verdict needs twice that distance in
+// logarithms. Smaller sizes get four times, as their errors have a long slow tail.
+constexpr std::array kIntervalsByBand{4.0, 4.0, 2.0};
+// However well a regime is predicted, healthy machines differ by a few percent.
+constexpr double kLeastTolerance = 0.1;
 constexpr double kSuspiciouslyFast = 0.7;
 // No error of the model explains this, so the log is of other hardware.
 constexpr double kImpossiblyFast = 0.5;
 // A median hides a size that is this many tolerances slow.
 constexpr double kCliff = 5;
 
+double tolerance_at(size_t band, double interval_top, std::optional<double> given) {
+  if (given) return *given * kTolerancesByBand.at(band);
+  return std::max(std::pow(interval_top, kIntervalsByBand.at(band)) - 1, kLeastTolerance * kTolerancesByBand.at(band));
+}
+
 }  // namespace
 
 bool Verdict::is_of_other_hardware() const { return has_large_sizes() && slowdown() < kImpossiblyFast; }
 
-Verdict judge(const MeasuredRun& run, double tolerance) {
+Verdict judge(const MeasuredRun& run, std::optional<double> tolerance) {
   const Case& measured = run.measured;
   precondition(measured.is_collective(), "a run that is judged has sizes");
   Verdict verdict{.run = run};
@@ -31,19 +42,23 @@ Verdict judge(const MeasuredRun& run, double tolerance) {
     throw error.within(measured.id);
   }
   std::map<size_t, std::vector<double>> ratios;
-  for (size_t i = 0; i < measured.sizes.size(); ++i)
-    ratios[band_of(measured.sizes[i])].push_back(measured.times[i] / verdict.expected.times[i]);
+  for (size_t i = 0; i < measured.sizes.size(); ++i) {
+    const size_t band = band_of(measured.sizes[i]);
+    const double expected = verdict.expected.times[i];
+    ratios[band].push_back(measured.times[i] / expected);
+    verdict.tolerances[band] = tolerance_at(band, verdict.expected.ranges[i].high / expected, tolerance);
+  }
   for (const auto& [band, inside] : ratios) {
     verdict.slowdowns[band] = median_of(inside);
-    verdict.excess = std::max(verdict.excess, (verdict.slowdowns[band] - 1) / (tolerance * kTolerancesByBand.at(band)));
+    verdict.excess = std::max(verdict.excess, (verdict.slowdowns[band] - 1) / verdict.tolerances[band]);
   }
   verdict.is_slow = verdict.excess > 1;
   return verdict;
 }
 
-Warnings caveats_of(const Verdict& verdict, double tolerance) {
+Warnings caveats_of(const Verdict& verdict) {
   const MeasuredRun& run = verdict.run;
-  const bool uses_sockets = verdict.expected.constants.contains("socket.latency");
+  const bool uses_sockets = verdict.expected.regime == Regime::kTcp;
   Warnings warnings;
   const auto warn = [&](const std::string& text) {
     warnings.push_back(Warning{Warning::Code::kFinding, text}.about(run.measured.id));
@@ -60,7 +75,7 @@ Warnings caveats_of(const Verdict& verdict, double tolerance) {
     warn("it stops before nccl-tests' closing lines, so the run may not have finished");
   for (size_t i = run.measured.sizes.size(); i-- > 0;) {
     const double slowdown = run.measured.times[i] / verdict.expected.times[i];
-    if (slowdown <= 1 + kCliff * tolerance * kTolerancesByBand.at(band_of(run.measured.sizes[i]))) continue;
+    if (slowdown <= 1 + kCliff * verdict.tolerances.at(band_of(run.measured.sizes[i]))) continue;
     warn(fmt::format("it passes as a whole, but {} takes {:.1f} times as long as expected; run it again",
                      to_string(Bytes(checked_round(run.measured.sizes[i]))), slowdown));
     break;

@@ -12,8 +12,9 @@ namespace gradwire {
 struct Verdict {
   MeasuredRun run;
   Prediction expected;
-  std::map<size_t, double> slowdowns;  // By size band: the median of measured time over expected.
-  double excess = 0;                   // The most that a band uses of its tolerance.
+  std::map<size_t, double> slowdowns;   // By size band: the median of measured time over expected.
+  std::map<size_t, double> tolerances;  // By size band: the share by which it may be slower.
+  double excess = 0;                    // The most that a band uses of its tolerance.
   bool is_slow = false;
 
   // Of the largest band that it has.
@@ -24,10 +25,11 @@ struct Verdict {
   bool is_of_other_hardware() const;
 };
 
-// `tolerance` is the share by which large sizes may be slower than expected.
-Verdict judge(const MeasuredRun& run, double tolerance);
+// `tolerance` is the share by which large sizes may be slower than expected. Without one, the prediction's own
+// intervals decide.
+Verdict judge(const MeasuredRun& run, std::optional<double> tolerance);
 
 // Why the verdict may be wrong.
-Warnings caveats_of(const Verdict& verdict, double tolerance);
+Warnings caveats_of(const Verdict& verdict);
 
 }  // namespace gradwire

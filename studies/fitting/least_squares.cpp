@@ -241,7 +241,16 @@ bool RobustFit::improve(int tries) {
 }
 
 RobustFit::Values RobustFit::values_without(const std::vector<bool>& is_left_out) const {
-  return values_at(solve_linearised(Values(prior_.size(), 0.5), is_left_out, 1));
+  return values_at(solve_linearised(prior_, is_left_out, 1));
+}
+
+RobustFit::Values RobustFit::sensitivities(size_t block) const {
+  Values moves(unknowns_.size());
+  for (size_t u = 0; u < slopes_[block].size(); ++u) {
+    double& most = moves[blocks_[block].unknowns[u]];
+    for (const double slope : slopes_[block][u]) most = std::max(most, kPriorDeviation * std::abs(slope));
+  }
+  return moves;
 }
 
 RobustFit::Values RobustFit::posterior_deviation_ratios() const {

@@ -51,9 +51,11 @@ class RobustFit {
   double reachable_cost() const;
 
   Values values() const { return values_at(position_); }
-  // What the linearised model gives without some blocks. Its prior is the middle of each range, because the
-  // starting values may have come from those blocks.
+  // What the linearised model gives without some blocks, which the priors must not have come from.
   Values values_without(const std::vector<bool>& is_left_out) const;
+
+  // By unknown: the most that one prior standard deviation of it moves the block's predictions, as a share.
+  Values sensitivities(size_t block) const;
 
   // For each unknown, its standard deviation after the fit over that of its prior: near 1, the data say nothing.
   // Those that are fixed count as unknown here, so a trade between two shows in both.

@@ -7,10 +7,6 @@
 
 namespace gradwire {
 
-size_t band_of(double bytes) {
-  return std::ranges::count_if(kSizeBands, [&](const SizeBand& band) { return band.below <= bytes; });
-}
-
 Case with_points(const Case& whole, const std::vector<size_t>& indexes) {
   precondition(!whole.is_training(), "a case that is cut down has sizes or kernels");
   Case part = whole;

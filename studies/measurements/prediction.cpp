@@ -17,16 +17,29 @@ std::set<std::string> names_read(const Constants& constants) {
   return names;
 }
 
+struct KernelTimer {
+  const KernelModel& model;
+
+  Duration operator()(const Gemm& gemm) const { return model.gemm(gemm); }
+  Duration operator()(const Case::MemoryBound& kernel) const { return model.memory_bound(kernel.moved_bytes); }
+  Duration operator()(const Case::GroupedGemm& gemm) const { return model.grouped_gemm(gemm.shape); }
+  Duration operator()(const Case::CastGemm& gemm) const {
+    const double elements = 1.0 * gemm.shape.m * gemm.shape.k;
+    return model.memory_bound(elements * (2 + bytes_per_element(gemm.shape.format))) + model.gemm(gemm.shape);
+  }
+  Duration operator()(const Case::Attention& attention) const {
+    return attention.is_backward ? model.attention_backward(attention.shape, attention.kernel)
+                                 : model.attention_forward(attention.shape, attention.kernel);
+  }
+};
+
 Prediction predict_kernels(const Case& measured) {
   Fields fields(*measured.scenario, "");
   const ClusterDescription cluster = read_cluster(fields, 0);
-  const KernelModel model(cluster.spec.groups.front().node.gpu, cluster.constants);
+  const KernelModel model(cluster.spec.groups.front().node.gpu, cluster.constants, measured.load);
   Prediction prediction;
-  for (const Case::Kernel& kernel : measured.kernels) {
-    const Gemm* gemm = std::get_if<Gemm>(&kernel);
-    prediction.times.push_back(in_seconds(
-        gemm != nullptr ? model.gemm(*gemm) : model.memory_bound(std::get<Case::MemoryBound>(kernel).moved_bytes)));
-  }
+  for (const Case::Kernel& kernel : measured.kernels)
+    prediction.times.push_back(in_seconds(std::visit(KernelTimer{model}, kernel)));
   prediction.constants = names_read(cluster.constants);
   return prediction;
 }
@@ -63,14 +76,19 @@ Prediction predict(const Scenario& scenario) {
     prediction.times = {training.step_s};
     prediction.fits = training.memory.fits();
     prediction.peak_memory_bytes = static_cast<double>(checked_round(training.memory.total()));
-    prediction.step_range = training.step_range_s;
+    prediction.ranges = {training.step_range_s};
+    prediction.regime = training.profile.regime;
+    prediction.profile = training.profile;
+    prediction.features = training.features;
     return prediction;
   }
   const std::vector<NodeGroup>& groups = scenario.cluster.spec.groups;
   prediction.nodes = groups.size() == 1 ? groups.front().count : result.collective().nodes;
+  prediction.regime = result.collective().largest().regime;
   for (const CollectivePoint& point : result.collective().points) {
     // Measured times come in microseconds too, so equal times stay exactly equal.
     prediction.times.push_back(in_microseconds(point.time) * 1e-6);
+    prediction.ranges.push_back({point.time_range_us.low * 1e-6, point.time_range_us.high * 1e-6});
     prediction.methods.push_back(point.choice.method);
   }
   return prediction;

@@ -9,6 +9,7 @@
 #include "io/import/cases.h"
 #include "models/nccl/choice.h"
 #include "scenario/scenario.h"
+#include "scenario/validated_errors.h"
 #include "studies/parallel.h"
 
 namespace gradwire {
@@ -20,7 +21,10 @@ struct Prediction {
   int nodes = 0;
   bool fits = true;
   double peak_memory_bytes = 0;
-  std::optional<Range> step_range;
+  std::vector<Range> ranges;     // Their 80% intervals; kernels have none.
+  std::optional<Regime> regime;  // For a collective, at its largest size.
+  RunProfile profile;            // Of a training step, as are the features.
+  std::vector<std::string> features;
   std::set<std::string> constants;     // Those that the simulation read.
   std::optional<std::string> failure;  // If it did not run, why.
 };

@@ -9,6 +9,8 @@
 #include "studies/calibrate.h"
 #include "studies/fitting/least_squares.h"
 #include "tests/support.h"
+#include "validate/intervals.h"
+#include "validate/pairs.h"
 #include "validate/refit.h"
 #include "validate/validate.h"
 
@@ -52,7 +54,7 @@ TEST(RobustFit, ForgetsWhatOnlyALeftOutBlockKnew) {
   const RobustFit fit = converged_line({straight_line({0, 0}), straight_line({1000, 2000})});
   const std::vector<double> values = fit.values_without({false, true});
   EXPECT_NEAR(values[0], 5, 0.05);
-  EXPECT_NEAR(values[1], std::sqrt(0.5 * 10), 1e-6);
+  EXPECT_NEAR(values[1], 1, 1e-6) << "its prior";
 }
 
 constexpr const char* kTwoNodeRing = R"({"cluster": {"from": "azure-ndv4", "nodes": 2},
@@ -74,7 +76,9 @@ TEST(Validate, AveragesWithinASourceFirstAndGatesOnTheResult) {
   const std::string file =
       scratch.write("cases.jsonl", simulated_case("a", 2) + simulated_case("a", 1) + simulated_case("b", 0.5));
   const Scores scores = validate({.selection = {.file = file}}).kinds.at(0).scores;
-  EXPECT_EQ(scores.overall, (PercentErrors{{Metric::kSmall, 62.5}, {Metric::kLarge, 62.5}}));
+  EXPECT_EQ(scores.overall.at(Metric::kSmall), 62.5);
+  EXPECT_EQ(scores.overall.at(Metric::kLarge), 62.5);
+  EXPECT_EQ(scores.overall.at(Metric::kOutsideRange), 75);
   EXPECT_EQ(scores.worst.at(0).id, file + ":3");
 
   EXPECT_EQ(command("validate --max large=63 " + file).status, 0);
@@ -124,13 +128,37 @@ TEST(Refit, KeepsAFilesLayout) {
 }
 
 TEST(Refit, TheIntervalCountsEachSourceAlike) {
-  // One source's hundred runs are all 1% slow. The other's ten, the squares of 0.6 to 1.5, hold 5% of the weight each,
-  // so six are needed.
-  std::vector<Case> cases(100, {.source = "many", .times = {1.01}});
-  for (int i = 6; i <= 15; ++i) cases.push_back({.source = "few", .times = {i * i / 100.0}});
-  const Range factors = step_interval(cases, std::vector<Prediction>(cases.size(), {.times = {1}}));
+  // Eight sources ask for 80% x 9 / 8 = 90%. Six agree with their predictions and hold 75%, however many runs they
+  // have. The other two hold 2.5% with each run, the squares of 0.6 to 1.5, so six of those are needed.
+  std::vector<SourcedRatio> ratios(100, {"many", 1});
+  for (const char* source : {"a", "b", "c", "d", "e"}) ratios.push_back({source, 1});
+  for (int i = 6; i <= 15; ++i) ratios.push_back({i % 2 == 0 ? "even" : "odd", i * i / 100.0});
+  const Range factors = interval_of(ratios);
   EXPECT_DOUBLE_EQ(factors.low, 0.36);
   EXPECT_DOUBLE_EQ(factors.high, 1.21);
+}
+
+TEST(Refit, EveryConstantOfAFitStatesItsPriorInsideItsRange) {
+  int at_bound = 0;
+  for (const auto& [name, constant] : default_constants().table()) {
+    if (constant.fitted_to.empty()) continue;
+    EXPECT_EQ(constant.status, "fitted") << name;
+    EXPECT_TRUE(constant.low <= constant.prior && constant.prior <= constant.high) << name;
+    at_bound += constant.value <= constant.low || constant.value >= constant.high ? 1 : 0;
+  }
+  EXPECT_LE(at_bound, 2) << "a constant on a bound is a mechanism that is missing";
+}
+
+TEST(Validate, PairsRunsOfOneSourceThatDifferInOneSetting) {
+  const auto run_with = [](const char* source, const Changes& changes) {
+    return Case{.source = source,
+                .scenario = std::make_shared<Json>(scenario(R"({"training": {"tp": 2}})", changes)),
+                .times = {1}};
+  };
+  const std::vector<Case> cases{run_with("a", {}), run_with("a", {"training.precision=fp8"}),
+                                run_with("a", {"training.tp=4"}), run_with("b", {"training.precision=fp16"}),
+                                run_with("a", {"training.precision=fp8", "training.sharding=zero3"})};
+  EXPECT_THAT(pairs_of(cases), testing::ElementsAre(std::pair<size_t, size_t>(0, 1), std::pair<size_t, size_t>(1, 4)));
 }
 
 TEST(Calibrate, RecoversTheConstantThatMadeTheDataAndWritesAClusterThatUsesIt) {
