@@ -60,10 +60,10 @@ int64_t Ns3TopologyReader::read_header() {
   if (is_simai) {
     listing_.gpus_per_node = lines_.integer(1, "gpus_per_server", 1, kMostListedGpus);
     const std::map<std::string, std::string> gpus{
-        {"a100", "a100-sxm-80gb"}, {"a800", "a100-sxm-80gb"}, {"h100", "h100-sxm"}, {"h800", "h800"}};
+        {"a100", "a100-sxm-80gb"}, {"a800", "a800"}, {"h100", "h100-sxm"}, {"h800", "h800"}};
     const auto gpu = gpus.find(simplified(lines_.words()[5]));
     if (gpu != gpus.end()) listing_.gpu = gpu->second;
-    if (gpu == gpus.end() || gpu->first == "a800")
+    if (gpu == gpus.end())
       listing_.assumptions.push_back("no preset is the " + quoted_excerpt(lines_.words()[5]) +
                                      "; check cluster.node.gpu");
   }
