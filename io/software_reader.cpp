@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
+#include "io/catalog.h"
 #include "io/names.h"
 
 namespace gradwire {
@@ -35,6 +37,16 @@ Software read_software(Fields& fields, Software software) {
       fields.choice<AttentionKernel>("attention_kernel", {"flash1", "flash2", "flash3"}, software.attention_kernel);
   for (const auto& [key, flag] : {std::pair{"fused_elementwise", &Software::fused_elementwise},
                                   {"fused_norm", &Software::fused_norm},
+                                  {"fused_gelu", &Software::fused_gelu},
+                                  {"fused_projections", &Software::fused_projections},
+                                  {"window_kernel", &Software::window_kernel},
+                                  {"pad_vocabulary", &Software::pad_vocabulary},
+                                  {"in_place_loss", &Software::in_place_loss},
+                                  {"gradient_buffers", &Software::gradient_buffers},
+                                  {"saves_gathered_input", &Software::saves_gathered_input},
+                                  {"expandable_segments", &Software::expandable_segments},
+                                  {"clip_gradients", &Software::clip_gradients},
+                                  {"fp8_weight_cache", &Software::fp8_weight_cache},
                                   {"fused_accumulation", &Software::fused_accumulation},
                                   {"fused_loss", &Software::fused_loss},
                                   {"fused_optimizer", &Software::fused_optimizer},
@@ -61,7 +73,67 @@ Software read_software(Fields& fields, Software software) {
   software.units_per_layer = fields.integer("units_per_layer", {1, 64}, software.units_per_layer);
   software.bucket = fields.bytes("bucket", {1024, 1e12}, software.bucket);
   software.launch_time = seconds(fields.seconds("launch_time", {0, 1}, in_seconds(software.launch_time)));
+  software.call_jitter = seconds(fields.seconds("call_jitter", {0, 1}, in_seconds(software.call_jitter)));
   return software;
+}
+
+void add_defaults(const std::string& list, int year, Json& defaults) {
+  static const Json kFrameworks = embedded_json("workloads/data/frameworks.json");
+  for (const Json& entry : kFrameworks.at(list)) {
+    if (entry.contains("from")) {
+      add_defaults(entry["from"], year, defaults);
+    } else if (entry.value("since", 0) <= year) {
+      defaults.update(entry);
+    }
+  }
+}
+
+// `written` is the scenario's own `software`: some defaults follow from what it says.
+Software default_software(Json defaults, Fields& written, const TrainingRun& run, const Constants& constants) {
+  if (written.boolean("compile", defaults["compile"].get<bool>())) add_defaults("compiled", 0, defaults);
+  Fields fields(defaults, "frameworks.json");
+  Software software = read_software(fields, {.bucket = mebibytes(1)});
+  // Sums in fp16 are scaled instead, and pure 16-bit training has none in 32 bits.
+  if (run.precision == Precision::kFp16 || run.weights == Weights::kPure) software.fp32_gradients = false;
+  if (!defaults.contains("bucket")) {
+    const double parameters = std::max(defaults["bucket_parameters"].get<double>(),
+                                       defaults["bucket_parameters_per_rank"].get<double>() * run.data_ranks());
+    const bool is_wide = written.boolean("fp32_gradients", software.fp32_gradients);
+    software.bucket = Bytes(checked_round(parameters * (is_wide ? sizeof(float) : run.weight_bytes())));
+  }
+  // An eager operator is many kernels, with little Python around each.
+  const bool is_fused = written.boolean("fused_elementwise", software.fused_elementwise);
+  software.launch_time =
+      constants.duration(is_fused ? defaults["launch_constant"].get<std::string>() : "software.eager_launch_time");
+  software.call_jitter = constants.duration("software.call_jitter");
+  return software;
+}
+
+bool read_fused_attention(Fields& training, bool is_usual, const Gpu& oldest, Warnings& warnings) {
+  const bool can_fuse = has_fused_attention(oldest);
+  const bool is_asked = training.choice<int>("attention", {"flash", "unfused"}, is_usual && can_fuse ? 0 : 1) == 0;
+  if (!is_asked || can_fuse) return is_asked;
+  warnings.push_back(
+      {Warning::Code::kAdjusted,
+       fmt::format("training.attention: FlashAttention does not run on the {}, so it is unfused", oldest.name)});
+  training.record("attention", "unfused");
+  return false;
+}
+
+void read_update(Fields& training, const DescribedModel& model, TrainingRun& run) {
+  run.weights = read_choice<Weights>(training, "weights", Weights::kMixed);
+  run.optimizer = read_choice<Optimizer>(training, "optimizer", model.optimizer);
+  const bool is_narrow = run.weights == Weights::kPure && run.precision != Precision::kFp32;
+  run.optimizer_state = read_choice<OptimizerState>(training, "optimizer_state",
+                                                    is_narrow ? OptimizerState::kBf16 : OptimizerState::kFp32);
+  if (training.has("lora")) run.lora_rank = training.object("lora").integer("rank", {1, 4096});
+  if (is_transformer(run.model)) return;
+  if (run.lora_rank > 0) training.fail("lora", "it is simulated only for transformers; leave it out");
+  if (run.optimizer == Optimizer::kMuon)
+    training.fail("optimizer", "muon is simulated only for transformers; use adam or sgd");
+  for (const char* key : {"recompute_layers", "recompute_modules"}) {
+    if (training.has(key)) training.fail(key, "it is simulated only for transformers; leave it out");
+  }
 }
 
 Offload read_offload(Fields& list) {
@@ -95,21 +167,30 @@ Names names_of(Precision /*any*/) { return {"fp32", "fp16", "bf16", "fp8", "mxfp
 Names names_of(Weights /*any*/) { return {"mixed", "autocast", "pure"}; }
 
 void read_stack(Fields& training, const DescribedModel& model, const std::vector<const NodeGroup*>& nodes,
-                const Constants& constants, TrainingRun& run, Warnings& /*warnings*/) {
-  const int year = training.integer("software_year", {2015, 2100}, kCurrentSoftwareYear);
+                const Constants& constants, TrainingRun& run, Warnings& warnings) {
+  const auto age = [](const NodeGroup* group) { return group->node.gpu.sm_version; };
+  const Gpu& oldest = std::ranges::min(nodes, {}, age)->node.gpu;
+  const Gpu& newest = std::ranges::max(nodes, {}, age)->node.gpu;
+  // Transformer Engine and FlashAttention 2, and with them the later stacks, need Ampere.
+  constexpr int kLastYearBeforeAmpere = 2023;
+  const bool runs_current_stacks = newest_attention_kernel(oldest) > AttentionKernel::kFlash1;
+  const int year = training.integer("software_year", {2015, 2100},
+                                    runs_current_stacks ? kCurrentSoftwareYear : kLastYearBeforeAmpere);
+  Json defaults = Json::object();
+  add_defaults(spelling(run.framework), year, defaults);
+
   read_precision(training, nodes, model.precision, run);
-  run.weights = read_choice<Weights>(training, "weights", Weights::kMixed);
-  const bool can_fuse = year >= 2022 && run.precision != Precision::kFp32;
-  run.fused_attention = training.choice<int>("attention", {"flash", "unfused"}, can_fuse ? 0 : 1) == 0;
-  run.optimizer = read_choice<Optimizer>(training, "optimizer", model.optimizer);
-  run.optimizer_state = read_choice<OptimizerState>(training, "optimizer_state", OptimizerState::kFp32);
-  if (training.has("lora")) run.lora_rank = training.object("lora").integer("rank", {1, 4096});
+  read_update(training, model, run);
+  const bool usually_fuses = defaults["attention"] == "flash" && run.precision != Precision::kFp32;
+  run.fused_attention = read_fused_attention(training, usually_fuses, oldest, warnings);
   if (training.has("recompute_layers")) run.recompute_layers = training.integer("recompute_layers", {0, 4096});
   if (training.has("recompute_modules"))
     run.recompute_modules = read_recomputed_modules(training.list("recompute_modules"));
   run.offload = read_offload(training.list("offload"));
-  run.software =
-      read_software(training.object("software"), default_software(run.framework, year, run.precision, constants));
+  Fields& written = training.object("software");
+  Software usual = default_software(std::move(defaults), written, run, constants);
+  usual.attention_kernel = std::min(usual.attention_kernel, newest_attention_kernel(newest));
+  run.software = read_software(written, usual);
 }
 
 }  // namespace gradwire

@@ -21,16 +21,27 @@ struct Tile {
 constexpr std::array<Tile, 6> kTiles{{{256, 128}, {128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64}}};
 constexpr int64_t kShallowestSplit = 512;  // Of k, for split-K.
 constexpr double kAttentionTile = 128;
-constexpr int kFirstHopper = 90;  // Its SM version.
 
 // A roofline with a rounded corner, (a^3 + b^3)^(1/3). Arithmetic and memory traffic overlap well unless they take
 // about as long as each other, where this gives 1.26 times either. The power is a choice, not a law.
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
+std::string own_constant(const Gpu& gpu, std::string_view name) { return "gpu." + gpu.name + "." + std::string(name); }
+
+// At its limit a GPU draws f V^2, and the voltage V falls with the clock f. So the clock is some power of the watts.
+double power_cap_speed(const Gpu& gpu, const Constants& constants) {
+  if (gpu.watts >= gpu.rated_watts) return 1;
+  return std::pow(gpu.watts / gpu.rated_watts, constants.number("gpu.power_exponent"));
+}
+
+double most_keys(const AttentionShape& shape) {
+  return shape.window > 0 ? std::min(shape.window, shape.keys) : shape.keys;
+}
+
 // The keys that a query sees on average. Under a causal mask and a window of w in s keys, the first w queries see w/2
 // and the others w, which makes w (1 - w/2s).
 double mean_keys(const AttentionShape& shape) {
-  const double window = shape.window > 0 ? std::min(shape.window, shape.keys) : shape.keys;
+  const double window = most_keys(shape);
   return shape.causal ? window * (1 - window / (2.0 * shape.keys)) : window;
 }
 
@@ -41,8 +52,24 @@ double bytes_per_element(MathFormat format) {
   return kBytes[static_cast<size_t>(format)];
 }
 
+AttentionKernel newest_attention_kernel(const Gpu& gpu) {
+  const std::string_view architecture = gpu.architecture;
+  if (architecture == "hopper" || architecture == "blackwell") return AttentionKernel::kFlash3;
+  return architecture == "ampere" || architecture == "ada" ? AttentionKernel::kFlash2 : AttentionKernel::kFlash1;
+}
+
 bool has_measured_kernels(const Gpu& gpu, const Constants& constants) {
-  return gpu.is_preset && constants.has("gpu." + gpu.name + ".speed");
+  const auto speed = constants.table().find(own_constant(gpu, "speed"));
+  return gpu.is_preset && gpu.watts >= gpu.rated_watts && speed != constants.table().end() &&
+         speed->second.status != "assumed";
+}
+
+KernelModel::KernelModel(const Gpu& gpu, const Constants& constants, Load load)
+    : gpu_(gpu), constants_(constants), load_(load), speed_(power_cap_speed(gpu, constants)) {
+  if (const std::string name = own_constant(gpu, "speed"); constants.has(name)) speed_ *= constants.number(name);
+  if (load == Load::kBurst) gemm_speed_ = of_architecture("burst_speedup");
+  if (load == Load::kTraining) gemm_speed_ = of_architecture("speed_in_training");
+  gemm_speed_ *= speed_;
 }
 
 double KernelModel::of_architecture(std::string_view name) const {
@@ -55,14 +82,15 @@ double KernelModel::of_architecture(std::string_view name) const {
   return constants_.number(key);
 }
 
+// A GPU with power to spare, such as the H20, reaches its peak under any load.
 double KernelModel::gemm_flops(MathFormat format) const {
   const double peak = gpu_.peak(format).count();
-  if (format == MathFormat::kFp32) return peak * of_architecture("fp32_efficiency");
-  const double rate = peak * of_architecture("gemm_efficiency");
-  if (format == MathFormat::kTf32) return rate * constants_.number("gpu.tf32_efficiency");
-  if (format == MathFormat::kFp8) return rate * of_architecture("fp8_efficiency");
-  if (format == MathFormat::kFp4) return rate * constants_.number("gpu.fp4_efficiency");
-  return rate;
+  if (format == MathFormat::kFp32) return peak * of_architecture("fp32_efficiency") * power_cap_speed(gpu_, constants_);
+  double efficiency = of_architecture("gemm_efficiency") * gemm_speed_;
+  if (format == MathFormat::kTf32) efficiency *= constants_.number("gpu.tf32_efficiency");
+  if (format == MathFormat::kFp8) efficiency *= of_architecture("fp8_efficiency");
+  if (format == MathFormat::kFp4) efficiency *= constants_.number("gpu.fp4_efficiency");
+  return peak * std::min(efficiency, 1.0);
 }
 
 double KernelModel::memory_seconds(double bytes) const {
@@ -127,29 +155,47 @@ double KernelModel::gemm_seconds(const Gemm& shape) const {
 
 Duration KernelModel::gemm(const Gemm& shape) const { return with_latency(gemm_seconds(shape)); }
 
-Duration KernelModel::grouped_gemm(const Gemm& shape) const { return with_latency(gemm_seconds(shape)); }
+Duration KernelModel::grouped_gemm(const Gemm& shape) const {
+  return gemm(shape) + constants_.duration("gpu.grouped_gemm_latency") * (shape.batch - 1);
+}
 
 Duration KernelModel::memory_bound(double bytes) const {
   precondition(bytes >= 0, "a kernel moves zero bytes or more");
   return with_latency(memory_seconds(bytes));
 }
 
+Duration KernelModel::index_bound(double elements) const {
+  return seconds(elements / (gpu_.sms * 1e9 * constants_.number("gpu.indexing_rate")));
+}
+
+double KernelModel::attention_efficiency(AttentionKernel kernel) const {
+  kernel = std::min(kernel, newest_attention_kernel(gpu_));
+  if (kernel == AttentionKernel::kFlash3) {
+    const std::string own = own_constant(gpu_, "flash3_speedup");
+    return of_architecture("flash3_efficiency") * speed_ * (constants_.has(own) ? constants_.number(own) : 1);
+  }
+  return constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency") *
+         of_architecture("older_kernel_share") * speed_;
+}
+
+// An SM takes a tile of queries through the keys that they see. Under a causal mask it skips the tiles above the
+// diagonal, and wastes half of the one on it. Loading the queries and storing the result are worth a ramp of more keys.
+// The SMs end unevenly, and idle for half of the longest row on average.
 double KernelModel::attention_seconds(const AttentionShape& shape, AttentionKernel kernel) const {
   precondition(shape.heads > 0 && shape.queries > 0 && shape.keys > 0, "attention has heads, queries and keys");
-  double efficiency = 0;
-  if (kernel == AttentionKernel::kFlash3 && gpu_.sm_version >= kFirstHopper) {
-    efficiency = of_architecture("flash3_efficiency");
-  } else {
-    efficiency =
-        constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency");
-    efficiency *= of_architecture("older_kernel_share");
-  }
-  // A causal kernel skips the tiles above the diagonal: half of the one on it is wasted.
-  // Loading a row's queries and storing its result is worth one tile more.
-  const double keys = mean_keys(shape) + (shape.causal ? kAttentionTile / 2 : 0) + kAttentionTile;
-  // A score is a dot product with a key, and then weighs a value.
-  const double flops_per_score = 2.0 * (shape.key_width + shape.value_width) + constants_.number("gpu.softmax_cost");
-  return flops_per_score * shape.heads * shape.queries * keys / (gpu_.peak(MathFormat::kFp16).count() * efficiency);
+  const double keys =
+      mean_keys(shape) + (shape.causal ? kAttentionTile / 2 : 0) + constants_.number("gpu.attention_ramp");
+  const double scores = keys * shape.heads * shape.queries + gpu_.sms * kAttentionTile * most_keys(shape) / 2;
+  // A score is a dot product with a key, and then weighs a value. Drawing its dropout costs as much as its exponential.
+  const double products = 2.0 * (shape.key_width + shape.value_width);
+  const double softmax = of_architecture("softmax_cost");
+  // Exponentials did not speed up with tensor cores, so narrow heads lose more on later GPUs. The efficiencies are
+  // scaled so that heads of 128 lose the same on all.
+  constexpr double kUsualProducts = 4 * 128;
+  const double scale = (kUsualProducts + constants_.number("gpu.softmax_cost")) / (kUsualProducts + softmax);
+  const double work = (products + softmax * (shape.dropout ? 2 : 1)) * scale;
+  const double flops = std::max(products, work / attention_efficiency(kernel));
+  return scores * flops / gpu_.peak(MathFormat::kFp16).count();
 }
 
 Duration KernelModel::attention_forward(const AttentionShape& shape, AttentionKernel kernel) const {

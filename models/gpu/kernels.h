@@ -19,8 +19,11 @@ struct Gemm {
 };
 
 // Generations of fused attention. The third stands for FlashAttention 3 and cuDNN, which use the matrix instructions
-// of Hopper and later; on earlier GPUs it is the second.
+// of Hopper and later. A GPU runs the newest that it can in place of a newer one.
 enum class AttentionKernel { kFlash1, kFlash2, kFlash3 };
+
+AttentionKernel newest_attention_kernel(const Gpu& gpu);
+inline bool has_fused_attention(const Gpu& gpu) { return gpu.architecture != "volta"; }
 
 struct AttentionShape {
   int64_t heads = 1;  // Over all sequences.
@@ -49,14 +52,15 @@ bool has_measured_kernels(const Gpu& gpu, const Constants& constants);
 // How long one GPU takes over a kernel, from its shape.
 class KernelModel {
  public:
-  KernelModel(const Gpu& gpu, const Constants& constants, Load load = Load::kSustained)
-      : gpu_(gpu), constants_(constants), load_(load) {}
+  KernelModel(const Gpu& gpu, const Constants& constants, Load load = Load::kSustained);
 
   Duration gemm(const Gemm& shape) const;
-  // One call for `batch` experts, each with a GEMM of this shape.
+  // `batch` experts, with a library call each on several streams. One kernel for all of them is a gemm().
   Duration grouped_gemm(const Gemm& shape) const;
   // A kernel that does little with each byte it reads or writes.
   Duration memory_bound(double bytes) const;
+  // The least time of one that works out an address for each element, as casts and broadcasts do in eager PyTorch.
+  Duration index_bound(double elements) const;
   Duration attention_forward(const AttentionShape& shape, AttentionKernel kernel) const;
   Duration attention_backward(const AttentionShape& shape, AttentionKernel kernel) const;
 
@@ -67,7 +71,7 @@ class KernelModel {
   double of_architecture(std::string_view name) const;
 
  private:
-  double tensor_core_speed() const;
+  double attention_efficiency(AttentionKernel kernel) const;
   double gemm_flops(MathFormat format) const;
   double gemm_seconds(const Gemm& shape) const;
   double memory_seconds(double bytes) const;
@@ -79,6 +83,8 @@ class KernelModel {
   const Gpu& gpu_;
   const Constants& constants_;
   Load load_;
+  double speed_;           // Of its tensor cores, as a share of their peak, over the architecture's.
+  double gemm_speed_ = 1;  // The same under this load.
 };
 
 }  // namespace gradwire

@@ -54,7 +54,7 @@ double mean_gemm_error(const Gpu& gpu, const Constants& constants, const std::ve
 Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
   const Names names{"gpu.hopper.gemm_efficiency", "gpu.hopper.fp32_efficiency", "gpu.tf32_efficiency",
                     "gpu.fp8_efficiency",         "gpu.hopper.tile_ramp",       "gpu.hopper.small_tile_cost",
-                    "gpu.hopper.idle_sm_cost",    "gpu.misaligned_slowdown",    "gpu.kernel_latency"};
+                    "gpu.idle_sm_cost",           "gpu.misaligned_slowdown",    "gpu.kernel_latency"};
   const auto with_values = [&](const std::vector<double>& values) {
     Constants constants = default_constants();
     for (size_t i = 0; i < names.size(); ++i) constants.set(names[i], values[i]);
@@ -122,6 +122,33 @@ TEST(Kernels, OneTileBeyondAFullWaveCostsMoreThanItsShare) {
   const Constants& constants = default_constants();
   const auto time = [&](int64_t tiles) { return KernelModel(gpu, constants).gemm({256 * tiles, 128, 256}); };
   EXPECT_GT(time(gpu.sms + 1) / time(gpu.sms), 1 + 3.0 / gpu.sms);
+}
+
+TEST(Kernels, APowerCapSlowsGemmsAndNotMemory) {
+  const Constants& constants = default_constants();
+  const Gpu rated = gpu_called("h100-sxm");
+  Gpu capped = rated;
+  capped.rated_watts = rated.watts;
+  capped.watts = rated.watts / 2;
+  const Gemm shape{16384, 16384, 16384};
+  EXPECT_NEAR(KernelModel(capped, constants).gemm(shape) / KernelModel(rated, constants).gemm(shape),
+              std::pow(2, constants.number("gpu.power_exponent")), 0.01);
+  EXPECT_EQ(KernelModel(capped, constants).memory_bound(1e9), KernelModel(rated, constants).memory_bound(1e9));
+  EXPECT_FALSE(has_measured_kernels(capped, constants));
+}
+
+TEST(Kernels, AWindowsCostGrowsWithTheSequenceAndNotItsSquare) {
+  const Gpu gpu = gpu_called("h100-sxm");
+  const KernelModel kernels(gpu, default_constants());
+  const auto growth = [&](int64_t window) {
+    const auto time = [&](int64_t tokens) {
+      return kernels.attention_forward({.heads = 64, .queries = tokens, .keys = tokens, .window = window},
+                                       AttentionKernel::kFlash3);
+    };
+    return time(1 << 17) / time(1 << 16);
+  };
+  EXPECT_NEAR(growth(1024), 2, 0.02);
+  EXPECT_NEAR(growth(0), 4, 0.04);
 }
 
 TEST(Kernels, LayersThatDifferCostWhatEachWouldAlone) {

@@ -103,8 +103,17 @@ class StepBound {
            transfer(Op::kAllGather, parameters.expert * bytes_each, ProcessGroup::kExpertShards);
   }
 
+  double one_gather(const Parameters& parameters) const {
+    return among_shards(run_.shards_parameters() ? parameters : run_.trained(parameters), run_.gathered_bytes());
+  }
+
+  double one_reduction(const Parameters& parameters) const {
+    return among_shards(run_.trained(parameters), run_.gradient_bytes());
+  }
+
   // Sums one shard of their gradients.
-  double among_replicas(const Parameters& parameters) const {
+  double among_replicas(const Parameters& all) const {
+    const Parameters parameters = run_.trained(all);
     const double dense_shard = parameters.dense * run_.gradient_bytes() / run_.shards();
     const double expert_shard = parameters.expert * run_.gradient_bytes() / run_.expert_shards();
     return transfer(Op::kAllReduce, dense_shard, ProcessGroup::kReplicas) +
@@ -116,9 +125,8 @@ class StepBound {
   double exposed_at_ends(const Stage& stage) const {
     const LayerCost& first = stage.chunks.front().total;
     const Software& software = run_.software;
-    const double gather = among_shards(first.parameters, run_.element_bytes());
-    const double reduce =
-        std::max(among_shards(first.parameters, run_.gradient_bytes()), among_replicas(first.parameters));
+    const double gather = one_gather(first.parameters);
+    const double reduce = std::max(one_reduction(first.parameters), among_replicas(first.parameters));
     return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage) : 0)) +
            std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage) : 0));
   }
@@ -136,7 +144,7 @@ class StepBound {
   double gathers_and_reductions(const Stage& stage) const {
     const double gathers = run_.shards_parameters() ? 2 * passes_per_chunk(stage) : 1;
     const double reductions = run_.shards_gradients() ? passes_per_chunk(stage) : 1;
-    return among_shards(stage.parameters, run_.element_bytes() * gathers + run_.gradient_bytes() * reductions);
+    return one_gather(stage.parameters) * gathers + one_reduction(stage.parameters) * reductions;
   }
 
   const TrainingRun& run_;

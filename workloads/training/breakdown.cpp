@@ -8,24 +8,24 @@ namespace gradwire {
 
 std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placement, const Job& job,
                                  const Cluster& cluster, const JobResult& result) {
-  // The busiest GPU's kernels if nothing ran beside them: were it healthy, and as it is.
+  // The busiest GPU's kernels if nothing ran beside them: were it of average speed, and as it is.
   const auto schedule = schedule_of(run.layout);
-  Duration healthy;
+  Duration average;
   Duration actual;
   for (const Rank& rank : job.ranks) {
     const Stage& stage = placement.stages[rank.program];
     const Duration kernels = stage.micro_batch_time() * schedule->micro_batches_per_chunk(stage.batch.micro_batches);
-    healthy = std::max(healthy, kernels * stage.slowdown);
+    average = std::max(average, kernels);
     actual = std::max(actual, kernels * (rank.pace / cluster.gpu_speed(rank.gpu)));
   }
   const Duration on_path = result.parts[static_cast<size_t>(TimeCategory::kCompute)];
   actual = std::min(actual, on_path);
-  healthy = std::min(healthy, actual);
+  average = std::min(average, actual);
 
   using enum TimeShare::Cause;
   const auto time_of = [&](TimeCategory category) { return result.parts[static_cast<size_t>(category)]; };
-  return {{kCompute, healthy},
-          {kStragglers, actual - healthy},
+  return {{kCompute, average},
+          {kStragglers, actual - average},
           {kOverlapSlowdown, on_path - actual},
           {kHost, time_of(TimeCategory::kHost)},
           {kTensorParallel, time_of(TimeCategory::kTensor)},

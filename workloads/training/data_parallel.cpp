@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "workloads/training/stragglers.h"
+
 namespace gradwire {
 
 DataParallelWriter::DataParallelWriter(const TrainingRun& run, const PipelineSchedule& schedule, const Stage& stage,
@@ -117,15 +119,15 @@ StepIds DataParallelWriter::gather_layers(const LayerCost& layer, int count) {
 
 StepIds DataParallelWriter::gather(const Parameters& parameters, int count, const StepIds& after) {
   StepIds steps;
-  for (const ParameterBuffer& buffer : buffers_of(parameters)) {
-    const double bytes = buffer.parameters * run_.element_bytes();
+  // Frozen weights move only if they are sharded.
+  for (const ParameterBuffer& buffer : buffers_of(run_.shards_parameters() ? parameters : run_.trained(parameters))) {
+    const double bytes = buffer.parameters * run_.gathered_bytes();
     const int shards = shape_of(buffer.shard_group, run_).size;
     if (run_.offload.parameters) {
       steps.push_back(program_.add_host_copy({.size = whole_bytes(bytes * count / shards), .to_host = false}, after));
     }
     if (shards > 1) {
-      steps.push_back(program_.add(bucketed(buffer.shard_group, Op::kAllGather, bytes, count), TrainingStream::kShards,
-                                   TimeCategory::kData, after));
+      steps.push_back(add_among_shards(bucketed(buffer.shard_group, Op::kAllGather, bytes, count), shards, after));
     }
   }
   return steps;
@@ -134,7 +136,7 @@ StepIds DataParallelWriter::gather(const Parameters& parameters, int count, cons
 // A layer's shards are summed, then the replicas of each shard, and then they may leave for the host. Over several
 // layers the three run side by side.
 void DataParallelWriter::reduce(const Parameters& parameters, int count, bool ends_step) {
-  for (const ParameterBuffer& buffer : buffers_of(parameters)) {
+  for (const ParameterBuffer& buffer : buffers_of(run_.trained(parameters))) {
     const double bytes = buffer.parameters * run_.gradient_bytes();
     const int shards = shape_of(buffer.shard_group, run_).size;
     StepIds after = program_.main_position();
@@ -143,8 +145,7 @@ void DataParallelWriter::reduce(const Parameters& parameters, int count, bool en
       if (count == 1) after = {step};
     };
     if (shards > 1) {
-      chain(program_.add(bucketed(buffer.shard_group, Op::kReduceScatter, bytes, count), TrainingStream::kShards,
-                         TimeCategory::kData, after));
+      chain(add_among_shards(bucketed(buffer.shard_group, Op::kReduceScatter, bytes, count), shards, after));
     }
     if (ends_step && shape_of(buffer.replica_group, run_).size > 1) {
       chain(program_.add(bucketed(buffer.replica_group, Op::kAllReduce, bytes / shards, count),
@@ -154,6 +155,16 @@ void DataParallelWriter::reduce(const Parameters& parameters, int count, bool en
       chain(program_.add_host_copy({.size = whole_bytes(bytes * count / shards), .to_host = true}, after));
     }
   }
+}
+
+// Calls that a host issues layer by layer each wait for the latest rank.
+int DataParallelWriter::add_among_shards(const Collective& calls, int shards, StepIds after) {
+  const Duration wait = run_.shards_parameters() ? wait_for_latest_rank(run_.software, shards) : Duration();
+  if (wait > Duration()) {
+    program_.add(Recorded{wait * calls.repeats, /*is_compute=*/false}, TrainingStream::kShards, TimeCategory::kData,
+                 std::exchange(after, {}));
+  }
+  return program_.add(calls, TrainingStream::kShards, TimeCategory::kData, std::move(after));
 }
 
 // The calls that move `bytes` for each of `count` layers: by FSDP units under ZeRO-3, and otherwise by buckets.
@@ -166,7 +177,7 @@ Collective DataParallelWriter::bucketed(ProcessGroup group, Op op, double bytes,
                             : std::max<int64_t>(1, checked_round(bytes * count / bucket));
   }
   calls = std::min(calls, kMostCalls);
-  const int value_bytes = static_cast<int>(op == Op::kAllGather ? run_.element_bytes() : run_.gradient_bytes());
+  const int value_bytes = static_cast<int>(op == Op::kAllGather ? run_.gathered_bytes() : run_.gradient_bytes());
   return {slot_of(group), {op, whole_bytes(bytes * count / calls), value_bytes}, static_cast<int>(calls)};
 }
 

@@ -63,6 +63,7 @@ class DataParallelWriter {
   StepIds gather_layers(const LayerCost& layer, int count);
   StepIds gather(const Parameters& parameters, int count, const StepIds& after);
   void reduce(const Parameters& parameters, int count, bool ends_step);
+  int add_among_shards(const Collective& calls, int shards, StepIds after);
   Collective bucketed(ProcessGroup group, Op op, double bytes, int count) const;
 
   const TrainingRun& run_;

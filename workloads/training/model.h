@@ -169,11 +169,6 @@ double keys_seen(const SelfAttention& attention, int64_t seq_len);
 // For one token in one head, in the forward pass between the projections.
 double multiply_adds_in_head(const LinearAttention& attention);
 
-class TransformerBuilder;
-void add_mixer(TransformerBuilder& layer, const LinearAttention& attention);
-inline void add_mixer(TransformerBuilder& /*layer*/, Absent /*none*/) {}
-inline Duration add_feed_forward(TransformerBuilder& /*layer*/, Absent /*none*/) { return {}; }
-
 bool is_transformer(const Model& model);
 // Routed experts in a layer that has them; 0 if the model has none.
 int64_t expert_count(const Model& model);

@@ -65,6 +65,14 @@ struct TrainingRun : TrainingStack {
   bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
   bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
 
+  // Whether `selective` repeats this module. Megatron's default is unfused attention; where that is fused, it is what
+  // costs little to make again.
+  bool recomputes(bool RecomputedModules::*module) const {
+    const RecomputedModules usual{
+        .core_attn = !fused_attention, .layernorm = fused_attention, .moe_act = fused_attention};
+    return layout.recompute == Recompute::kSelective && recompute_modules.value_or(usual).*module;
+  }
+
   // Whether GEMMs are cut up so that each overlaps its own tensor-parallel collective.
   bool pipelines_tensor_collectives() const {
     return software.overlap_tensor == TensorOverlap::kFull && layout.sequence_parallel && layout.tp > 1;

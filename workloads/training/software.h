@@ -4,6 +4,7 @@
 #include <string>
 
 #include "models/gpu/kernels.h"
+#include "sim/warning.h"
 
 namespace gradwire {
 
@@ -24,6 +25,16 @@ struct Software {
   AttentionKernel attention_kernel = AttentionKernel::kFlash3;
   bool fused_elementwise = true;  // Gates, rotary positions, softmax and dropout take one kernel each.
   bool fused_norm = true;
+  bool fused_gelu = true;         // Otherwise its tanh form is written out, as in GPT-2.
+  bool fused_projections = true;  // Queries, keys and values take one GEMM, as do a gate and its up projection.
+  bool window_kernel = true;      // Attention skips what a sliding window hides. Otherwise it reads a dense mask.
+  bool pad_vocabulary = true;
+  bool in_place_loss = true;          // The logits' gradient overwrites them, or their 32-bit copy.
+  bool gradient_buffers = true;       // Gradients keep their memory between steps.
+  bool saves_gathered_input = false;  // With sequence parallelism. Otherwise the backward pass gathers it again.
+  bool expandable_segments = false;   // The allocator maps pages as it needs them, and strands few.
+  bool clip_gradients = true;
+  bool fp8_weight_cache = false;   // Weights that are not sharded keep their 8-bit or 4-bit copies for a step.
   bool fused_accumulation = true;  // The GEMM that makes a weight's gradient also adds it to the sum.
   bool fused_loss = true;          // The loss makes no 32-bit copy of the logits.
   bool fused_optimizer = true;
@@ -47,10 +58,8 @@ struct Software {
   int units_per_layer = 1;  // Calls in which ZeRO-3 gathers or reduces a layer.
   Bytes bucket;             // Of gradients, for one call.
   Duration launch_time;     // Of the host, for each kernel.
+  Duration call_jitter;     // The standard deviation of when a rank issues a call of ZeRO-3.
 };
-
-// What a framework did by default in that year. No time is scaled here.
-Software default_software(Framework framework, int year, Precision precision, const Constants& constants);
 
 // What lives in the host's memory.
 struct Offload {
@@ -73,6 +82,15 @@ struct RecomputedModules {
   bool moe = false;
 };
 
+// A GPU's own, before any sharding.
+struct Parameters {
+  double dense = 0;
+  double expert = 0;
+  double adapters = 0;  // LoRA's, which are no part of the model's total.
+
+  double total() const { return dense + expert; }
+};
+
 // How a model is trained, whatever the layout.
 struct TrainingStack {
   Framework framework = Framework::kMegatron;
@@ -87,11 +105,18 @@ struct TrainingStack {
   Offload offload;
   Software software;
 
-  // Of an activation or a weight as it is stored and sent, and of a summed gradient.
+  // Of an activation, or of a weight as it is multiplied.
   double element_bytes() const { return precision == Precision::kFp32 ? 4 : 2; }
-  double gradient_bytes() const;
-  // 32-bit numbers that the optimizer keeps for each parameter, beside its master weight.
-  int optimizer_moments() const;
+  // Of a weight as the model holds it, as it is gathered, and in the optimizer's own copy, if there is one.
+  double weight_bytes() const { return weights == Weights::kAutocast ? 4 : element_bytes(); }
+  double gathered_bytes() const { return software.fp8_gather && precision >= Precision::kFp8 ? 1 : weight_bytes(); }
+  double master_weight_bytes() const { return weights == Weights::kMixed && precision != Precision::kFp32 ? 4 : 0; }
+  // Of a summed gradient.
+  double gradient_bytes() const { return software.fp32_gradients ? 4 : weight_bytes(); }
+  // Those of them that get gradients.
+  Parameters trained(const Parameters& parameters) const {
+    return lora_rank > 0 ? Parameters{.dense = parameters.adapters} : parameters;
+  }
   // What the layers' weights are multiplied in, and what all other GEMMs are.
   MathFormat layer_format(const Gpu& gpu) const;
   MathFormat plain_format(const Gpu& gpu) const;
@@ -107,5 +132,8 @@ struct TrainingRun;
 
 // Why the run's framework cannot run it. A search for a layout skips what this refuses.
 std::optional<LayoutRefusal> stack_refusal(const TrainingRun& run);
+
+// The run's keys that change nothing in it.
+Warnings idle_stack_keys(const TrainingRun& run);
 
 }  // namespace gradwire

@@ -36,8 +36,9 @@ struct Stage {
   double slowdown = 1;  // Of the slowest healthy GPU to be expected among them, which all wait for.
 
   // Parameters whose optimizer state this GPU keeps.
-  double own_parameters(const TrainingRun& run) const {
-    const double own = parameters.dense / run.shards() + parameters.expert / run.expert_shards();
+  double own_parameters(const TrainingRun& run) const { return own_share(run.trained(parameters), run); }
+  double own_share(const Parameters& whole, const TrainingRun& run) const {
+    const double own = whole.dense / run.shards() + whole.expert / run.expert_shards();
     return run.layout.sharding == Sharding::kNone ? own : own / copies;
   }
   // The kernels of one forward and one backward pass over each of its chunks.

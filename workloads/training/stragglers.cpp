@@ -20,4 +20,8 @@ double expected_slowdown(const TrainingRun& run, int stage, const Constants& con
   return 1 + constants.number("gpu.speed_spread") * expected_largest_draw(among);
 }
 
+Duration wait_for_latest_rank(const Software& software, int ranks) {
+  return software.call_jitter * expected_largest_draw(ranks);
+}
+
 }  // namespace gradwire

@@ -10,4 +10,7 @@ double expected_largest_draw(int count);
 // Of the slowest healthy GPU to be expected in a pipeline stage, which all wait for.
 double expected_slowdown(const TrainingRun& run, int stage, const Constants& constants);
 
+// How long after the average rank the last of so many issues a call.
+Duration wait_for_latest_rank(const Software& software, int ranks);
+
 }  // namespace gradwire

@@ -25,6 +25,7 @@ LayerCost block_cost(const Block& block, const TrainingRun& run, int64_t samples
     layer.add(GemmOperator{{rows, aligned_length(gemm.outputs), aligned_length(gemm.inputs), 1, format},
                            block.convolution ? convolution_slowdown(gemm, format, kernels.constants()) : 1});
     layer.cost.parameters.dense += 1.0 * gemm.inputs * gemm.outputs;
+    layer.cast_weights(1.0 * gemm.inputs * gemm.outputs);
 
     const Tensor output = layer.tensor(rows, gemm.outputs);
     if (block.batch_norm) layer.add(operators::batch_norm(output));

@@ -19,6 +19,8 @@ class LayerBuilder {
   void add(const MemoryBoundOperator& op);
   void add(const FusedAttentionOperator& op);
   GemmTimes add(const GemmOperator& op);
+  // Under autocast, makes and saves the 16-bit copy of these weights, and casts their gradients back.
+  void cast_weights(double parameters);
   // Adds new gradients of these parameters to their sum, in a kernel of its own.
   void accumulate_gradients(double parameters);
   // For a tensor that outlives the operators which use it.

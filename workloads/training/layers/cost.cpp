@@ -37,13 +37,18 @@ void PassCost::add(const PassCost& other, int times) {
   launches = all_launches;
 }
 
-Duration PassCost::launching_time(const Software& software) const { return software.launch_time * launches; }
+// A CUDA graph's kernels take one launch between them.
+Duration PassCost::launching_time(const Software& software) const {
+  if (software.cuda_graphs == CudaGraphs::kFull) return {};
+  return software.launch_time * (software.cuda_graphs == CudaGraphs::kPartial ? dynamic_launches : launches);
+}
 
 void LayerCost::add(const LayerCost& other, int times) {
   forward.add(other.forward, times);
   backward.add(other.backward, times);
   parameters.dense += other.parameters.dense * times;
   parameters.expert += other.parameters.expert * times;
+  parameters.adapters += other.parameters.adapters * times;
   saved_bytes += other.saved_bytes * times;
   scratch_bytes = std::max(scratch_bytes, other.scratch_bytes);
 }

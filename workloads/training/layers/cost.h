@@ -43,14 +43,6 @@ struct PassCost {
   Duration overlap_window(ProcessGroup group) const { return overlap_windows.at(static_cast<size_t>(group)); }
 };
 
-// A GPU's own, before any sharding.
-struct Parameters {
-  double dense = 0;
-  double expert = 0;
-
-  double total() const { return dense + expert; }
-};
-
 // What a layer costs one GPU for one micro-batch.
 struct LayerCost {
   PassCost forward;

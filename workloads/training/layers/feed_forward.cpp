@@ -16,6 +16,8 @@ void add_mlp_activation(TransformerBuilder& layer, const Mlp& mlp, const WeightM
   MemoryBoundOperator activation = mlp.gated ? operators::fused_swiglu(input) : operators::activation(input);
   const MemoryTraffic one_kernel = activation.forward;
   if (mlp.gated && !layer.software().fused_elementwise) activation = operators::eager_swiglu(input);
+  if (!mlp.gated && !layer.software().fused_gelu)
+    activation = operators::eager_tanh_gelu(input, layer.run().weight_bytes());
 
   if (layer.recomputes_elementwise()) activation.saves = {input};
   if (layer.recomputes_gemms()) {

@@ -82,7 +82,7 @@ LayerCost unfused_core_cost(const CoreAttention& core, const TrainingRun& run, c
   }
   part.add(GemmOperator{{shape.queries, shape.value_width, shape.keys, shape.heads, format}});
   part.add(operators::merge_heads(core.output));
-  if (run.layout.recompute == Recompute::kSelective) part.recompute_from({});
+  if (run.recomputes(&RecomputedModules::core_attn)) part.recompute_from({});
   // Its own inputs and the output projection's are saved, recomputed or not.
   for (const Tensor& tensor : {core.queries, core.keys, core.values, core.output}) part.save(tensor);
   return part.cost;
@@ -141,7 +141,7 @@ void add_mixer(TransformerBuilder& layer, const SelfAttention& attention) {
   if (attention.indexer) add_indexer(layer, *attention.indexer, core);
   if (attention.rotary) {
     layer.add(is_fused ? operators::fused_rotary(core.queries, core.keys)
-                       : operators::eager_rotary(core.queries, core.keys));
+                       : operators::eager_rotary(core.queries, core.keys, layer.run().weight_bytes()));
   }
   const LayerCost core_cost = layer.run().fused_attention ? fused_core_cost(core, layer.run(), layer.kernels())
                                                           : unfused_core_cost(core, layer.run(), layer.kernels());

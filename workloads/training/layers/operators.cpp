@@ -1,7 +1,10 @@
 #include "workloads/training/layers/operators.h"
 
+#include <algorithm>
+
 // A name that starts with d_ is a gradient, which has the size of its tensor. Tensors of one number for each row, such
-// as a norm's mean, are left out, though their kernels are counted.
+// as a norm's mean, are left out, though their kernels are counted. The eager ones follow Hugging Face's modules
+// and PyTorch's derivatives kernel by kernel; validate/measurements/h200-layers has their profiles.
 namespace gradwire::operators {
 
 MemoryBoundOperator embedding_lookup(Tensor output) {
@@ -17,7 +20,7 @@ MemoryBoundOperator embedding_lookup(Tensor output) {
 // The gradient is dense, so all of it is written however few rows were used.
 MemoryBoundOperator embedding_table_gradient(Tensor gradient) { return {.backward = writes(gradient)}; }
 
-MemoryBoundOperator fused_cross_entropy(Tensor logits) {
+MemoryBoundOperator fused_cross_entropy(Tensor logits, bool in_place) {
   const Tensor softmax = logits;
   const Tensor d_logits = logits;
   return {.forward = reads(logits)  // For each token's maximum.
@@ -25,24 +28,38 @@ MemoryBoundOperator fused_cross_entropy(Tensor logits) {
           .backward = reads(softmax) + writes(d_logits),
           .kernels = 2,
           .saves = {softmax},
+          .scratch = in_place ? Tensors() : Tensors{d_logits}};
+}
+
+// Megatron's, which turns one 32-bit copy into the softmax and then into the gradient.
+MemoryBoundOperator in_place_cross_entropy(Tensor logits) {
+  const Tensor copy = logits.widened();
+  const Tensor d_logits = logits;
+  return {.forward = casts(logits, copy) + reads(copy)  // Find the maximum.
+                     + indexed(copy, copy)              // Subtract it.
+                     + rewrites(copy) + reads(copy)     // Exponentiate, and sum.
+                     + indexed(copy, copy),             // Divide.
+          .backward = indexed(copy, copy)               // Scale.
+                      + casts(copy, d_logits),
+          .kernels = 8,
+          .saves = {copy},
           .scratch = {d_logits}};
 }
 
+// PyTorch's, on a 32-bit copy. A row of logits is too long for an SM to hold, so it is read for each step.
 MemoryBoundOperator eager_cross_entropy(Tensor logits) {
   const Tensor copy = logits.widened();
-  const Tensor fp32_softmax{logits.elements, sizeof(float)};
+  const Tensor log_softmax = copy;
+  const Tensor d_log_softmax = copy;
+  const Tensor d_copy = copy;
   const Tensor d_logits = logits;
-  return {.forward = reads(logits) + writes(copy)        // Cast.
-                     + reads(copy)                       // Find the maximum.
-                     + rewrites(copy)                    // Subtract it.
-                     + rewrites(copy)                    // Exponentiate.
-                     + reads(copy)                       // Sum.
-                     + rewrites(copy),                   // Divide.
-          .backward = rewrites(copy)                     // Scale.
-                      + reads(copy) + writes(d_logits),  // Cast.
-          .kernels = 8,
-          .saves = {fp32_softmax},
-          .scratch = {copy}};
+  return {.forward = casts(logits, copy) + reads(copy, copy, copy) + writes(log_softmax),  // Maximum, sum and result.
+          .backward = writes(d_log_softmax)                                                // Zeros but for the targets.
+                      + reads(d_log_softmax, d_log_softmax, log_softmax) + writes(d_copy)  // Their sum, and the result.
+                      + casts(d_copy, d_logits),
+          .kernels = 4,
+          .saves = {log_softmax},
+          .scratch = {d_log_softmax, d_copy}};
 }
 
 MemoryBoundOperator fused_norm(Tensor input) {
@@ -57,25 +74,23 @@ MemoryBoundOperator fused_norm(Tensor input) {
 
 MemoryBoundOperator eager_rms_norm(Tensor input) {
   const Tensor copy = input.widened();
-  const Tensor squares = copy;
-  const Tensor scaled = copy;
   const Tensor normed = input;
   const Tensor d_narrow = input;
   const Tensor d_wide = copy;
-  return {.forward = reads(input) + writes(copy)                    // Cast.
-                     + reads(copy) + writes(squares)                // Square.
-                     + reads(squares)                               // Take the mean.
-                     + reads(copy) + writes(scaled)                 // Scale.
-                     + reads(scaled) + writes(normed)               // Cast.
-                     + rewrites(normed),                            // Multiply by the weight.
-          .backward = rewrites(d_narrow) + reads(d_narrow, normed)  // Through the weight, and its own gradient.
-                      + reads(d_narrow) + writes(d_wide)            // Cast.
-                      + rewrites(d_wide) + reads(d_wide, copy)      // Through the scale, and its own gradient.
-                      + writes(d_wide)                              // Spread that over the mean's terms.
-                      + reads(d_wide, copy) + writes(d_wide)        // Through the square.
-                      + reads(d_wide, d_wide) + writes(d_wide)      // Add the two paths.
-                      + reads(d_wide) + writes(d_narrow),           // Cast.
-          .kernels = 7,
+  const MemoryTraffic wide_product = reads(d_wide, copy) + writes(d_wide);
+  return {.forward = casts(input, copy)                                       //
+                     + rewrites(copy) + reads(copy)                           // Square, and take the mean.
+                     + indexed(copy, copy) + casts(copy, normed)              // Scale.
+                     + indexed(normed, normed),                               // Multiply by the weight.
+          .backward = indexed(d_narrow, d_narrow)                             // Through the weight.
+                      + reads(normed) + rewrites(d_narrow) + reads(d_narrow)  // Its own gradient.
+                      + casts(d_narrow, d_wide) + indexed(d_wide, d_wide)     // Through the scale.
+                      + wide_product + reads(d_wide)                          // Its own gradient.
+                      + indexed(d_wide)                                       // Spread that over the mean's terms.
+                      + rewrites(copy) + rewrites(copy) + wide_product        // Through the square: x^1, 2x, 2x dy.
+                      + reads(d_wide, d_wide) + writes(d_wide)                // Add the two paths.
+                      + casts(d_wide, d_narrow),
+          .kernels = 12,
           .saves = {copy, normed}};
 }
 
@@ -100,9 +115,7 @@ MemoryBoundOperator residual_add(Tensor input) {
 MemoryBoundOperator dropout(Tensor input) {
   const Tensor d_input = input;
   const Tensor mask = input.narrowed();
-  const Tensor mask_of_bools{input.elements, sizeof(bool)};
-  return {
-      .forward = rewrites(input) + writes(mask), .backward = rewrites(d_input) + reads(mask), .saves = {mask_of_bools}};
+  return {.forward = rewrites(input) + writes(mask), .backward = rewrites(d_input) + reads(mask), .saves = {mask}};
 }
 
 MemoryBoundOperator dropout_fused_with_add(Tensor input) {
@@ -110,6 +123,15 @@ MemoryBoundOperator dropout_fused_with_add(Tensor input) {
   MemoryBoundOperator fused = dropout(input);
   fused.forward = writes(mask);
   return fused;
+}
+
+MemoryBoundOperator cast(Tensor input, Tensor output) {
+  return {.forward = casts(input, output), .backward = casts(output, input)};
+}
+
+MemoryBoundOperator fan_out(Tensor input, int readers) {
+  const Tensor d_input = input;
+  return {.backward = (reads(d_input) + rewrites(d_input)) * (readers - 1), .kernels = std::max(1, readers - 1)};
 }
 
 MemoryBoundOperator bias_gradient(Tensor output) {
@@ -135,6 +157,25 @@ MemoryBoundOperator activation(Tensor input) {
   const Tensor d_input = input;
   return {
       .forward = reads(input) + writes(output), .backward = reads(input, d_output) + writes(d_input), .saves = {input}};
+}
+
+// GPT-2's, 0.5 x (1 + tanh(c (x + 0.044715 x^3))).
+MemoryBoundOperator eager_tanh_gelu(Tensor input, double wide_bytes) {
+  const Tensor wide{input.elements, wide_bytes};
+  const MemoryTraffic unary = rewrites(wide);
+  const MemoryTraffic binary = reads(wide) + rewrites(wide);
+  const MemoryTraffic mixed = wide_bytes == input.element_bytes ? binary : indexed(wide, wide, input);
+  const MemoryTraffic half = rewrites(input);
+  const MemoryTraffic gradient_sum = reads(input) + rewrites(input);
+  return {.forward = half + unary * 5  // The cube, two constant factors, tanh and 1 +.
+                     + mixed * 2       // x +, and the last product.
+                     + casts(input, wide) * 2,
+          .backward = mixed + binary  // Through the last product.
+                      + binary * 2    // Through tanh and the cube.
+                      + unary * 4     // The two factors, and the cube's x^2 and 3 x^2.
+                      + half + gradient_sum * 2 + casts(wide, input) * 4,
+          .kernels = 12,
+          .saves = {wide, wide, wide, input}};  // x, the tanh, 1 + tanh and 0.5 x.
 }
 
 MemoryBoundOperator fused_swiglu(Tensor gate_and_up) {
@@ -169,10 +210,16 @@ MemoryBoundOperator fused_rotary(Tensor queries, Tensor keys) {
   return {.forward = rotation, .backward = rotation, .kernels = 2};
 }
 
-MemoryBoundOperator eager_rotary(Tensor queries, Tensor keys) {
-  constexpr int kSteps = 3;  // The cosine's term, the sine's, and their sum.
-  const MemoryBoundOperator step = fused_rotary(queries, keys);
-  return {.forward = step.forward * kSteps, .backward = step.backward * kSteps, .kernels = step.kernels * kSteps};
+// x cos + cat(-x2, x1) sin, on transposed views.
+MemoryBoundOperator eager_rotary(Tensor queries, Tensor keys, double table_bytes) {
+  const Tensor x{queries.elements + keys.elements, queries.element_bytes};
+  const Tensor product{x.elements, std::max(table_bytes, x.element_bytes)};
+  const MemoryTraffic negation = indexed(x.half(), x.half());
+  const MemoryTraffic slices = (writes(x) + indexed(x.half(), x.half())) * 2;  // Each half's gradient, among zeros.
+  return {.forward = indexed(product, x) * 2 + negation + indexed(x, x) + indexed(product, product, product) +
+                     casts(product, x),
+          .backward = indexed(product, product) * 2 + negation + slices + indexed(x, x, x) * 2 + casts(product, x) * 3,
+          .kernels = 14};
 }
 
 // The three gradients are copied into one tensor even where the forward pass only takes views.

@@ -14,9 +14,9 @@ struct Tensor {
 
   double bytes() const { return elements * element_bytes; }
   Tensor half() const { return {elements / 2, element_bytes}; }
-  // Copies of a 16-bit tensor in 32 and in 8 bits. They double and halve a 32-bit tensor too, which overstates both.
-  Tensor widened() const { return {elements, element_bytes * 2}; }
-  Tensor narrowed() const { return {elements, element_bytes / 2}; }
+  // Copies in 32 and in 8 bits.
+  Tensor widened() const { return {elements, sizeof(float)}; }
+  Tensor narrowed() const { return {elements, 1}; }
 };
 
 using Tensors = std::vector<Tensor>;
@@ -24,9 +24,16 @@ using Tensors = std::vector<Tensor>;
 // Bytes to and from the GPU's memory.
 struct MemoryTraffic {
   double bytes = 0;
+  // Apart from those, the bytes and the elements of kernels that work out an address for each element.
+  double indexed_bytes = 0;
+  double indexed_elements = 0;
 
-  MemoryTraffic operator+(MemoryTraffic other) const { return {bytes + other.bytes}; }
-  MemoryTraffic operator*(double times) const { return {bytes * times}; }
+  MemoryTraffic operator+(MemoryTraffic other) const {
+    return {bytes + other.bytes, indexed_bytes + other.indexed_bytes, indexed_elements + other.indexed_elements};
+  }
+  MemoryTraffic operator*(double times) const {
+    return {bytes * times, indexed_bytes * times, indexed_elements * times};
+  }
 };
 
 template <class... Each>
@@ -42,11 +49,22 @@ MemoryTraffic writes(const Each&... tensors) {
 // Reads a tensor and writes one of the same size.
 inline MemoryTraffic rewrites(Tensor tensor) { return reads(tensor) + writes(tensor); }
 
+// An eager kernel that writes `output`, and cannot load vectors because it casts, broadcasts or strides.
+template <class... Each>
+MemoryTraffic indexed(Tensor output, const Each&... inputs) {
+  return {.indexed_bytes = reads(output, inputs...).bytes, .indexed_elements = output.elements};
+}
+
+// Nothing, if the two have one type.
+inline MemoryTraffic casts(Tensor from, Tensor to) {
+  return from.element_bytes == to.element_bytes ? MemoryTraffic() : indexed(to, from);
+}
+
 // An operator whose FLOPs take no time beside its bytes.
 struct MemoryBoundOperator {
   MemoryTraffic forward;
   MemoryTraffic backward;
-  int kernels = 1;  // In each direction that has traffic. They share it evenly.
+  int kernels = 1;  // In each direction that has traffic, on average. They share it evenly.
   Tensors saves;
   Tensors scratch;  // Alive only while it runs.
 };
@@ -56,9 +74,14 @@ struct MemoryBoundOperator {
 struct GemmOperator {
   Gemm forward;  // Rows by outputs by inputs.
   double slowdown = 1;
+  bool is_grouped = false;    // Its batch is of experts, which take a library call each.
+  bool is_frozen = false;     // Its weight needs no gradient.
+  bool adds_to_fp32 = false;  // It adds the weight's gradient to a 32-bit sum.
 
   Gemm input_gradient() const { return {forward.m, forward.k, forward.n, forward.batch, forward.format}; }
-  Gemm weight_gradient() const { return {forward.n, forward.k, forward.m, forward.batch, forward.format, true}; }
+  Gemm weight_gradient() const {
+    return {forward.n, forward.k, forward.m, forward.batch, forward.format, true, adds_to_fp32};
+  }
 };
 
 // FlashAttention and its like, which never write their scores.
@@ -74,7 +97,8 @@ namespace operators {
 
 MemoryBoundOperator embedding_lookup(Tensor output);
 MemoryBoundOperator embedding_table_gradient(Tensor gradient);
-MemoryBoundOperator fused_cross_entropy(Tensor logits);
+MemoryBoundOperator fused_cross_entropy(Tensor logits, bool in_place);
+MemoryBoundOperator in_place_cross_entropy(Tensor logits);
 MemoryBoundOperator eager_cross_entropy(Tensor logits);
 
 MemoryBoundOperator fused_norm(Tensor input);
@@ -84,16 +108,24 @@ MemoryBoundOperator residual_add(Tensor input);
 MemoryBoundOperator dropout(Tensor input);
 MemoryBoundOperator dropout_fused_with_add(Tensor input);
 
+// To the type of `output`, and its gradient back.
+MemoryBoundOperator cast(Tensor input, Tensor output);
+// Autograd sums the gradients that so many readers of a tensor send back.
+MemoryBoundOperator fan_out(Tensor input, int readers);
+
 MemoryBoundOperator bias_gradient(Tensor output);
 // The casts around a GEMM in FP8 or FP4.
 MemoryBoundOperator quantize(Tensor input, Tensor output);
 
 MemoryBoundOperator activation(Tensor input);
+// Autocast takes its power in `wide_bytes`, and all that follows.
+MemoryBoundOperator eager_tanh_gelu(Tensor input, double wide_bytes);
 MemoryBoundOperator fused_swiglu(Tensor gate_and_up);
 MemoryBoundOperator eager_swiglu(Tensor gate_and_up);
 
 MemoryBoundOperator fused_rotary(Tensor queries, Tensor keys);
-MemoryBoundOperator eager_rotary(Tensor queries, Tensor keys);
+// The products take the type of the cosines, of `table_bytes` each.
+MemoryBoundOperator eager_rotary(Tensor queries, Tensor keys, double table_bytes = 2);
 MemoryBoundOperator split_qkv(Tensor queries, Tensor keys, Tensor values, bool is_view);
 MemoryBoundOperator fused_softmax(Tensor scores, bool causal);
 MemoryBoundOperator eager_softmax(Tensor scores);

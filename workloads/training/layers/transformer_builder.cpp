@@ -14,14 +14,32 @@ TransformerBuilder::TransformerBuilder(const Transformer& model, const TrainingR
   precondition(tokens_ > 0, "every context-parallel rank has tokens");
 }
 
-GemmTimes TransformerBuilder::add_weight_gemms(const WeightMatrix& weight, int64_t rows, int64_t batch,
-                                               double slowdown) {
-  const Gemm shape{rows, weight.outputs, weight.inputs, batch, run().layer_format(kernels().gpu())};
-  const GemmTimes times = add(GemmOperator{shape, slowdown});
+GemmTimes TransformerBuilder::add_weight_gemms(GemmOperator gemms) {
+  const Gemm& shape = gemms.forward;
+  const double parameters = 1.0 * shape.n * shape.k * shape.batch;
+  gemms.is_frozen = run().lora_rank > 0;
+  gemms.adds_to_fp32 = software().fused_accumulation && run().gradient_bytes() > run().element_bytes();
+  const GemmTimes times = add(gemms);
+  if (shape.format != MathFormat::kFp32) cast_weights(parameters);
+  if (gemms.is_frozen) return times;
   cost.backward.weight_gradients += times.weight_gradient;
-  if (!software().fused_accumulation) accumulate_gradients(weight.size() * batch);
-  if (model_.linear_biases) add(operators::bias_gradient(tensor(rows * batch, weight.outputs)));
+  if (!software().fused_accumulation) accumulate_gradients(parameters);
+  if (model_.linear_biases) add(operators::bias_gradient(tensor(shape.m * shape.batch, shape.n)));
   return times;
+}
+
+// LoRA adds x A B to the layer's output, where A and B are as narrow as its rank.
+void TransformerBuilder::add_adapter(const WeightMatrix& weight, int64_t rows) {
+  const int64_t rank = run().lora_rank;
+  const MathFormat format = run().plain_format(kernels().gpu());
+  add(GemmOperator{{rows, aligned_length(rank), weight.inputs, 1, format}});
+  add(GemmOperator{{rows, weight.outputs, aligned_length(rank), 1, format}});
+  cost.parameters.adapters += 1.0 * rank * (weight.inputs + weight.outputs);
+  const Tensor output = tensor(rows, weight.outputs);
+  const MemoryTraffic scale = software().fused_elementwise ? MemoryTraffic() : rewrites(output);
+  add(MemoryBoundOperator{
+      .forward = scale + reads(output) + rewrites(output), .backward = scale, .saves = {tensor(rows, rank)}});
+  add(operators::fan_out(tensor(rows, weight.inputs), /*readers=*/2));
 }
 
 GemmTimes TransformerBuilder::add_linear(const WeightMatrix& weight, int64_t rows) {
@@ -35,7 +53,8 @@ GemmTimes TransformerBuilder::add_linear(const WeightMatrix& weight, int64_t row
     add(operators::quantize(tensor(weight.parallel == kColumn ? local_tokens_ : rows, weight.inputs),
                             tensor(weight.parallel == kRow ? local_tokens_ : rows, weight.outputs)));
   }
-  return add_weight_gemms(weight, rows, 1, slowdown);
+  if (run().lora_rank > 0) add_adapter(weight, rows);
+  return add_weight_gemms({{rows, weight.outputs, weight.inputs, 1, run().layer_format(kernels().gpu())}, slowdown});
 }
 
 GemmTimes TransformerBuilder::add_grouped_linear(const WeightMatrix& weight, int64_t rows, int64_t experts) {
@@ -44,20 +63,44 @@ GemmTimes TransformerBuilder::add_grouped_linear(const WeightMatrix& weight, int
   if (is_quantized()) {
     add(operators::quantize(tensor(rows * experts, weight.inputs), tensor(rows * experts, weight.outputs)));
   }
-  // The GPU runs the group as one batch, but the host launches each further expert's kernels too.
+  Gemm shape{rows, weight.outputs, weight.inputs, experts, run().layer_format(kernels().gpu())};
+  if (run().weight_bytes() > run().element_bytes() && software().grouped_experts) {
+    // Autocast does not know PyTorch's grouped GEMM, which then runs and saves in 32 bits, without tensor cores.
+    shape.format = MathFormat::kFp32;
+    save(tensor(rows * experts, weight.inputs + weight.outputs));
+  }
+  // The host launches each further expert's kernels too.
   constexpr int kForwardGemms = 1;
   constexpr int kBackwardGemms = 2;
   const int casts = is_quantized() ? 1 : 0;
   cost.forward.launches += (experts - 1) * (kForwardGemms + casts);
   cost.backward.launches += (experts - 1) * (kBackwardGemms + casts);
-  return add_weight_gemms(weight, rows, experts, /*slowdown=*/1);
+  return add_weight_gemms({.forward = shape, .is_grouped = true});
 }
 
 void TransformerBuilder::add_tensor_collective(PassCost& pass, Op op, int64_t rows, Duration overlap_window) const {
   if (layout().tp == 1) return;
   const Call call{op, whole_bytes(tensor(rows, model_.hidden).bytes())};
   pass.add_collective({.group = ProcessGroup::kTensor, .call = call, .overlapped = overlap_window > Duration()});
+  if (overlap_window > Duration() && run().pipelines_tensor_collectives()) {
+    // These bypass NCCL and hold no SMs, but they read and write the memory that the GEMM uses.
+    const Duration traffic = kernels().memory_bound(2 * call.size.real() * (1 - 1.0 / layout().tp));
+    pass.add_kernels(traffic, /*kernels=*/0);
+    overlap_window += traffic;
+  }
   pass.overlap_window(ProcessGroup::kTensor) += overlap_window;
+}
+
+// The GEMM is cut into tp pieces, and all but the rank's own overlap a transfer. What a reduce-scatter received is then
+// summed in a kernel of its own.
+void TransformerBuilder::add_pipelined_collective(PassCost& pass, Op op, int64_t rows, Duration gemm) const {
+  if (!run().pipelines_tensor_collectives() || gemm == Duration()) {
+    add_tensor_collective(pass, op, rows);
+    return;
+  }
+  add_tensor_collective(pass, op, rows, gemm * (1 - 1.0 / layout().tp));
+  const Tensor whole = tensor(rows, model_.hidden);
+  if (op == Op::kReduceScatter) pass.add_kernels(kernels().memory_bound(whole.bytes() + whole.bytes() / layout().tp));
 }
 
 void TransformerBuilder::enter_tensor_parallel_region(int64_t rows, const GemmTimes& gemms) {
@@ -66,10 +109,17 @@ void TransformerBuilder::enter_tensor_parallel_region(int64_t rows, const GemmTi
     add_tensor_collective(cost.backward, Op::kAllReduce, rows, windows.weight_gradient);
     return;
   }
-  add_tensor_collective(cost.forward, Op::kAllGather, rows,
-                        run().pipelines_tensor_collectives() ? gemms.forward : Duration());
-  // Only a rank's own part of the input was saved.
-  add_tensor_collective(cost.backward, Op::kAllGather, rows, windows.input_gradient);
+  add_pipelined_collective(cost.forward, Op::kAllGather, rows, gemms.forward);
+  if (software().saves_gathered_input) {
+    save_gemm_input(tensor(rows - ceil_div(rows, layout().tp), model_.hidden));
+    if (run().pipelines_tensor_collectives()) {
+      add_pipelined_collective(cost.backward, Op::kReduceScatter, rows, gemms.input_gradient);
+      return;
+    }
+  } else {
+    // Only a rank's own part of the input was saved, and the weight's gradient needs it all.
+    add_tensor_collective(cost.backward, Op::kAllGather, rows, windows.input_gradient);
+  }
   add_tensor_collective(cost.backward, Op::kReduceScatter, rows, windows.weight_gradient);
 }
 
@@ -78,9 +128,8 @@ void TransformerBuilder::leave_tensor_parallel_region(int64_t rows, const GemmTi
     add_tensor_collective(cost.forward, Op::kAllReduce, rows);
     return;
   }
-  const GemmTimes windows = run().pipelines_tensor_collectives() ? gemms : GemmTimes{};
-  add_tensor_collective(cost.forward, Op::kReduceScatter, rows, windows.forward);
-  add_tensor_collective(cost.backward, Op::kAllGather, rows, windows.input_gradient);
+  add_pipelined_collective(cost.forward, Op::kReduceScatter, rows, gemms.forward);
+  add_pipelined_collective(cost.backward, Op::kAllGather, rows, gemms.input_gradient);
 }
 
 }  // namespace gradwire

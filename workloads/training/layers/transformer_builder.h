@@ -19,10 +19,14 @@ class TransformerBuilder : public LayerBuilder {
   // Those that this GPU holds between tensor-parallel regions: fewer, with sequence parallelism.
   int64_t local_tokens() const { return local_tokens_; }
   Tensor hidden_states() const { return tensor(local_tokens_, model_.hidden); }
+  // The same between layers, where autocast leaves them in 32 bits.
+  Tensor residual_stream() const { return {hidden_states().elements, run().weight_bytes()}; }
 
   bool is_quantized() const { return run().precision >= Precision::kFp8; }
   // With fused attention there are no scores to drop, so selective recomputation drops what is cheap to make again.
-  bool recomputes_elementwise() const { return layout().recompute == Recompute::kSelective && run().fused_attention; }
+  bool recomputes_elementwise() const {
+    return layout().recompute == Recompute::kSelective && run().fused_attention && !run().recompute_modules;
+  }
   bool recomputes_gemms() const { return recomputes_elementwise() && software().selective_gemms; }
 
   GemmTimes add_linear(const WeightMatrix& weight, int64_t rows);
@@ -39,7 +43,9 @@ class TransformerBuilder : public LayerBuilder {
   void leave_tensor_parallel_region(int64_t rows, const GemmTimes& gemms = {});
 
  private:
-  GemmTimes add_weight_gemms(const WeightMatrix& weight, int64_t rows, int64_t batch, double slowdown);
+  GemmTimes add_weight_gemms(GemmOperator gemms);
+  void add_adapter(const WeightMatrix& weight, int64_t rows);
+  void add_pipelined_collective(PassCost& pass, Op op, int64_t rows, Duration gemm) const;
   void add_tensor_collective(PassCost& pass, Op op, int64_t rows, Duration overlap_window = {}) const;
 
   const Transformer& model_;
@@ -49,10 +55,13 @@ class TransformerBuilder : public LayerBuilder {
 };
 
 void add_mixer(TransformerBuilder& layer, const SelfAttention& attention);
+void add_mixer(TransformerBuilder& layer, const LinearAttention& attention);
+inline void add_mixer(TransformerBuilder& /*layer*/, Absent /*none*/) {}
 
 // These return the time of the GEMM whose output leaves the layer untouched, if there is one. The backward pass has no
 // need of that output.
 Duration add_feed_forward(TransformerBuilder& layer, const Mlp& mlp);
 Duration add_feed_forward(TransformerBuilder& layer, const MixtureOfExperts& mixture);
+inline Duration add_feed_forward(TransformerBuilder& /*layer*/, Absent /*none*/) { return {}; }
 
 }  // namespace gradwire
