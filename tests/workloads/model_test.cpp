@@ -28,6 +28,16 @@ Transformer shape_with(const test::Changes& changes) {
   return std::get<Transformer>(read_model(training, warnings).model);
 }
 
+TEST(Layers, TwoLayersOfOnePartCostWhatOneOfBothDoes) {
+  const Json whole = long_run({});
+  const Json halves =
+      long_run({"training.model.layers=8", R"(training.model.pattern=[{"feed_forward":"none"},{"mixer":"none"}])"});
+  EXPECT_EQ(halves["parameters"], whole["parameters"]);
+  EXPECT_NEAR(halves["step_s"].get<double>() / whole["step_s"].get<double>(), 1, 0.01);
+  EXPECT_NEAR(halves["memory_bytes"]["activations"].get<double>() / whole["memory_bytes"]["activations"].get<double>(),
+              1, 0.001);
+}
+
 TEST(Layers, KeysSeenAgreeWithCountingTheMask) {
   constexpr int kTokens = 1000;
   for (const int limit : {1, 128, 300, 1000, 4096}) {
