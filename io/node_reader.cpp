@@ -46,9 +46,10 @@ Json base_named(const Json& from, const Json& presets, const InputError::Parts& 
 }
 
 // Boards up to Ampere put two GPUs behind each switch, and later ones one. Cards, superchips and HPE's nodes for
-// Slingshot have no switches.
+// Slingshot have no switches, and AWS's before P4 have none between a GPU and a NIC.
 int usual_switches(const NodeSpec& spec, Transport transport) {
   if (spec.gpu.is_card || spec.gpu.c2c_rate > Rate() || transport == Transport::kSlingshot) return 0;
+  if (transport == Transport::kEfa && spec.gpu.sm_version < 80) return 0;
   return spec.gpu.sm_version >= 90 ? spec.gpus : static_cast<int>(ceil_div(spec.gpus, 2));
 }
 
@@ -100,8 +101,17 @@ Gpu read_gpu(Fields& node, const std::string& fallback) {
   gpu.nvlink_rate = fields.rate("nvlink_rate", gigabytes_per_second(25));
   gpu.pcie_gen = fields.integer("pcie_gen", {3, 7}, 5);
   gpu.is_card = fields.boolean("card", false);
+  gpu.is_geforce = fields.boolean("geforce", false);
   if (fields.has("c2c_rate")) gpu.c2c_rate = fields.rate("c2c_rate");
   gpu.watts = fields.number("watts", {1, 1e5}, 700);
+  // The preset is found by name, so that a resolved scenario gives the same GPU.
+  const std::string& kin = find_preset(gpu_presets(), gpu.name) != nullptr ? gpu.name : base;
+  Json preset = Json::object();
+  if (find_preset(gpu_presets(), kin) != nullptr) preset = with_base({{"from", kin}}, gpu_presets(), {}, false);
+  gpu.rated_watts = fields.number("rated_watts", {1, 1e5}, preset.value("watts", gpu.watts));
+  gpu.is_preset = find_preset(gpu_presets(), gpu.name) != nullptr && preset["architecture"] == gpu.architecture &&
+                  preset["sms"] == gpu.sms &&
+                  1e12 * preset["tflops"]["fp16"].get<double>() == gpu.peak(MathFormat::kFp16).count();
   return gpu;
 }
 
@@ -137,7 +147,7 @@ NodeSpec read_node(Fields& node, Transport transport) {
   spec.pcie_switches = node.integer("pcie_switches", {0, 128}, usual_switches(spec, transport));
   const int superchips = spec.gpu.sm_version >= 100 ? static_cast<int>(ceil_div(spec.gpus, 2)) : spec.gpus;
   spec.sockets = node.integer("sockets", {1, 128}, is_superchip ? superchips : (spec.gpus > 4 ? 2 : 1));
-  spec.gpu_direct = node.boolean("gpu_direct", true);
+  spec.gpu_direct = node.boolean("gpu_direct", !spec.gpu.is_geforce);
   spec.cpu = read_cpu(node, is_superchip ? CpuVendor::kArm : CpuVendor::kIntel);
   return spec;
 }

@@ -9,6 +9,7 @@
 #include "io/cluster_reader.h"
 #include "io/collective_reader.h"
 #include "io/network_reader.h"
+#include "io/network_variables.h"
 #include "io/trace_reader.h"
 #include "io/training_reader.h"
 #include "io/validated_errors.h"
@@ -99,6 +100,7 @@ Scenario read_fields(Fields& fields, LayoutCheck check) {
   }
   scenario.cluster = read_cluster(fields, static_cast<int>(gpus_wanted));
   scenario.network = read_network_options(fields, scenario.cluster.nccl_version);
+  apply_network_variables(scenario.network.nccl, scenario.cluster);
   if (workloads != 1) {
     // A misspelt key is the likeliest reason for there being none.
     fields.has("placement");

@@ -10,6 +10,46 @@ namespace {
 // No queue can grow longer than its link is busy, and switches mark or drop only from about here.
 constexpr double kLeastQueueSeconds = 200e-6;
 
+Warnings warnings_of_sharp(const KernelPlan& plan) {
+  const Op op = plan.call.op;
+  if (op == Op::kAllReduce) return {};
+  if (plan.choice.method.algorithm == nccl::Algorithm::kCollNetDirect)
+    return {{Warning::Code::kUnvalidated, fmt::format("{} through SHARP has not been validated", name_of(op))}};
+  if (op == Op::kAllGather || op == Op::kReduceScatter) {
+    return {{Warning::Code::kAdjusted, fmt::format("SHARP saves {} only latency, and NCCL runs some or all of those "
+                                                   "calls without it here",
+                                                   name_of(op))}};
+  }
+  return {{Warning::Code::kAdjusted, fmt::format("SHARP does not serve {}, which falls back to {}", name_of(op),
+                                                 name_of(plan.hardware.cluster.spec().transport))}};
+}
+
+Warnings warnings_of_switchml(const KernelPlan& plan) {
+  const Call call = plan.call;
+  const std::string_view transport = name_of(plan.hardware.cluster.spec().transport);
+  if (call.op != Op::kAllReduce) {
+    return {{Warning::Code::kAdjusted,
+             fmt::format("SwitchML serves all_reduce only: {} falls back to {}", name_of(call.op), transport)}};
+  }
+  if (!switchml_serves(call)) {
+    return {{Warning::Code::kAdjusted,
+             fmt::format("SwitchML sums only float32 and int32: all_reduce of {}-bit values falls back to {}",
+                         8 * call.value_bytes, transport)}};
+  }
+  if (plan.choice.method.algorithm != nccl::Algorithm::kSwitchMl) {
+    return {{Warning::Code::kNoEffect,
+             "NCCL_ALGO, NCCL_PROTO or NCCL_COLLNET_ENABLE rules out CollNet, so SwitchML is not used"}};
+  }
+  Warnings warnings = nccl::switchml_of(plan.hardware, plan.comm()).warnings();
+  if (plan.choice.widening > 1) {
+    warnings.push_back({Warning::Code::kAssumed,
+                        fmt::format("SwitchML sums only 32-bit values, so the job is taken to cast its {}-bit tensors "
+                                    "to float32, which is {} times the bytes; without that cast NCCL falls back to {}",
+                                    8 * call.value_bytes, plan.choice.widening, transport)});
+  }
+  return warnings;
+}
+
 }  // namespace
 
 Warnings warnings_of_aggregation(const KernelPlan& plan) {
@@ -23,22 +63,7 @@ Warnings warnings_of_aggregation(const KernelPlan& plan) {
                         fmt::format("SHARP exists only on InfiniBand; on {} this is a switch that nobody sells",
                                     name_of(spec.transport))});
   }
-  if (op != Op::kAllReduce) {
-    warnings.push_back({Warning::Code::kAdjusted, fmt::format("{} all_reduce only: {} falls back to {}",
-                                                              is_sharp ? "SHARP is modelled for" : "SwitchML serves",
-                                                              name_of(op), name_of(spec.transport))});
-  } else if (plan.choice.method.algorithm == nccl::Algorithm::kSwitchMl) {
-    append(warnings, nccl::switchml_of(plan.hardware, plan.comm()).warnings());
-    if (plan.choice.widening > 1) {
-      warnings.push_back(
-          {Warning::Code::kFinding,
-           fmt::format("SwitchML sends each {}-bit value as a 32-bit integer, which is {} times the bytes",
-                       8 * plan.call.value_bytes, plan.choice.widening)});
-    }
-  } else if (!is_sharp) {
-    warnings.push_back({Warning::Code::kNoEffect,
-                        "NCCL_ALGO, NCCL_PROTO or NCCL_COLLNET_ENABLE rules out CollNet, so SwitchML is not used"});
-  }
+  append(warnings, is_sharp ? warnings_of_sharp(plan) : warnings_of_switchml(plan));
   return warnings;
 }
 

@@ -23,6 +23,8 @@ struct Call {
   Op op = Op::kAllReduce;
   Bytes size;
   int value_bytes = 4;  // Only SwitchML minds.
+  // A benchmark has its GPUs and hosts to itself, and sends the type that it names where a job could cast it.
+  bool is_benchmark = false;
 
   auto operator<=>(const Call&) const = default;
 };

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "models/call_warnings.h"
 #include "models/engine/chunk.h"
@@ -10,6 +12,7 @@
 #include "models/engine/packet.h"
 #include "models/find_bottleneck.h"
 #include "models/nccl/chunking.h"
+#include "models/nccl/plugins.h"
 #include "models/nccl/reduction_tree.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
@@ -23,6 +26,25 @@ std::unique_ptr<Engine> make_engine(const NetworkOptions& options) {
   return std::make_unique<FlowEngine>(options.shortcuts);
 }
 
+NetworkOptions with_plugin(NetworkOptions options, const Cluster& cluster) {
+  options.nccl = nccl::with_plugin_defaults(std::move(options.nccl), cluster);
+  return options;
+}
+
+// In a job, the proxy threads share their cores and the ports their fabric, so each crossing between nodes is late by
+// some time at random. A ring's step waits for the latest of its N crossings, and the greatest of N exponential delays
+// is on average 1 + 1/2 + ... + 1/N times one of them. Kernel TCP has a model of its own for that.
+Duration ring_stalls(const nccl::Hardware& hardware, const nccl::Communicator& comm, Call call, nccl::Choice choice) {
+  const bool goes_round = call.op == Op::kAllReduce || call.op == Op::kAllGather || call.op == Op::kReduceScatter;
+  if (call.is_benchmark || !goes_round || choice.method.algorithm != nccl::Algorithm::kRing || comm.nodes() < 2 ||
+      is_kernel_tcp(hardware.cluster.spec().transport)) {
+    return {};
+  }
+  const double steps = (call.op == Op::kAllReduce ? 2.0 : 1.0) * (comm.ranks() - 1);
+  const double latest = std::log(comm.nodes()) + std::numbers::egamma + 0.5 / comm.nodes();
+  return hardware.constants.duration("nccl.ring.stall") * (steps * latest);
+}
+
 // What SwitchML waits, after its last packets, for those of them that were lost.
 Duration switchml_loss_tail(const KernelPlan& plan) {
   const nccl::Choice choice = plan.choice;
@@ -34,7 +56,7 @@ Duration switchml_loss_tail(const KernelPlan& plan) {
 }  // namespace
 
 Network::Network(const Cluster& cluster, const Constants& constants, NetworkOptions options)
-    : options_(std::move(options)),
+    : options_(with_plugin(std::move(options), cluster)),
       engine_(make_engine(options_)),
       transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
       hardware_{cluster, constants, options_.nccl, transports_, options_.switchml, engine_->traits().folds_channels},
@@ -66,6 +88,11 @@ std::vector<Candidate> Network::candidates(const Group& group, Call call) {
              "NCCL_ALGO allows nothing that serves {} here, so it runs as Ring; NCCL 2.24 and later stop with an error",
              name_of(call.op))});
   }
+  if (selection.candidates.size() > 1 && nccl::has_plugin_tuner(cluster(), options_.nccl, group.communicator())) {
+    warn({Warning::Code::kApproximated,
+          "on more than two nodes AWS's plugin chooses algorithms with a tuner of its own, which differs from NCCL's, "
+          "used here, at about one size in six; NCCL_ALGO and NCCL_PROTO fix the choice"});
+  }
   return std::move(selection.candidates);
 }
 
@@ -80,7 +107,8 @@ KernelPlan Network::plan(Group& group, Call call, nccl::Choice choice, int repea
   precondition(choice.channels > 0 && repeats > 0, "a planned call has a channel, and runs at least once");
   Chunking chunking = nccl::chunking_for(options_.nccl, comm, call, choice);
   chunking.rounds *= repeats;
-  return {hardware_, group, call, choice, chunking, nccl::start_up_time(hardware_, comm, call.op), repeats};
+  const Duration start_up = nccl::start_up_time(hardware_, comm, call.op) + ring_stalls(hardware_, comm, call, choice);
+  return {hardware_, group, call, choice, chunking, start_up, repeats};
 }
 
 // Packets are a check on the fluid model, so its bound must not correct them.

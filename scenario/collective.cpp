@@ -11,7 +11,7 @@ namespace {
 std::vector<CollectivePoint::Alternative> alternatives(const CollectiveSweep& sweep, Bytes size, Network& network,
                                                        Group& group) {
   std::vector<CollectivePoint::Alternative> all;
-  for (const Candidate& candidate : network.candidates(group, {sweep.op, size})) {
+  for (const Candidate& candidate : network.candidates(group, sweep.call(size))) {
     const SweepPoint point = run_point(sweep, size, network, group, candidate.method);
     all.push_back({point.cost.choice, candidate.tuner_estimate_us, point.time});
   }
@@ -49,7 +49,7 @@ CollectiveResult simulate_workload(const CollectiveWorkload& collective, const C
                              .choice = point.cost.choice,
                              .bottleneck = point.is_launch_bound
                                                ? Bottleneck{Bottleneck::Kind::kHostLaunch}
-                                               : network.bottleneck(group, {sweep.op, size}, point.cost),
+                                               : network.bottleneck(group, sweep.call(size), point.cost),
                              .fabric_bytes = fabric_bytes(link_bytes, context.cluster),
                              .from_closed_form = point.cost.from_closed_form});
     add_interval(sweep.gpus, context, result.points.back());

@@ -21,11 +21,12 @@ struct Gpu {
   int nvlinks = 0;
   Rate nvlink_rate;  // One link, one way.
   int pcie_gen = 0;
-  bool is_card = false;    // A PCIe card, as opposed to a module on a baseboard.
-  Rate c2c_rate;           // One way, on superchips, where it replaces PCIe between the GPU and its CPU.
-  double watts = 0;        // Its power limit.
-  double rated_watts = 0;  // The limit that it is sold with. A lower one is a power cap.
-  bool is_preset = false;  // It has the SMs and the peaks of the preset that it is named after.
+  bool is_card = false;     // A PCIe card, as opposed to a module on a baseboard.
+  bool is_geforce = false;  // So it has neither P2P nor GPUDirect RDMA.
+  Rate c2c_rate;            // One way, on superchips, where it replaces PCIe between the GPU and its CPU.
+  double watts = 0;         // Its power limit.
+  double rated_watts = 0;   // The limit that it is sold with. A lower one is a power cap.
+  bool is_preset = false;   // It has the SMs and the peaks of the preset that it is named after.
 
   FlopRate peak(MathFormat format) const { return peaks[static_cast<size_t>(format)]; }
 };

@@ -12,14 +12,14 @@ Duration time_on_gpus(const CollectiveSweep& sweep, Bytes size, const Cost& cost
   // A lone rank copies its input to its output.
   if (sweep.gpus.size() == 1) return 2 * size / network.cluster().gpu(sweep.gpus.front()).memory_rate;
   const bool is_chain = sweep.op == Op::kBroadcast || sweep.op == Op::kReduce;
-  return is_chain ? network.mean_of_queued(group, {sweep.op, size}, cost, kTimedCalls) : cost.time;
+  return is_chain ? network.mean_of_queued(group, sweep.call(size), cost, kTimedCalls) : cost.time;
 }
 
 }  // namespace
 
 SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network, Group& group,
                      std::optional<nccl::Method> forced) {
-  const Cost cost = network.cost(group, {sweep.op, size, sweep.value_bytes}, forced);
+  const Cost cost = network.cost(group, sweep.call(size), forced);
   Duration launch = network.constants().duration("nccl.launch");
   if (cost.choice.method.algorithm == nccl::Algorithm::kP2p) {
     const double peers = sweep.op == Op::kAllToAll ? static_cast<double>(sweep.gpus.size()) : 1;
@@ -33,9 +33,7 @@ SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network,
 }
 
 Job job_of(const CollectiveSweep& sweep) {
-  Job job{.programs = {{{{Collective{0, {sweep.op, sweep.sizes.back(), sweep.value_bytes}}}}}},
-          .groups = {{}},
-          .parts = {"collective"}};
+  Job job{.programs = {{{{Collective{0, sweep.call(sweep.sizes.back())}}}}}, .groups = {{}}, .parts = {"collective"}};
   for (const GpuId gpu : sweep.gpus) {
     job.groups.front().push_back(static_cast<int>(job.ranks.size()));
     job.ranks.push_back({.gpu = gpu, .groups = {0}});

@@ -14,6 +14,8 @@ struct CollectiveSweep {
   std::vector<GpuId> gpus;
   int gpus_per_process = 1;
   int value_bytes = 4;
+
+  Call call(Bytes size) const { return {.op = op, .size = size, .value_bytes = value_bytes, .is_benchmark = true}; }
 };
 
 struct SweepPoint {

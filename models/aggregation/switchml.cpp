@@ -19,6 +19,11 @@ int pipeline_passes(const SwitchMlSpec& spec) { return ceil_div(spec.elements_pe
 
 }  // namespace
 
+bool switchml_serves(Call call) {
+  const bool can_widen = !call.is_benchmark && call.value_bytes < SwitchMlSpec::kElementBytes;
+  return call.op == Op::kAllReduce && (call.value_bytes == SwitchMlSpec::kElementBytes || can_widen);
+}
+
 int SwitchMlSpec::packets_per_message() const { return host == SwitchMlHost::kRdma ? std::min(4, slots) : 1; }
 
 double SwitchMlSpec::packet_bytes() const {
@@ -106,6 +111,10 @@ Warnings SwitchMl::warnings() const {
                                                   "only on one Tofino, with up to {} workers at "
                                                   "100 Gb/s",
                                                   list, kMostMeasuredWorkers)});
+  }
+  if (spec_.elements_per_packet < kElementsPerPipeline) {
+    warnings.push_back({Warning::Code::kUnvalidated,
+                        "only SwitchML's first prototype had 32 elements a packet; its released library refuses them"});
   }
   if (spec_.loss > 0) {
     warnings.push_back({Warning::Code::kApproximated,

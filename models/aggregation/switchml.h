@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/bottleneck.h"
+#include "models/collective.h"
 #include "models/constants.h"
 #include "sim/warning.h"
 
@@ -33,6 +34,9 @@ struct SwitchMlSpec {
   // The most workers, or switches of the tier below, that one switch sums.
   int fan_in() const;
 };
+
+// SwitchML's plugin declines all but an all-reduce of 32-bit values, and NCCL then falls back on its own algorithms.
+bool switchml_serves(Call call);
 
 // One communicator's all-reduces through SwitchML.
 class SwitchMl {

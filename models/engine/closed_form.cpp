@@ -26,9 +26,11 @@
 // For example, a broadcast of S = 100 slices along D = 3 hops, each of which takes p = 10 us to send a slice and 2 us
 // more to deliver it, has F = 36 us and L = 6 us. With r = 0 it takes max(36 + 990, 1000 + 6) = 1,026 us.
 //
-// Large rings come within 0.1% of playing every slice. Trees are too slow: by 5 to 8% on 18 to 20 nodes of eight GPUs,
-// and by more where an island's chain is long. The likely cause is the steady share, which slows each connection by all
-// the load on its links, although the others do not yet send while a deep pipeline fills.
+// A pipeline's F is not at the steady shares, since most of its connections are still idle while it fills. Its first
+// slices share links only with those that have come as far.
+//
+// Large rings come within 0.2% of playing every slice, and trees within 5% from a few dozen slices on. A tree of only a
+// few slices on full links comes out up to 20% too slow, as p counts the ways up and down, which then hardly overlap.
 namespace gradwire {
 namespace {
 
@@ -71,33 +73,37 @@ class SocketTimes {
   std::map<std::pair<uint64_t, double>, std::pair<double, double>> known_;
 };
 
+Hop hop_of(const Wiring& wiring, const Chunking& chunking, const Wiring::Connection& connection,
+           const std::vector<double>& loads, SocketTimes& socket_times) {
+  const auto time_of = [&](const Wiring::Leg& leg, Rate block_rate) {
+    double per_byte = connection.scale / std::min(leg.cap, block_rate).count();
+    for (const Use& use : wiring.uses_of(leg)) {
+      per_byte = std::max(per_byte, loads[use.resource] / wiring.capacities[use.resource] / connection.chunks);
+    }
+    return per_byte * chunking.slice.real();
+  };
+  const Wiring::Worker& sender = wiring.workers[connection.sender];
+  const PathTiming& timing = connection.timing;
+  const double bytes = chunking.slice.real() * connection.scale;
+  const double gap = in_seconds(timing.messages.gap_at(bytes));
+  const auto [steady, alone] = socket_times.of(connection);
+  Hop hop{.store = time_of(connection.store, sender.rate),
+          .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
+          .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
+          .latency = in_seconds(sender.overhead + timing.latency + timing.messages.delay_at(bytes)),
+          .sockets = steady};
+  const double first_bytes = timing.has_wire ? hop.store : std::min(bytes, timing.granule) / sender.rate.count();
+  hop.delay = hop.latency + (timing.streams ? first_bytes : hop.store + std::max(hop.wire, alone));
+  return hop;
+}
+
 std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
   const std::vector<double> loads = wiring.loads();
   std::vector<Hop> hops;
   hops.reserve(wiring.connections.size());
   SocketTimes socket_times(wiring, chunking);
-  for (const Wiring::Connection& connection : wiring.connections) {
-    const auto time_of = [&](const Wiring::Leg& leg, Rate block_rate) {
-      double per_byte = connection.scale / std::min(leg.cap, block_rate).count();
-      for (const Use& use : wiring.uses_of(leg)) {
-        per_byte = std::max(per_byte, loads[use.resource] / wiring.capacities[use.resource] / connection.chunks);
-      }
-      return per_byte * chunking.slice.real();
-    };
-    const Wiring::Worker& sender = wiring.workers[connection.sender];
-    const PathTiming& timing = connection.timing;
-    const double bytes = chunking.slice.real() * connection.scale;
-    const double gap = in_seconds(timing.messages.gap_at(bytes));
-    const auto [steady, alone] = socket_times.of(connection);
-    Hop hop{.store = time_of(connection.store, sender.rate),
-            .wire = std::max({time_of(connection.wire, Rate(kUnlimited)), gap, steady}),
-            .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
-            .latency = in_seconds(sender.overhead + timing.latency + timing.messages.delay_at(bytes)),
-            .sockets = steady};
-    const double first_bytes = timing.has_wire ? hop.store : std::min(bytes, timing.granule) / sender.rate.count();
-    hop.delay = hop.latency + (timing.streams ? first_bytes : hop.store + std::max(hop.wire, alone));
-    hops.push_back(hop);
-  }
+  for (const Wiring::Connection& connection : wiring.connections)
+    hops.push_back(hop_of(wiring, chunking, connection, loads, socket_times));
   return hops;
 }
 
@@ -122,6 +128,35 @@ double last_reached(const Wiring& wiring, Cross cross) {
     }
   }
   return std::ranges::max(reached);
+}
+
+// F of a pipeline whose first slices meet only each other: those that have crossed as many connections.
+double fill_of_first_slices(const Wiring& wiring, const Chunking& chunking) {
+  std::vector<std::vector<ConnectionId>> by_level;
+  last_reached(wiring, [&](double level, ConnectionId id) {
+    by_level.resize(std::max(by_level.size(), static_cast<size_t>(level) + 1));
+    by_level[static_cast<size_t>(level)].push_back(id);
+    return level + 1;
+  });
+  std::vector<double> loads(wiring.capacities.size());
+  std::vector<double> delays(wiring.connections.size());
+  const auto add_loads = [&](const std::vector<ConnectionId>& level, double sign) {
+    for (const ConnectionId id : level) {
+      const Wiring::Connection& connection = wiring.connections[id];
+      for (const Wiring::Leg* leg : {&connection.store, &connection.wire, &connection.load}) {
+        for (const Use& use : wiring.uses_of(*leg))
+          loads[use.resource] += sign * use.coefficient * connection.scale * connection.chunks;
+      }
+    }
+  };
+  SocketTimes socket_times(wiring, chunking);
+  for (const std::vector<ConnectionId>& level : by_level) {
+    add_loads(level, 1);
+    for (const ConnectionId id : level)
+      delays[id] = hop_of(wiring, chunking, wiring.connections[id], loads, socket_times).delay;
+    add_loads(level, -1);
+  }
+  return last_reached(wiring, [&](double time, ConnectionId id) { return time + delays[id]; });
 }
 
 // The slowest chain through one round, where crossing a connection costs `cost`.
@@ -214,11 +249,11 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   add_connection_paces(wiring, chunking, hops, paces);
 
   const double busy = slices * paces.overall;
-  const double fill = longest_chain(wiring, hops, &Hop::delay);
   const double latency = longest_chain(wiring, hops, &Hop::latency);
   const double last_read = std::ranges::max(hops, {}, &Hop::load).load;
   double time = 0;
   if (wiring.is_ring) {
+    const double fill = longest_chain(wiring, hops, &Hop::delay);
     const double by_throughput = busy + fill / wiring.depth + last_read;
     const double by_dependency = rounds * fill + last_read;
     time = std::max(by_throughput, by_dependency);
@@ -226,7 +261,7 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
     // Fast Socket's backlogs can hold the later slices to less than the pace.
     const double following =
         std::max((slices - 1) * paces.overall, time_with_backlogs(wiring, chunking, hops, slices - 1));
-    const double by_fill = fill + last_read + following;
+    const double by_fill = fill_of_first_slices(wiring, chunking) + last_read + following;
     const double by_throughput = busy + latency;
     time = std::max(by_fill, by_throughput);
   }

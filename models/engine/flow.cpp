@@ -6,6 +6,7 @@
 #include "models/engine/extrapolation.h"
 #include "models/engine/folding.h"
 #include "models/engine/player.h"
+#include "models/nccl/chunking.h"
 #include "models/nccl/p2p.h"
 #include "sim/simulation.h"
 
@@ -43,14 +44,16 @@ class ActivityRunner : public GroupRunner, private Process {
 };
 
 // Every pair exchanges the same n slices, and all start together. A thread block takes t = overhead + slice / rate
-// for one slice, and two things can hold the exchange back:
+// for one slice. Each is a message, which holds its connection for at least the proxy's gap g. A connection passes a
+// window of w slices in a round trip R, so beyond its first w its pace is q = max(g, R / w). A lane serves b peers one
+// after another, and leaves each once its last w slices are buffered. Three things can hold the exchange back:
 //
-//   links:   the fullest link is busy for L, and has no work until a first slice is written:   t + L
-//   blocks:  a lane serves its b peers one after another, n slices each:                       t n ceil(b)
+//   links:     the fullest link is busy for L, and has no work until a first slice is written:   t + L
+//   blocks:    the lane writes every slice, and the last is then posted:                         t n b + g
+//   messages:  the last peer's all go after the lane has left the others:
+//                                                        t + (b - 1) max(t n, q (n - w)) + g w + q (n - w)
 //
-// After the later of those, the last slice still flies to the farthest peer and is read there:
-//
-//   T = max(t + L, t n ceil(b)) + latency + t
+// After the latest of those, the last slice still flies to the farthest peer and is read there, in latency + t.
 Timing time_wide_all_to_all(const KernelPlan& plan) {
   nccl::AllToAllLoads all = nccl::all_to_all_loads(plan.hardware, plan.comm(), plan.choice);
   auto loads = std::make_shared<const LinkLoads>(
@@ -58,9 +61,19 @@ Timing time_wide_all_to_all(const KernelPlan& plan) {
   const Chunking& chunking = plan.chunking;
   const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
   const Duration links_bound = slice_time + loads->fullest(plan.hardware.cluster, chunking.bytes()).busy;
-  const Duration blocks_bound = slice_time * (static_cast<double>(chunking.slices) * std::ceil(all.batches));
-  return {.time = std::max(links_bound, blocks_bound) + all.latency + slice_time,
-          .latency = all.latency,
+  const auto slices = static_cast<double>(chunking.slices);
+  const double batches = std::ceil(all.batches);
+  const Duration blocks_bound = slice_time * (slices * batches);
+
+  const Duration gap = all.messages.gap_at(chunking.slice.real());
+  const Duration latency = all.latency + all.messages.delay_at(chunking.slice.real());
+  const Duration pace = std::max(gap, (gap + latency + slice_time + all.credit_latency) / nccl::kSteps);
+  const double beyond_window = std::max(0.0, slices - nccl::kSteps);
+  const Duration last_peer = gap * (slices - beyond_window) + pace * beyond_window;
+  const Duration messages_bound =
+      slice_time + last_peer + std::max(slice_time * slices, pace * beyond_window) * (batches - 1);
+  return {.time = std::max({links_bound, blocks_bound + gap, messages_bound}) + latency + slice_time,
+          .latency = latency,
           .from_closed_form = true,
           .link_loads = std::move(loads)};
 }

@@ -18,6 +18,14 @@ std::string protocol_constant(Protocol protocol, const char* quantity) {
   return std::string(kPrefixes.at(static_cast<size_t>(protocol))) + quantity;
 }
 
+// That enter a node, on average. A tree over N nodes has N - 1 edges, each with a connection both ways.
+int connections_per_node(const Communicator& comm, Choice choice) {
+  const Algorithm algorithm = choice.method.algorithm;
+  if (algorithm == Algorithm::kP2p) return choice.channels * comm.most_members;
+  if (comm.nodes() == 1 || (algorithm != Algorithm::kTree && algorithm != Algorithm::kNvlsTree)) return choice.channels;
+  return static_cast<int>(ceil_div(int64_t{2} * (comm.nodes() - 1) * choice.channels, comm.nodes()));
+}
+
 }  // namespace
 
 ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& communicator, Op operation, Choice chosen)
@@ -35,14 +43,16 @@ ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& com
   if (protocol == Protocol::kSimple) {
     // A fence waits for the stores of the GPU's other blocks too.
     const double crowding = std::pow(choice.channels / kChannelsOfFence, constants().number("nccl.fence_growth"));
-    fence_ = constants().duration("nccl." + cluster().gpu(comm.gpus.front()).architecture + ".fence") * crowding;
+    fence_ = constants().duration(
+                 constant_name(constants(), "nccl", cluster().gpu(comm.gpus.front()).architecture, "fence")) *
+             crowding;
   } else {
     traffic_ = {.inflation = protocol == Protocol::kLl ? 2 : 128.0 / 120,
                 .flagged = true,
                 .granule = constants().bytes(protocol_constant(protocol, "granule")).real()};
   }
   if (is_p2p) traffic_.channels = choice.channels;
-  traffic_.node_load = {comm.nodes(), comm.most_members, choice.channels * (is_p2p ? comm.most_members : 1),
+  traffic_.node_load = {comm.nodes(), comm.most_members, connections_per_node(comm, choice),
                         chunking_for(settings(), comm, {op, kHugeCall}, choice).slice};
 
   // Senders that keep no common time collide where they converge.
@@ -95,10 +105,18 @@ ConnectionId ChannelBuilder::connect(const Path& path, bool from_block) {
 ConnectionId ChannelBuilder::connect_inside(GpuId from, GpuId to) {
   const auto [first, is_new] = first_inside_.try_emplace({from, to}, wiring().connections.size());
   if (!is_new) return builder_.duplicate(first->second);
-  Traffic inside = traffic(0);
-  if (inside.flagged) inside.inflation /= constants().number("nccl.flagged.link_share");
-  transports().local_path(from, to, inside, path_);
+  transports().local_path(from, to, traffic(0), path_);
   return connect(path_);
+}
+
+// Now and then a proxy thread loses its core, or a message meets a queue. A ring passes that delay on to every rank, so
+// a crossing waits if any of the M that happen at once is stalled: by D (1 - (1 - q)^M), for stalls of D with chance q.
+// Kernel TCP has its own model of busy cores.
+Duration ChannelBuilder::stall_of_crossing() const {
+  if (choice.method.algorithm != Algorithm::kRing || is_kernel_tcp(cluster().spec().transport)) return {};
+  const int crossings = comm.nodes() * std::min(choice.channels, comm.heads);
+  return constants().duration("nccl.stall.time") *
+         (1 - std::pow(1 - constants().number("nccl.stall.chance"), crossings));
 }
 
 ConnectionId ChannelBuilder::connect_across(const Endpoint& from, const Endpoint& to, int channel) {
@@ -110,7 +128,11 @@ ConnectionId ChannelBuilder::connect_across(const Endpoint& from, const Endpoint
   // LL128 has one slice in flight, and simulated channels that stay in step would leave the NIC idle instead.
   path_.timing.streams |=
       choice.method == Method{Algorithm::kRing, Protocol::kLl128} && comm.most_members == 1 && comm.ranks() > 2;
+  path_.timing.latency += stall_of_crossing();
   const ConnectionId id = connect(path_);
+  // A receiver that buffers what it has not asked for lets a sender run further ahead with a ring's small slices.
+  const bool is_buffered = path_.timing.credit_latency == Duration() || cluster().spec().transport == Transport::kTcpx;
+  if (is_buffered && window_ < kSteps) wiring().connections[id].window = 2 * kSteps;
   proxied_.push_back({id, from.relay >= 0 ? from.relay : from.gpu, to.gpu});
   return id;
 }
@@ -120,35 +142,23 @@ void ChannelBuilder::share_proxies() {
   std::unordered_map<GpuId, int> served;
   for (const Proxied& each : proxied_) ++served[each.sender], ++served[each.receiver];
   for (const Proxied& each : proxied_) {
-    const double pairs = std::max(served[each.sender], served[each.receiver]) * copies_ / 2.0;
+    double pairs = std::max(served[each.sender], served[each.receiver]) * copies_ / 2.0;
+    // An idle socket costs next to nothing, and a tree's parent and children send at different times.
+    if (is_kernel_tcp(cluster().spec().transport)) pairs = std::min<double>(pairs, choice.channels);
     Duration& gap = wiring().connections[each.connection].timing.messages.gap;
     gap = gap * pairs;
   }
 }
 
-void ChannelBuilder::speed_up_local_writers() {
-  const auto writes_locally = [&](const Wiring::Primitive& primitive) {
-    // A send has a fraction of a block, which is the limit wherever it writes.
-    if (choice.method.algorithm == Algorithm::kP2p) return primitive.outputs.count == 0;
-    return std::ranges::all_of(wiring().at(primitive.outputs),
-                               [&](ConnectionId id) { return wiring().connections[id].store.uses.count == 0; });
-  };
-  const double gain = constants().number("nccl.local_gain");
-  for (Wiring::Worker& worker : wiring().workers) {
-    if (std::ranges::all_of(wiring().primitives_of(worker), writes_locally)) worker.rate = worker.rate * gain;
-  }
-}
-
 Wiring ChannelBuilder::finish() {
   share_proxies();
-  speed_up_local_writers();
   return std::move(wiring());
 }
 
 Rate ChannelBuilder::block_rate(GpuId gpu) {
   Rate& rate = block_rates_[cluster().group_of(cluster().node_of(gpu))];
   if (rate == Rate()) {
-    rate = constants().rate("nccl." + cluster().gpu(gpu).architecture + ".block_rate");
+    rate = constants().rate(constant_name(constants(), "nccl", cluster().gpu(gpu).architecture, "block_rate"));
     const Protocol protocol = choice.method.protocol;
     if (protocol != Protocol::kSimple) rate = rate * constants().number(protocol_constant(protocol, "block_share"));
   }

@@ -61,7 +61,7 @@ class ChannelBuilder {
   };
 
   void share_proxies();
-  void speed_up_local_writers();
+  Duration stall_of_crossing() const;
 
   Hardware hardware_;
   WiringBuilder builder_;

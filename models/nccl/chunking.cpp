@@ -26,7 +26,8 @@ int64_t step_payload(const Settings& settings, Protocol protocol) {
 }
 
 int64_t p2p_step(const Settings& settings, const Communicator& comm) {
-  if (comm.nodes() > 1) return settings.integer("NCCL_P2P_NET_CHUNKSIZE", 128 * kKib, kKib, 1 << 30);
+  const int64_t on_network = comm.is_grace_blackwell ? 256 * kKib : 128 * kKib;
+  if (comm.nodes() > 1) return settings.integer("NCCL_P2P_NET_CHUNKSIZE", on_network, kKib, 1 << 30);
   return comm.intra == Distance::kNvl ? 512 * kKib : 128 * kKib;
 }
 
@@ -80,7 +81,7 @@ int64_t largest_chunk(const Settings& settings, const Communicator& comm, Call c
         const double steps = 1 + levels_of(comm) + 0.1 * per_node;
         halve_until(64 * steps / per_node, 128 * kKib);
         halve_until(16 * steps / per_node, 32 * kKib);
-      } else if (method.protocol == Protocol::kSimple && !settings.since(24)) {
+      } else if (method.protocol == Protocol::kSimple && !settings.since(20)) {
         halve_until(8 * depth, 128 * kKib);
         halve_until(4 * depth, 64 * kKib);
         halve_until(depth, 32 * kKib);
@@ -89,16 +90,32 @@ int64_t largest_chunk(const Settings& settings, const Communicator& comm, Call c
     case Algorithm::kPat:
       halve_until(call.op == Op::kAllGather ? 32.0 / comm.ranks() : 16.0 / comm.ranks(), 64 * kKib);
       return chunk;
+    case Algorithm::kNvls:
+      chunk = std::min(chunk, 128 * kKib);
+      halve_until(64, 64 * kKib);
+      halve_until(8, 32 * kKib);
+      halve_until(2, 16 * kKib);
+      return chunk;
+    case Algorithm::kNvlsTree:
+      chunk = std::min(chunk, comm.nodes() >= 4 ? 64 * kKib : 128 * kKib);
+      halve_until(4, 64 * kKib);
+      halve_until(1, 32 * kKib);
+      return chunk;
     default: break;
   }
-  const bool is_nvls = method.algorithm == Algorithm::kNvls || method.algorithm == Algorithm::kNvlsTree;
-  if (is_nvls)
-    chunk = std::min(chunk, method.algorithm == Algorithm::kNvlsTree && comm.nodes() >= 4 ? 64 * kKib : 128 * kKib);
   if (is_chain_to_switch(method.algorithm)) chunk = std::min(chunk, 256 * kKib);
-  halve_until(is_nvls ? 32 : 64, is_nvls ? 64 * kKib : 128 * kKib);
+  halve_until(64, 128 * kKib);
   halve_until(8, 32 * kKib);
-  if (method.algorithm == Algorithm::kNvls) halve_until(2, 16 * kKib);
   return chunk;
+}
+
+// A block's threads, times the bytes that each should have.
+int64_t least_bytes_of_channel(const Communicator& comm, Method method) {
+  const bool is_ring = method.algorithm == Algorithm::kRing;
+  if (method.protocol == Protocol::kLl) return int64_t{512} * 8 * (is_ring ? comm.ranks() : 1);
+  if (method.protocol == Protocol::kLl128) return int64_t{640} * 8;
+  const bool is_slow_ring = is_ring && comm.speed * comm.graph_channels <= 12;
+  return int64_t{is_slow_ring ? 256 : 512} * 64;
 }
 
 // Into how many chunks a round cuts a channel's share.
@@ -120,17 +137,17 @@ int window_for(Op op, Method method) { return has_double_slices(op, method) ? kS
 
 int channels_for(const Settings& settings, const Communicator& comm, Call call, Method method) {
   if (method.algorithm == Algorithm::kP2p) return p2p_parts(settings, comm, call);
-  int most = comm.channels;
-  int64_t least_bytes = 32 * kKib;
-  if (method.algorithm == Algorithm::kNvls || method.algorithm == Algorithm::kNvlsTree) {
-    const bool is_one_board = comm.nodes() == 1 && comm.ranks() <= 8;
-    most = clamp_channels(comm.sm_version >= 100 ? (is_one_board ? 24 : 32) : 16, settings);
-    least_bytes = 16 * kKib;
-  }
-  if (method.protocol == Protocol::kLl128) least_bytes = call.op == Op::kAllReduce ? 16 * kKib : 32 * kKib;
-  if (method.protocol == Protocol::kLl)
-    least_bytes = 4 * kKib * (method.algorithm == Algorithm::kRing ? comm.ranks() : 1);
-  return static_cast<int>(std::clamp<int64_t>(call.size.count() / least_bytes, 1, most));
+  const bool is_nvls = method.algorithm == Algorithm::kNvls || method.algorithm == Algorithm::kNvlsTree;
+  const int64_t channels =
+      is_nvls ? comm.nvls_channels
+              : std::clamp<int64_t>(call.size.count() / least_bytes_of_channel(comm, method), 1, comm.channels);
+  if (!settings.since(22) && !is_nvls) return static_cast<int>(channels);
+  // The work is then dealt in whole cells of traffic, which can leave the last channels none.
+  const int64_t cell = settings.since(30) ? 32 * kKib : 16 * kKib;
+  const int64_t traffic =
+      call.size.count() * (call.op == Op::kAllReduce ? 2 : 1) * (method.protocol == Protocol::kLl ? 4 : 1);
+  const int64_t cells_each = ceil_div(std::max(cell, traffic / channels), cell);
+  return static_cast<int>(std::clamp<int64_t>(ceil_div(ceil_div(traffic, cell), cells_each), 1, channels));
 }
 
 Chunking chunking_for(const Settings& settings, const Communicator& comm, Call call, Choice choice) {
@@ -140,7 +157,8 @@ Chunking chunking_for(const Settings& settings, const Communicator& comm, Call c
       ceil_div(call.size.count(), int64_t{choice.channels} * chunks_per_round(comm, call.op, method.algorithm));
   const int64_t rounds = std::max<int64_t>(1, ceil_div(share, largest_chunk(settings, comm, call, method, share)));
   const int64_t chunk = ceil_div(share, rounds);
-  const int64_t slices = has_double_slices(call.op, method) && chunk > 32 * kKib ? 2 : 1;
+  // NCCL leaves the second slice of a small chunk empty, but still sends it.
+  const int64_t slices = has_double_slices(call.op, method) ? 2 : 1;
   Chunking chunking{rounds, slices, Bytes(ceil_div(chunk, slices))};
   if (method.algorithm == Algorithm::kRing && call.op != Op::kBroadcast && call.op != Op::kReduce) {
     const double hops = (call.op == Op::kAllReduce ? 2.0 : 1.0) * (comm.ranks() - 1);

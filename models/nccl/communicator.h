@@ -28,9 +28,13 @@ struct Communicator {
   int sm_version = 0;
   int most_members = 0;
   int channels = 0;
+  int nvls_channels = 0;  // None without NVLS.
+  bool has_collnet = false;
+  bool is_grace_blackwell = false;
 
   int ranks() const { return static_cast<int>(gpus.size()); }
   int nodes() const { return static_cast<int>(islands.size()); }
+  bool is_even() const { return most_members * nodes() == ranks(); }
 };
 
 // Makes communicators, searching each shape of island once.
@@ -43,15 +47,14 @@ class Communicators {
 
  private:
   const TopoGraph& graph_of(const std::vector<GpuId>& members, bool leaves_island);
+  int nvls_channels_of(const Communicator& comm) const;
+  int channels_of(const Communicator& comm) const;
 
   const Cluster& cluster_;
   const Transports& transports_;
   const Settings& settings_;
   std::map<std::vector<int>, TopoGraph> graphs_;
 };
-
-// A channel count within NCCL_MIN_NCHANNELS, NCCL_MAX_NCHANNELS and their other names.
-int clamp_channels(int channels, const Settings& settings);
 
 Endpoint endpoint_of(const Cluster& cluster, const Island& island, Gateway gateway);
 

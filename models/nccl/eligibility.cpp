@@ -1,12 +1,12 @@
 #include "models/nccl/eligibility.h"
 
-#include "models/transport/transports.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bitset>
 #include <optional>
+
+#include "models/aggregation/switchml.h"
 
 namespace gradwire::nccl {
 namespace {
@@ -17,15 +17,6 @@ std::string bare(std::string_view word) {
   std::string result = upper_case(word);
   std::erase_if(result, [](char c) { return c == '_' || c == ' '; });
   return result;
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    parts.push_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
-  }
-  return parts;
 }
 
 size_t place_of(std::string_view word, std::span<const std::string_view> names, const Settings& settings,
@@ -43,40 +34,33 @@ std::optional<Allowed> allowed_by(const Settings& settings, const char* variable
                                   std::span<const std::string_view> names, Op op) {
   const std::string text = settings.text(variable).value_or("");
   std::optional<Allowed> allowed;
-  for (std::string_view part : split(text, ';')) {
+  for (std::string_view part : split_at(';', text)) {
     const size_t colon = part.find(':');
     const bool applies = colon == std::string_view::npos || bare(part.substr(0, colon)) == bare(name_of(op));
     part.remove_prefix(colon + 1);
     const bool excludes = part.starts_with('^');
     Allowed listed;
-    for (const std::string_view word : split(part.substr(excludes ? 1 : 0), ','))
+    for (const std::string_view word : split_at(',', part.substr(excludes ? 1 : 0)))
       listed.set(place_of(word, names, settings, variable));
     if (applies) allowed = excludes ? ~listed : listed;
   }
   return allowed;
 }
 
-bool serves(const Cluster& cluster, const Settings& settings, const Communicator& comm, Op op, Algorithm algorithm) {
+bool serves(const Settings& settings, const Communicator& comm, Op op, Algorithm algorithm) {
   const bool all_reduces = op == Op::kAllReduce;
   const bool shards = op == Op::kAllGather || op == Op::kReduceScatter;
-  const bool is_even = comm.most_members * comm.nodes() == comm.ranks();
-  const auto has_collnet = [&] {
-    return all_reduces && comm.nodes() > 1 && cluster.spec().aggregation == Aggregation::kSharp &&
-           settings.flag("NCCL_COLLNET_ENABLE", true);
-  };
-  const auto has_nvls = [&] {
-    return comm.sm_version >= 90 && comm.is_switched && is_even && comm.most_members > 2 && comm.heads > 1 &&
-           settings.flag("NCCL_NVLS_ENABLE", true);
-  };
+  const bool has_nvls = comm.nvls_channels > 0 && comm.heads > 1;
+  const bool heads_can_shard = shards && comm.heads == comm.most_members;
   switch (algorithm) {
     case Algorithm::kTree: return all_reduces;
     case Algorithm::kCollNetDirect:
-      return comm.is_switched && is_even && comm.most_members > 1 && comm.most_members <= 8 && has_collnet();
-    case Algorithm::kCollNetChain: return comm.most_members <= 8 && has_collnet();
+      return comm.has_collnet && comm.is_switched && comm.is_even() && comm.most_members > 1 &&
+             comm.most_members <= 8 && (all_reduces || (heads_can_shard && settings.since(21)));
+    case Algorithm::kCollNetChain: return comm.has_collnet && comm.most_members <= 8 && all_reduces;
     case Algorithm::kNvls:
-      return settings.since(17) &&
-             (comm.nodes() == 1 ? all_reduces || (shards && comm.heads == comm.ranks()) : has_collnet()) && has_nvls();
-    case Algorithm::kNvlsTree: return settings.since(18) && all_reduces && comm.nodes() > 1 && has_nvls();
+      return has_nvls && (comm.nodes() == 1 ? all_reduces || heads_can_shard : all_reduces && comm.has_collnet);
+    case Algorithm::kNvlsTree: return has_nvls && settings.since(18) && all_reduces && comm.nodes() > 1;
     case Algorithm::kPat:
       return settings.since(23) && shards && comm.most_members == 1 && settings.flag("NCCL_PAT_ENABLE", true);
     default: return algorithm == Algorithm::kRing;
@@ -102,7 +86,8 @@ Allowed default_protocols(const Cluster& cluster, const Communicator& comm) {
 
 }  // namespace
 
-Eligible eligible_methods(const Cluster& cluster, const Settings& settings, const Communicator& comm, Op op) {
+Eligible eligible_methods(const Cluster& cluster, const Settings& settings, const Communicator& comm, Call call) {
+  const Op op = call.op;
   const std::span tuned = std::span(kAlgorithmNames).first(static_cast<size_t>(Algorithm::kP2p));
   const Allowed algorithms = allowed_by(settings, "NCCL_ALGO", tuned, op).value_or(Allowed().set());
   const Allowed protocols =
@@ -115,7 +100,7 @@ Eligible eligible_methods(const Cluster& cluster, const Settings& settings, cons
     }
   };
   // SwitchML is a CollNet plugin. Whoever installs it is taken to use it for every call that it serves.
-  if (cluster.spec().aggregation == Aggregation::kSwitchml && op == Op::kAllReduce && comm.nodes() > 1 &&
+  if (cluster.spec().aggregation == Aggregation::kSwitchml && switchml_serves(call) && comm.nodes() > 1 &&
       (algorithms[static_cast<size_t>(Algorithm::kCollNetChain)] ||
        algorithms[static_cast<size_t>(Algorithm::kCollNetDirect)]) &&
       settings.flag("NCCL_COLLNET_ENABLE", true)) {
@@ -124,7 +109,7 @@ Eligible eligible_methods(const Cluster& cluster, const Settings& settings, cons
   }
   for (size_t index = 0; index < tuned.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
-    if (algorithms[index] && serves(cluster, settings, comm, op, algorithm)) add(algorithm);
+    if (algorithms[index] && serves(settings, comm, op, algorithm)) add(algorithm);
   }
   if (eligible.methods.empty()) {
     eligible.ignores_algo_variable = true;

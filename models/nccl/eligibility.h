@@ -13,7 +13,7 @@ struct Eligible {
   bool ignores_algo_variable = false;  // NCCL_ALGO allows nothing that serves this call, so it falls back to Ring.
 };
 
-// What the hardware, the release and NCCL_ALGO and NCCL_PROTO allow for an operation that the tuner handles.
-Eligible eligible_methods(const Cluster& cluster, const Settings& settings, const Communicator& comm, Op op);
+// What the hardware, the release and NCCL_ALGO and NCCL_PROTO allow for a call that the tuner handles.
+Eligible eligible_methods(const Cluster& cluster, const Settings& settings, const Communicator& comm, Call call);
 
 }  // namespace gradwire::nccl

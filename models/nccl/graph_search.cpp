@@ -168,6 +168,15 @@ std::vector<Gateway> Search::nearest_nics() const {
   for (int member = 0; !nets_.empty() && member < std::ssize(members_); ++member) {
     const auto own = std::ranges::find(nets_, member, [](const NetPaths& net) { return net.gateway.member; });
     nearest.push_back(own == nets_.end() ? nets_.front().gateway : own->gateway);
+    if (own == nets_.end()) continue;
+    // A GPU with several NICs to itself spreads its channels over them, which loads them as if they were one.
+    const NodeSpec& spec = cluster_.node(own->nic.node).spec();
+    Gateway& all = nearest.back();
+    for (auto next = own + 1; next != nets_.end() && all.ports + next->nic.ports <= spec.nics / spec.gpus; ++next) {
+      const bool follows = next->gateway.member == member && next->nic.first_port == all.first_port + all.ports;
+      if (!follows || next->in.distance != own->in.distance) break;
+      all.ports += next->nic.ports;
+    }
   }
   return nearest;
 }
@@ -364,22 +373,32 @@ std::vector<PathLimits> limits_in_order(const Settings& settings, bool leaves_is
   return all_limits;
 }
 
+// Replaces the graph's channels if, within these limits, some speed gives more in total.
+void improve_channels(Search& search, PathLimits limits, const std::vector<double>& speeds, TopoGraph& graph) {
+  for (const double speed : speeds) {
+    if (speed < 0.49 * graph.speed) break;
+    const double total = graph.speed * static_cast<double>(graph.channels.size());
+    std::vector<GraphChannel> channels = search.pack(limits, speed, static_cast<size_t>(total / speed + 1e-9));
+    if (speed * static_cast<double>(channels.size()) <= total + 1e-9) continue;
+    graph.channels = std::move(channels);
+    graph.speed = speed;
+    graph.intra = limits.intra;
+    graph.inter = limits.inter;
+  }
+}
+
 // Takes the tightest limits within which there is any channel.
 void find_channels(Search& search, const std::vector<PathLimits>& all_limits, const std::vector<double>& speeds,
                    TopoGraph& graph) {
-  for (const PathLimits limits : all_limits) {
-    const std::optional<GraphChannel> any = search.any_channel(limits);
+  for (auto limits = all_limits.begin(); limits != all_limits.end(); ++limits) {
+    const std::optional<GraphChannel> any = search.any_channel(*limits);
     if (!any) continue;
-    graph.intra = limits.intra;
-    graph.inter = limits.inter;
-    for (const double speed : speeds) {
-      if (speed < 0.49 * graph.speed) break;
-      const double total = graph.speed * static_cast<double>(graph.channels.size());
-      std::vector<GraphChannel> channels = search.pack(limits, speed, static_cast<size_t>(total / speed + 1e-9));
-      if (speed * static_cast<double>(channels.size()) <= total + 1e-9) continue;
-      graph.channels = std::move(channels);
-      graph.speed = speed;
-    }
+    graph.intra = limits->intra;
+    graph.inter = limits->inter;
+    improve_channels(search, *limits, speeds, graph);
+    // A ring that leaves by another NIC needs no relay, and so finds more where NVLink is the limit.
+    if (limits->inter == Distance::kPxn && std::next(limits)->crosses_nics)
+      improve_channels(search, *std::next(limits), speeds, graph);
     // Links slower than NCCL's least speed still get one channel.
     if (graph.channels.empty()) {
       graph.channels = {*any};

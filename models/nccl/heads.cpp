@@ -29,10 +29,13 @@ class IslandHeads {
   ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
     const Transports& transports = builder_.transports();
     Path path;
-    if (multicasts_)
-      chunks /=
-          builder_.constants().number("nvlink." + builder_.cluster().gpu(gpu).architecture + ".multicast_efficiency");
-    (direction == kOut ? path.load : path.store).uses = {
+    if (multicasts_) {
+      const Constants& constants = builder_.constants();
+      chunks /= constants.number(
+          constant_name(constants, "nvlink", builder_.cluster().gpu(gpu).architecture, "multicast_efficiency"));
+    }
+    // Without multicast it is the block that writes to its peers.
+    (direction == kOut && multicasts_ ? path.load : path.store).uses = {
         {builder_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
     path.timing.latency = path.timing.credit_latency = transports.nvlink_latency(gpu);
     return builder_.connect(path, direction == kOut);
@@ -87,7 +90,8 @@ class IslandHeads {
 void connect_heads(ChannelBuilder& builder) {
   const Communicator& comm = builder.comm;
   const bool uses_trees = builder.choice.method.algorithm == Algorithm::kNvlsTree;
-  const double share = builder.constants().number("nccl.nvls.block_share");
+  const bool is_direct = builder.choice.method.algorithm == Algorithm::kCollNetDirect;
+  const double share = builder.constants().number(is_direct ? "nccl.tree.block_share" : "nccl.nvls.block_share");
   builder.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
   const int channels = builder.fold_channels(uses_trees ? 2 : 1);
   for (int channel = 0; channel < channels; ++channel) {

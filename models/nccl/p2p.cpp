@@ -164,6 +164,8 @@ class LoadCounter {
   void add_timing(const Path& path) {
     result_.latency = std::max(result_.latency, builder_.fence() + path.timing.latency);
     result_.pair_rate = std::min(result_.pair_rate, path.wire.cap);
+    result_.credit_latency = std::max(result_.credit_latency, path.timing.credit_latency);
+    if (path.timing.has_wire) result_.messages = path.timing.messages;
   }
 
   ChannelBuilder& builder_;

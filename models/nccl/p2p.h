@@ -21,10 +21,12 @@ class PeerSchedule {
 // An all-to-all too large to wire pair by pair. Its flows are equal and start together, so it ends when its fullest
 // link has carried its load, or when its thread blocks have got through their peers.
 struct AllToAllLoads {
-  Uses loads;          // By link of the cluster: bytes for each byte that a pair exchanges.
-  Duration latency;    // Of the farthest pair.
-  Duration per_slice;  // The fixed cost of a message, to its thread block.
-  Rate pair_rate;      // What the slowest pair's thread blocks or sockets allow.
+  Uses loads;             // By link of the cluster: bytes for each byte that a pair exchanges.
+  Duration latency;       // Of the farthest pair.
+  Duration per_slice;     // The fixed cost of a message, to its thread block.
+  Rate pair_rate;         // What the slowest pair's thread blocks or sockets allow.
+  MessageCosts messages;  // Of the network, if any pair crosses it.
+  Duration credit_latency;
   double batches = 1;  // Pairs that one lane of a rank serves, one after another.
   double efficiency = 1;
 };

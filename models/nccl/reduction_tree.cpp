@@ -6,6 +6,12 @@
 #include "models/nccl/binary_tree.h"
 
 namespace gradwire::nccl {
+namespace {
+
+// The scale of a primitive that moves only its island's shard in this operation.
+double shard_if(const ChannelBuilder& builder, Op op) { return builder.op == op ? 1.0 / builder.comm.nodes() : 1; }
+
+}  // namespace
 
 void adopt(TreeVertex& parent, TreeVertex& child, ConnectionId up, ConnectionId down) {
   child.to_parent.push_back(up);
@@ -48,7 +54,7 @@ void join_by_switch(ChannelBuilder& builder, const std::function<Junction(int, i
     adopt(root, *child.vertex, up, builder.connect(path, false));
   }
   builder.add_switch();
-  builder.wiring().add_primitive(root.from_children, root.to_children);
+  builder.wiring().add_primitive(root.from_children, root.to_children, 1, shard_if(builder, Op::kReduceScatter));
 }
 
 SwitchMl switchml_of(const Hardware& hardware, const Communicator& comm) {
@@ -97,15 +103,19 @@ void join_by_switchml(ChannelBuilder& builder, int channel, const std::function<
 
 void add_workers(ChannelBuilder& builder, const TreeVertex& vertex, double share) {
   Wiring& wiring = builder.wiring();
+  // A block reads or writes its buffers one after another: its own and one for each child, where a ring has two.
+  const double buffers = 1 + std::max<double>({1, 1.0 * vertex.from_children.size(), 1.0 * vertex.to_children.size()});
+  share *= 2 / buffers;
   if (vertex.to_parent.empty()) {
-    builder.add_block(vertex.gpu, std::max(1.0, share));
+    builder.add_block(vertex.gpu, 2 * share);
     wiring.add_primitive(vertex.from_children, vertex.to_children);
     return;
   }
+  // Of what passes a head, an all-gather takes only its own shard up, and a reduce-scatter only that down.
   builder.add_block(vertex.gpu, share);
-  wiring.add_primitive(vertex.from_children, vertex.to_parent);
+  wiring.add_primitive(vertex.from_children, vertex.to_parent, 1, shard_if(builder, Op::kAllGather));
   builder.add_block(vertex.gpu, share);
-  wiring.add_primitive(vertex.from_parent, vertex.to_children);
+  wiring.add_primitive(vertex.from_parent, vertex.to_children, 1, shard_if(builder, Op::kReduceScatter));
 }
 
 int tree_levels(const Communicator& comm) { return std::bit_width(static_cast<unsigned>(comm.nodes() - 1)); }

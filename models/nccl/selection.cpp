@@ -25,7 +25,7 @@ Selection select_methods(const Hardware& hardware, const Communicator& comm, Cal
   if (comm.ranks() < 2) return {.candidates = {Candidate()}};
   if (is_point_to_point(call.op)) return {.candidates = {{point_to_point_method(hardware.settings, comm, call)}}};
 
-  const Eligible eligible = eligible_methods(hardware.cluster, hardware.settings, comm, call.op);
+  const Eligible eligible = eligible_methods(hardware.cluster, hardware.settings, comm, call);
   Selection selection{.ignores_algo_variable = eligible.ignores_algo_variable};
   if (eligible.methods.front().algorithm == Algorithm::kSwitchMl) {
     selection.candidates.push_back({eligible.methods.front()});
@@ -48,8 +48,8 @@ Choice choice_for(const Hardware& hardware, const Communicator& comm, Call call,
 
 Duration start_up_time(const Hardware& hardware, const Communicator& comm, Op op) {
   const Constants& constants = hardware.constants;
-  const Duration kernel =
-      constants.duration("nccl." + hardware.cluster.gpu(comm.gpus.front()).architecture + ".start_up");
+  const Gpu& gpu = hardware.cluster.gpu(comm.gpus.front());
+  const Duration kernel = constants.duration(constant_name(constants, "nccl", gpu.architecture, "start_up"));
   if (op != Op::kAllToAll || comm.nodes() == 1) return kernel;
   return kernel + constants.duration("nccl.p2p.peer_set_up") * (comm.ranks() - comm.most_members);
 }

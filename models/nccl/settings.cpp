@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 
@@ -15,8 +16,21 @@ std::string upper_case(std::string_view text) {
   return result;
 }
 
+std::vector<std::string_view> split_at(char separator, std::string_view text) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    parts.push_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
+  }
+  return parts;
+}
+
 Settings::Settings(int version, const std::map<std::string, std::string>& environment) : version_(version) {
   for (const auto& [name, value] : environment) variables_[name] = {value};
+}
+
+void Settings::set_default(const std::string& name, const std::string& value) {
+  variables_.try_emplace(name, Variable{.value = value, .was_read = true});
 }
 
 std::optional<std::string> Settings::text(std::string_view name) const {
@@ -45,13 +59,21 @@ std::optional<Distance> Settings::level(std::string_view name) const {
   const std::optional<std::string> written = text(name);
   if (!written) return std::nullopt;
   const std::string word = upper_case(*written);
-  // The numbers are those of NCCL's old scale, which it still accepts.
-  if (word == "LOC" || word == "NVL" || word == "NVB" || word == "0") return Distance::kNvl;
-  if (word == "PIX" || word == "PXB" || word == "1" || word == "2") return Distance::kPix;
+  if (word == "LOC" || word == "NVL" || word == "NVB" || word == "C2C") return Distance::kNvl;
+  if (word == "PIX" || word == "PXB" || word == "P2C") return Distance::kPix;
   if (word == "PXN") return Distance::kPxn;
-  if (word == "PHB" || word == "3") return Distance::kPhb;
-  if (word == "SYS" || word == "4" || word == "5") return Distance::kSys;
-  fail(name, "use LOC, NVL, PIX, PXB, PHB or SYS");
+  if (word == "PHB") return Distance::kPhb;
+  if (word == "SYS") return Distance::kSys;
+  if (word.empty() || word.find_first_not_of("0123456789") != std::string::npos)
+    fail(name, "use LOC, NVL, NVB, C2C, PIX, PXB, P2C, PXN, PHB or SYS");
+  // NCCL still accepts its old scale: LOC, PIX, PXB, PHB, and SYS for any greater number.
+  constexpr std::array kOldScale{Distance::kNvl, Distance::kPix, Distance::kPix, Distance::kPhb, Distance::kSys};
+  return kOldScale.at(std::min<size_t>(std::strtoull(word.c_str(), nullptr, 10), kOldScale.size() - 1));
+}
+
+bool Settings::is_level_loc(std::string_view name) const {
+  const std::string word = upper_case(text(name).value_or(""));
+  return word == "LOC" || (!word.empty() && word.find_first_not_of('0') == std::string::npos);
 }
 
 std::vector<std::string> Settings::unread() const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "models/nccl/hca_list.h"
 #include "sim/hash.h"
 
 namespace gradwire {
@@ -29,6 +30,12 @@ bool is_kernel_tcp(Transport transport) {
 
 bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
 
+std::string constant_name(const Constants& constants, std::string_view family, std::string_view kind,
+                          std::string_view quantity) {
+  std::string own = fmt::format("{}.{}.{}", family, kind, quantity);
+  return constants.has(own) ? own : fmt::format("{}.{}", family, quantity);
+}
+
 Transports::Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings,
                        SocketSpec sockets, uint64_t seed)
     : cluster_(cluster),
@@ -36,15 +43,17 @@ Transports::Transports(const Cluster& cluster, const Constants& constants, const
       settings_(settings),
       socket_spec_(std::move(sockets)),
       seed_(seed),
-      p2p_enabled_(!settings.flag("NCCL_P2P_DISABLE", false) &&
-                   nccl::upper_case(settings.text("NCCL_P2P_LEVEL").value_or("")) != "LOC"),
+      p2p_enabled_(!settings.flag("NCCL_P2P_DISABLE", false) && !settings.is_level_loc("NCCL_P2P_LEVEL")),
+      shm_enabled_(!settings.flag("NCCL_SHM_DISABLE", false)),
+      nvlink_joins_nodes_(cluster.spec().nvlink_domain > 0 && p2p_enabled_ && settings.flag("NCCL_MNNVL_ENABLE", true)),
       locals_(cluster.spec().groups.size()) {}
 
 const Transports::Local& Transports::local_of(GpuId gpu) const {
   std::optional<Local>& local = locals_[cluster_.group_of(cluster_.node_of(gpu))];
   if (!local) {
-    const std::string prefix = "nvlink." + cluster_.gpu(gpu).architecture;
-    local = {1 / constants_.number(prefix + ".efficiency"), constants_.duration(prefix + ".latency")};
+    const std::string& architecture = cluster_.gpu(gpu).architecture;
+    local = {1 / constants_.number(constant_name(constants_, "nvlink", architecture, "efficiency")),
+             constants_.duration(constant_name(constants_, "nvlink", architecture, "latency"))};
   }
   return *local;
 }
@@ -67,23 +76,41 @@ Transports::Net Transports::read_net() const {
           .switch_latency = constants_.duration(is_ethernet ? "fabric.ethernet_hop" : "fabric.infiniband_hop"),
           .queue_pairs =
               is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
-  net.needs_clearance = transport != Transport::kEfa && transport != Transport::kSlingshot;
+  // AWS's plugin uses libfabric's send and receive up to P4, and RDMA writes from P5 on.
+  const bool is_early_efa = transport == Transport::kEfa && cluster_.gpu(0).sm_version < 90;
+  if (is_early_efa) net.overhead /= constants_.number("efa.send_receive_efficiency");
+  net.needs_clearance = !is_early_efa && transport != Transport::kSlingshot;
   if (!net.needs_clearance) {
     net.messages.rendezvous_gap = constants_.duration(constant_of(transport, "rendezvous_gap"));
     net.messages.rendezvous_latency = constants_.duration(constant_of(transport, "rendezvous_latency"));
     net.messages.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
   }
   // A NIC or a kernel that takes messages from a queue sends one while the next is posted.
-  net.messages.gap = constants_.duration(constant_of(transport, "message_time"));
+  const std::string own_gap = constant_of(transport, "message_time");
+  net.messages.gap = constants_.duration(constants_.has(own_gap) ? own_gap : "nccl.proxy.message_time");
   if (is_kernel_tcp(transport)) {
     net.sockets.emplace(cluster_, constants_, settings_, socket_spec_, seed_);
   } else {
     // HPE's nodes have no PCIe switches, and its software for Slingshot sets the level to match.
     net.gpu_direct_level = settings_.level("NCCL_NET_GDR_LEVEL")
                                .value_or(transport == Transport::kSlingshot ? Distance::kPhb : Distance::kPix);
-    net.allows_relay = settings_.since(12) && !settings_.flag("NCCL_PXN_DISABLE", false);
+    if (settings_.is_level_loc("NCCL_NET_GDR_LEVEL")) net.gpu_direct_level.reset();
+    net.reads_gpu_memory = settings_.flag("NCCL_NET_GDR_READ", true);
+    net.allows_relay = net.reads_gpu_memory && settings_.since(12) && !settings_.flag("NCCL_PXN_DISABLE", false);
   }
   return net;
+}
+
+bool Transports::uses_nvlink(GpuId from, GpuId to) const {
+  const bool is_in_reach = nvlink_joins_nodes_ || cluster_.node_of(from) == cluster_.node_of(to);
+  return p2p_enabled_ && is_in_reach && cluster_.has_nvlink(from, to);
+}
+
+GpuId Transports::first_local_peer(GpuId gpu) const {
+  if (nvlink_joins_nodes_) return cluster_.island_of(gpu) * cluster_.spec().nvlink_domain;
+  GpuId peer = cluster_.first_gpu(cluster_.node_of(gpu));
+  while (!shm_enabled_ && peer < gpu && !uses_nvlink(peer, gpu) && !allows_p2p(peer, gpu)) ++peer;
+  return peer == gpu || shm_enabled_ ? peer : first_local_peer(peer);
 }
 
 Distance Transports::distance(GpuId from, GpuId to) const {
@@ -103,8 +130,9 @@ bool Transports::allows_p2p(GpuId from, GpuId to) const {
   const Node& node = cluster_.node(cluster_.node_of(from));
   const bool trusts_cpu = node.spec().cpu == CpuVendor::kAmd && (node.spec().gpus <= 2 || !settings_.since(23));
   const Distance level = settings_.level("NCCL_P2P_LEVEL").value_or(trusts_cpu ? Distance::kSys : Distance::kPix);
-  return p2p_enabled_ && node.pcie_distance(Device::gpu(cluster_.index_in_node(from)),
-                                            Device::gpu(cluster_.index_in_node(to))) <= level;
+  return p2p_enabled_ && !node.spec().gpu.is_geforce &&
+         node.pcie_distance(Device::gpu(cluster_.index_in_node(from)), Device::gpu(cluster_.index_in_node(to))) <=
+             level;
 }
 
 bool Transports::has_gpu_direct(GpuId gpu, NetDevice nic) const {
@@ -117,6 +145,16 @@ bool Transports::can_relay(GpuId from, GpuId relay, NetDevice nic) const {
          distance(relay, nic) == Distance::kPix && has_gpu_direct(relay, nic);
 }
 
+std::vector<bool> Transports::allowed_ports(const Node& node) const {
+  const std::optional<std::string> list =
+      is_verbs(cluster_.spec().transport) ? settings_.text("NCCL_IB_HCA") : std::nullopt;
+  nccl::ListedPorts ports = nccl::ports_in_hca_list(list.value_or(""), node.wiring().port_names, node.spec().nics);
+  if (ports.guess) warnings_.insert(*ports.guess);
+  if (list && std::ranges::count(ports.allowed, true) == 0)
+    settings_.fail("NCCL_IB_HCA", "that leaves none of the node's NICs; for sockets, set NCCL_IB_DISABLE=1");
+  return std::move(ports.allowed);
+}
+
 std::vector<NetDevice> Transports::live_nics(int node) const {
   const NodeSpec& spec = cluster_.node(node).spec();
   const Transport transport = cluster_.spec().transport;
@@ -124,9 +162,10 @@ std::vector<NetDevice> Transports::live_nics(int node) const {
   const bool fuses = spec.ports_per_card > 1 &&
                      (transport == Transport::kEfa ||
                       (is_verbs(transport) && settings_.since(20) && settings_.flag("NCCL_IB_MERGE_NICS", true)));
+  const std::vector<bool> allowed = allowed_ports(cluster_.node(node));
   std::vector<NetDevice> nics;
   for (int port = 0; port < spec.nics; ++port) {
-    if (!cluster_.is_alive({node, port})) continue;
+    if (!allowed[port] || !cluster_.is_alive({node, port})) continue;
     if (fuses && port % spec.ports_per_card != 0 && !nics.empty() &&
         nics.back().first_port + nics.back().ports == port) {
       ++nics.back().ports;
@@ -143,8 +182,10 @@ void Transports::add_pcie(Leg& leg, int node, Device from, Device to, double sha
   const double overhead =
       !is_dma && cluster_.node(node).spec().pcie_gen < 5 ? pcie().early_peer_overhead : pcie().overhead;
   for (const ResourceId link : cluster_.pcie_route(node, from, to)) {
-    const bool is_root_port = cluster_.kind(link) == LinkKind::kRootPort;
-    leg.uses.push_back({link, share * (is_root_port && !is_dma ? pcie().root_port_overhead : overhead)});
+    double own = overhead;
+    if (!is_dma && cluster_.kind(link) == LinkKind::kRootPort) own = pcie().root_port_overhead;
+    if (!is_dma && cluster_.kind(link) == LinkKind::kCpuLink) own = 1 / constants_.number("pcie.cpu_link_efficiency");
+    leg.uses.push_back({link, share * own});
   }
 }
 
@@ -191,7 +232,7 @@ void Transports::add_sending_side(const Endpoint& from, double inflation, Path& 
   if (from.relay >= 0) {
     add_nvlink(path.store, from.gpu, from.relay, inflation);
     path.timing.latency += nvlink_latency(from.gpu);
-  } else if (!has_gpu_direct(owner, from.nic)) {
+  } else if (!has_gpu_direct(owner, from.nic) || !net().reads_gpu_memory) {
     const Device memory = Device::cpu(cluster_.node(node).socket_of(buffer));
     add_pcie(path.store, node, buffer, memory, inflation);
     buffer = memory;
@@ -242,16 +283,19 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.latency += flight;
   path.timing.credit_latency = net().needs_clearance ? flight : Duration();
   path.timing.messages = net().messages;
-  path.timing.messages.eager_limit /= traffic.inflation * traffic.efficiency;
+  // What a lower efficiency takes of the links is not work for the hosts.
+  const double sent = traffic.inflation * traffic.efficiency;
+  path.timing.messages.eager_limit /= sent;
   path.timing.has_wire = true;
   const bool is_staged = !path.load.uses.empty();
   if (net().sockets) {
-    net().sockets->carry(path, from.gpu, to.gpu, traffic.inflation, traffic.channels, traffic.node_load,
-                         path.crossing.hash);
+    net().sockets->carry(path, from.gpu, to.gpu, sent, traffic.channels, traffic.node_load, path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {
-    path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / traffic.inflation;
-  } else if (!is_staged && !traffic.flagged && cluster_.gpu(to.gpu).sm_version < 90) {
-    path.timing.latency += constants_.duration("nccl.flush");
+    path.wire.cap = constants_.rate("efa.bounce_rate") * traffic.channels / sent;
+  } else if (!traffic.flagged) {
+    // The receiving block polls flags itself, but must otherwise hear of a slice from its proxy thread.
+    path.timing.latency += constants_.duration("nccl.proxy.completion");
+    if (!is_staged && cluster_.gpu(to.gpu).sm_version < 90) path.timing.latency += constants_.duration("nccl.flush");
   }
 }
 
@@ -280,8 +324,9 @@ void Transports::staged_path(const Endpoint& end, bool outward, double widening,
 }
 
 Warnings Transports::warnings() const {
-  if (!net_ || !net_->sockets) return {};
-  return {net_->sockets->warnings().begin(), net_->sockets->warnings().end()};
+  Warnings all(warnings_.begin(), warnings_.end());
+  if (net_ && net_->sockets) all.insert(all.end(), net_->sockets->warnings().begin(), net_->sockets->warnings().end());
+  return all;
 }
 
 void Transports::path_to_switch(const Endpoint& from, int switches, Path& path) const {

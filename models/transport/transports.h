@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "models/constants.h"
@@ -33,6 +34,11 @@ std::string_view name_of(Transport transport);
 bool is_kernel_tcp(Transport transport);
 bool is_verbs(Transport transport);
 
+// "FAMILY.KIND.QUANTITY" where that kind of hardware has a constant of its own, and otherwise the shared
+// "FAMILY.QUANTITY".
+std::string constant_name(const Constants& constants, std::string_view family, std::string_view kind,
+                          std::string_view quantity);
+
 // Finds the path of a connection as NCCL's transports do: P2P, else shared memory, else the network, with or without
 // GPUDirect. Paths are written into a Path of the caller's, to spare allocations.
 class Transports {
@@ -40,7 +46,9 @@ class Transports {
   Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings, SocketSpec sockets,
              uint64_t seed);
 
-  bool uses_nvlink(GpuId from, GpuId to) const { return p2p_enabled_ && cluster_.has_nvlink(from, to); }
+  bool uses_nvlink(GpuId from, GpuId to) const;
+  // The first GPU of those that this one reaches without the network.
+  GpuId first_local_peer(GpuId gpu) const;
   Distance distance(GpuId from, GpuId to) const;
   Distance distance(GpuId gpu, NetDevice nic) const;
   bool has_gpu_direct(GpuId gpu, NetDevice nic) const;
@@ -91,6 +99,7 @@ class Transports {
     bool needs_clearance;  // A sender waits until the receiver has named a buffer.
     std::optional<Distance> gpu_direct_level;
     bool allows_relay;
+    bool reads_gpu_memory;  // When it sends; receiving does not depend on this.
     std::optional<Sockets> sockets;
   };
 
@@ -98,6 +107,7 @@ class Transports {
   const Pcie& pcie() const;
   const Net& net() const { return net_ ? *net_ : net_.emplace(read_net()); }
   Net read_net() const;
+  std::vector<bool> allowed_ports(const Node& node) const;
   bool allows_p2p(GpuId from, GpuId to) const;
   void add_pcie(Leg& leg, int node, Device from, Device to, double share) const;
   void add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const;
@@ -108,6 +118,9 @@ class Transports {
   SocketSpec socket_spec_;
   uint64_t seed_;
   bool p2p_enabled_;
+  bool shm_enabled_;
+  bool nvlink_joins_nodes_;
+  mutable std::set<Warning> warnings_;
   mutable std::vector<std::optional<Local>> locals_;  // By group of nodes.
   mutable std::optional<Pcie> pcie_;
   mutable std::optional<Net> net_;

@@ -276,10 +276,6 @@ TEST(SwitchMl, EachLossIdlesASlotForATimeout) {
   EXPECT_GT(rate, 512 * 256 / (retry * 10e-3) * 0.9);
 }
 
-TEST(SwitchMl, NarrowValuesAreSentAs32Bits) {
-  EXPECT_NEAR(time_us(kSwitchMlRack, {"collective.datatype=bfloat16"}) / time_us(kSwitchMlRack), 2, 0.03);
-}
-
 TEST(SwitchMl, OtherCollectivesFallBackAndSaySo) {
   const char* gather = "collective.op=all_gather";
   EXPECT_EQ(time_us(kSwitchMlRack, {gather}), time_us(kSwitchMlRack, {gather, kNoAggregation}));
@@ -308,7 +304,7 @@ TEST(SwitchMl, RefusesWhatTheSwitchCannotHold) {
 TEST(Sharp, HalvesNetworkBytesUntilNvlinkLimitsIt) {
   constexpr std::string_view kPod = R"({"cluster": {"from": "dgx-a100", "nodes": 8, "aggregation": "sharp"},
                                         "collective": {"sizes": ["4GiB"]}})";
-  const char* one_nic = "cluster.node.nics=1";
+  const char* one_nic = R"(cluster.node={"gpu": "a100-sxm-80gb", "nics": 1, "nic_rate": "100Gb/s"})";
   EXPECT_NEAR(time_us(kPod, {one_nic, kNoAggregation, "nccl.env.NCCL_ALGO=Ring"}) / time_us(kPod, {one_nic}),
               2.0 * 63 / 64, 0.05);
   EXPECT_LT(time_us(kPod, {kNoAggregation}) / time_us(kPod), 1.5);
