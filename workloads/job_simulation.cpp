@@ -41,6 +41,7 @@ class JobSimulation : private TaskGraph {
   const Job& job_;
   RunOptions options_;
   const FoldedJob& folded_;
+  double overlap_loss_;  // The share of compute that is lost as soon as any SM is held.
   Simulation simulation_;
   std::vector<Script> scripts_;
   std::vector<Processor> processors_;
@@ -48,7 +49,7 @@ class JobSimulation : private TaskGraph {
 };
 
 JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options)
-    : job_(job), options_(options), folded_(folded) {
+    : job_(job), options_(options), folded_(folded), overlap_loss_(network.constants().number("nccl.overlap_loss")) {
   for (const Program& program : job.programs) {
     Script& script = scripts_.emplace_back();
     script.reserve(program.steps.size());
@@ -112,8 +113,9 @@ void JobSimulation::hold_sms(std::span<const TaskId> tasks, int sign) {
   for (const TaskId id : tasks) {
     Processor& processor = processors_[id.actor];
     processor.blocks_held += sign * blocks;
-    simulation_.set_capacity(processor.sms.resource,
-                             std::max(0.1, 1 - processor.share_per_block * processor.blocks_held));
+    const double lost =
+        processor.blocks_held > 0 ? overlap_loss_ + processor.share_per_block * processor.blocks_held : 0;
+    simulation_.set_capacity(processor.sms.resource, std::max(0.1, 1 - lost));
   }
 }
 

@@ -64,7 +64,8 @@ TEST(Job, ACollectiveSlowsTheComputeThatItOverlaps) {
   const Job job = job_with({{{{Compute{seconds(1)}}, collective_step(0, call.op, call.size, 1)}}}, {0, 0}, {{0, 1}});
   Group pair = bed.network.group({0, 1});
   const Cost cost = bed.network.cost(pair, call);
-  const double lost_share = bed.constants.number("nccl.sm_interference") * cost.blocks / bed.cluster.gpu(0).sms;
+  const double lost_share = bed.constants.number("nccl.overlap_loss") +
+                            bed.constants.number("nccl.sm_interference") * cost.blocks / bed.cluster.gpu(0).sms;
   EXPECT_NEAR(in_seconds(run_job(job, bed.network).time), 1 + lost_share * in_seconds(cost.time), 1e-9);
 }
 
