@@ -22,7 +22,10 @@ const NodeGroup& ClusterDescription::group_of(int node) const {
 ClusterSpec ClusterDescription::hardware() const {
   ClusterSpec complete = spec;
   if (!is_kernel_tcp(spec.transport)) return complete;
-  for (NodeGroup& group : complete.groups) group.node.proxy_rate = socket_thread_rate(group.node, sockets, constants);
+  for (NodeGroup& group : complete.groups) {
+    group.node.proxy_rate = socket_thread_rate(group.node, sockets, constants);
+    group.node.cores_rate = socket_cores_rate(group.node, sockets, constants);
+  }
   return complete;
 }
 

@@ -115,6 +115,11 @@ ResourceId Cluster::proxy_thread(GpuId gpu) const {
   return hosts_[node_of(gpu)].first_link + node(node_of(gpu)).proxy_thread(index_in_node(gpu));
 }
 
+ResourceId Cluster::cores(int node) const {
+  precondition(this->node(node).spec().cores_rate > Rate(), "a node's cores are a resource only under kernel TCP");
+  return hosts_[node].first_link + this->node(node).cores();
+}
+
 Route Cluster::nvlink_route(GpuId from, GpuId to) const {
   const int host = node_of(from);
   if (host == node_of(to)) return placed_on(host, node(host).nvlink_route(index_in_node(from), index_in_node(to)));

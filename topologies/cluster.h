@@ -57,8 +57,9 @@ class Cluster {
   // A port's outgoing link; the incoming one is the next.
   ResourceId nvswitch_port(GpuId gpu) const;
   ResourceId nic_port(Port port) const { return hosts_[port.node].first_link + node(port.node).nic_port(port.nic); }
-  // Only where NodeSpec::proxy_rate is set.
+  // Only where NodeSpec::proxy_rate and cores_rate are set.
   ResourceId proxy_thread(GpuId gpu) const;
+  ResourceId cores(int node) const;
 
  private:
   struct Host {

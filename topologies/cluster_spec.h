@@ -45,6 +45,7 @@ struct NodeSpec {
   int sockets = 2;
   CpuVendor cpu = CpuVendor::kIntel;
   Rate proxy_rate;         // With kernel TCP, what each GPU's proxy thread can copy, sending and receiving together.
+  Rate cores_rate;         // Likewise, what all its cores can.
   bool gpu_direct = true;  // NICs can reach GPU memory.
   std::optional<NodeWiring> wiring;
   std::vector<std::string> assumptions;  // Made in reading it from a file.

@@ -15,7 +15,7 @@ enum class LinkKind : uint8_t {
   kCpuLink,   // Between sockets.
   kNic,       // A port, one way.
   kFabric,    // Between switches, one way.
-  kThread,    // A host thread that copies.
+  kThread,    // A host thread that copies, or all the cores that run such threads.
 };
 
 // How far apart two devices of a node are, best first, under NCCL's names.

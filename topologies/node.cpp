@@ -63,6 +63,7 @@ Node::Node(NodeSpec spec) : spec_(std::move(spec)), wiring_(spec_.wiring ? *spec
   for (int gpu = 0; gpu < spec_.gpus && spec_.proxy_rate > Rate(); ++gpu) {
     add_link(LinkKind::kThread, spec_.proxy_rate, fmt::format("GPU {} proxy thread", gpu));
   }
+  if (spec_.cores_rate > Rate()) add_link(LinkKind::kThread, spec_.cores_rate, "CPU cores");
 }
 
 ResourceId Node::add_link(LinkKind kind, Rate rate, std::string name) {

@@ -45,6 +45,7 @@ class Node {
   ResourceId nvswitch_port(int gpu) const { return first_nvswitch_port_ + 2 * gpu; }
   ResourceId nic_port(int nic) const { return first_nic_port_ + 2 * nic; }
   ResourceId proxy_thread(int gpu) const { return nic_port(spec_.nics) + gpu; }
+  ResourceId cores() const { return proxy_thread(spec_.gpus); }
   ResourceId pcie_slot(int gpu) const { return vertices_[vertex_of(Device::gpu(gpu))].up; }
 
  private:

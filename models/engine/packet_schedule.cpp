@@ -107,14 +107,17 @@ class ScheduleWriter {
   }
 
   // Its uses of what lies inside nodes, for each of `inflation` bytes. A proxy thread counts only if it is `thread`.
-  std::string leg_text(std::span<const Use> uses, Rate cap, double inflation = 1, const Use* thread = nullptr) const {
+  std::string leg_text(std::span<const Use> uses, Rate cap, double inflation = 1, const Uses& threads = {}) const {
     std::string text;
     int count = 0;
-    for (const Use& use : uses) {
-      if (&use != thread && cluster_.kind(wiring_.links[use.resource]) >= LinkKind::kNic) continue;
+    const auto add = [&](const Use& use) {
       text += fmt::format(" {} {}", use.resource, use.coefficient / inflation);
       ++count;
+    };
+    for (const Use& use : uses) {
+      if (cluster_.kind(wiring_.links[use.resource]) < LinkKind::kNic) add(use);
     }
+    std::ranges::for_each(threads, add);
     return fmt::format("{} {}{}", cap.count(), count, text);
   }
   std::string leg_text(const Wiring::Leg& leg) const { return leg_text(wiring_.uses_of(leg), leg.cap); }
@@ -135,7 +138,7 @@ class ScheduleWriter {
   // Flows hash as they do in the other engines, so the same ones collide. What their packets spend in flight is taken
   // off the path's latency, and the rest is the hosts'.
   void add_wire(ConnectionId id, std::string_view protocol, const std::string& legs, std::span<const Rate> caps,
-                Duration in_stack = {}) {
+                Duration in_stack = {}, Duration wake_up = {}) {
     const Crossing& crossing = *crossings_[id];
     const PathTiming& timing = wiring_.connections[id].timing;
     std::string flows;
@@ -149,7 +152,7 @@ class ScheduleWriter {
                            topology_.route(target, source, hash_of(flow_hash)).text);
       flight = out.flight;
     }
-    add_connection(id, id, timing.latency - flight - in_stack);
+    add_connection(id, id, timing.latency + wake_up - flight - in_stack);
     work_ += fmt::format("wire {} {} {} {}\n{}", protocol, bytes_of(id), in_seconds(timing.messages.gap), legs, flows);
   }
 
@@ -188,7 +191,7 @@ class ScheduleWriter {
                       {"socket.piece", setup.piece.real()},
                       {"socket.inline_limit", setup.inline_limit.real()},
                       {"socket.zero_copy", is_zero_copy ? 1 : 0},
-                      {"socket.wake_up", in_seconds(setup.wake_up)},
+                      {"socket.wake_up", in_seconds(setup.handover)},
                       {"tcp.send_buffer", setup.kernel_buffer.real()},
                       {"tcp.unsent_limit", setup.send_buffer.real()},
                       {"tcp.receive_buffer", constants_.bytes("packet.tcp_receive_buffer").real()},
@@ -213,20 +216,26 @@ class ScheduleWriter {
     const Duration in_stack = std::max(Duration(), constants_.duration("socket.latency") / 2 - hop_);
     set_sockets(setup, is_zero_copy, in_stack);
 
-    const Duration stall = SocketStream(sockets, chunking_.slice.real() * connection.scale).stall();
+    const SocketStream stream(sockets, chunking_.slice.real() * connection.scale);
     std::vector<Rate> caps;
     for (int channel = 0; channel < crossing.channels; ++channel) {
       for (int socket = 0; socket < setup.sockets(); ++socket)
-        caps.emplace_back(piece / (piece / setup.rate_of(socket, sockets.draw).count() + in_seconds(stall)));
+        caps.push_back(stream.crowded_rate(setup.rate_of(socket, sockets.draw), piece));
       caps.emplace_back(kUnlimited);
     }
-    // With no helpers, the last two uses are the proxy threads of the sender and of the receiver.
+    // The uses of cores and of proxy threads come in pairs, the sender's first.
     const std::span<const Use> uses = wiring_.uses_of(connection.wire);
-    const std::span<const Use> proxies = uses.last(setup.threads == 0 ? 2 : 0);
-    const std::string sending = leg_text(uses, is_zero_copy ? setup.zero_copy_rate : setup.thread_rate,
-                                         crossing.inflation, proxies.empty() ? nullptr : &proxies.front());
-    const std::string receiving = leg_text(proxies, setup.thread_rate, crossing.inflation, &uses.back());
-    add_wire(id, "socket", sending + " " + receiving, caps, in_stack);
+    std::array<Uses, 2> threads;
+    size_t end = 0;
+    for (const Use& use : uses) {
+      if (cluster_.kind(wiring_.links[use.resource]) == LinkKind::kThread) threads.at(end++ % 2).push_back(use);
+    }
+    const std::string sending =
+        leg_text(uses, is_zero_copy ? setup.zero_copy_rate : setup.thread_rate, crossing.inflation, threads[0]);
+    const std::string receiving = leg_text({}, setup.thread_rate, crossing.inflation, threads[1]);
+    // As in SocketStream, a helper pauses only for the handover, and its waking is a delay.
+    const Duration wake_up = bytes > setup.inline_limit.real() ? stream.wake_up() : Duration();
+    add_wire(id, "socket", sending + " " + receiving, caps, in_stack, wake_up);
   }
 
   void set_switchml() {

@@ -17,6 +17,13 @@ double rate_factor(double deviation, uint64_t hash) {
   return std::exp(std::sqrt(variance) * normal_draw(hash) - variance / 2);
 }
 
+// The mean of the longest of n exponential waits, in units of one's mean.
+double harmonic_number(int n) {
+  double sum = 0;
+  for (int i = 1; i <= n; ++i) sum += 1.0 / i;
+  return sum;
+}
+
 }  // namespace
 
 Rate SocketSetup::rate_of(int socket, uint64_t draw) const {
@@ -40,9 +47,9 @@ int64_t SocketSetup::dealt_blindly(double payload, uint64_t draw) const {
 }
 
 // Returns when it starts on the piece. A thread never blocks, so a slow socket does not hold up its others.
-double SocketStream::Helper::take(double now, double wake_up, double copy_time) {
-  const double start = std::max(copied, idle > now ? now : now + wake_up);
-  copied = start + copy_time;
+double SocketStream::Helper::take(double now, double work) {
+  const double start = std::max(worked, now);
+  worked = start + work;
   return start;
 }
 
@@ -60,9 +67,29 @@ SocketStream::SocketStream(const SocketFlows& flows, double payload)
       receivers_(setup_->threads) {
   const SocketSetup& setup = *setup_;
   for (int socket = 0; socket < setup.sockets(); ++socket) flows_[socket].rate = setup.rate_of(socket, draw_).count();
-  if (setup.may_lack_cores()) {
-    stall_ = in_seconds(setup.core_wait) * std::max(0.0, 1 - setup.cores / polling_threads());
-  }
+  if (!setup.may_lack_cores()) return;
+  // Waits for a core are random, and each step of a collective ends with its unluckiest node's. The logarithm is the
+  // form that fitted our loopback runs best.
+  const double threads_per_core = polling_threads() / setup.cores;
+  crowding_ = std::log(std::max(1.0, threads_per_core)) * harmonic_number(setup.nodes);
+}
+
+// How long a piece holds up its flow.
+double SocketStream::stall(double bytes) const {
+  if (crowding_ == 0) return 0;
+  return bytes *
+         (crowding_ * setup_->crowded_copy / setup_->thread_rate.count() + proxy_turn() / 2 / setup_->piece.real());
+}
+
+// The proxy yields its core to helpers that never do. Fast Socket's deals a socket one chunk in each turn that it gets,
+// so rare turns make the deal even whatever the flows' rates, and a chunk waits half a turn on average. A short
+// chunk is charged its share.
+double SocketStream::proxy_turn() const {
+  return setup_->deals_dynamically ? 2 * crowding_ * in_seconds(setup_->core_wait) : 0;
+}
+
+Rate SocketStream::crowded_rate(Rate flow, double piece) const {
+  return Rate(piece / std::max(proxy_turn() * piece / setup_->piece.real(), piece / flow.count() + stall(piece)));
 }
 
 // A helper polls for as long as it has an unfinished piece, however slowly the bytes come.
@@ -78,7 +105,8 @@ double SocketStream::polling_threads() const {
     }
     each = polled > 0 ? polled / time : 0;
   }
-  return setup_->callers + setup_->connections_per_node * each;
+  // However brief its work, a helper needs a core for it.
+  return setup_->callers + std::max(1.0, setup_->connections_per_node * each);
 }
 
 double SocketStream::run_loop(const Load& load, double turnaround) {
@@ -132,15 +160,24 @@ double SocketStream::deliver(double now) {
   }
   const auto pieces = static_cast<int64_t>(std::ceil(bytes_ / piece));
   for (int64_t index = 0; index < pieces; ++index) {
+    dealt_ += in_seconds(setup.handover);
+    announced_ += in_seconds(setup.handover);
     delivered_ = std::max(delivered_, deliver_piece(std::min(piece, bytes_ - static_cast<double>(index) * piece)));
   }
-  return delivered_;
+  // In strict turn, a sliver after each full piece would leave every other socket next to nothing, and halve the rate
+  // for a byte more. No run has shown such a cliff, so the socket that took a sliver keeps its turn.
+  if (pieces > 1 && bytes_ < (static_cast<double>(pieces) - 0.5) * piece) --last_socket_;
+  // Helpers fall asleep only in a lull, so waking them delays a message but does not slow a stream.
+  return delivered_ + in_seconds(wake_up());
 }
 
 // The next in turn. Fast Socket passes over those whose queue is full, and knows nothing else of their speed.
 int SocketStream::next_socket() {
   const int sockets = setup_->sockets();
-  const auto free_at = [&](int socket) { return std::max(dealt_, flows_[socket].sent[flows_[socket].oldest]); };
+  const auto free_at = [&](int socket) {
+    const Flow& flow = flows_[socket];
+    return std::max({dealt_, flow.next_turn, flow.sent[flow.oldest]});
+  };
   int chosen = (last_socket_ + 1) % sockets;
   if (setup_->deals_dynamically) {
     for (int step = 2; step <= sockets && free_at(chosen) > dealt_; ++step) {
@@ -162,37 +199,38 @@ double SocketStream::time_on_flow(int socket, double bytes, double begin) const 
   // What follows a lost packet cannot be read until it has been sent again.
   const bool loses_packet =
       setup.loss_per_byte > 0 && uniform_draw(hash_of(draw_, -1, pieces_)) < -std::expm1(-setup.loss_per_byte * bytes);
-  return bytes / rate + stall_ + (loses_packet ? in_seconds(setup.round_trip) : 0);
+  return bytes / rate + stall(bytes) + (loses_packet ? in_seconds(setup.round_trip) : 0);
 }
 
 double SocketStream::deliver_piece(double bytes) {
   const SocketSetup& setup = *setup_;
   const int socket = next_socket();
   Flow& flow = flows_[socket];
+  flow.next_turn = dealt_ + proxy_turn() * bytes / setup.piece.real();
   ++pieces_;
   if (setup.threads == 0) {
     const double begin = std::max(dealt_, flow.drained);
     return flow.drained = begin + time_on_flow(socket, bytes, begin);
   }
-  const double wake_up = in_seconds(setup.wake_up);
+  const double work = bytes / setup.thread_rate.count();
 
   Helper& sender = senders_[socket % setup.threads];
   const bool is_in_place = setup.zero_copy_from && bytes >= setup.zero_copy_from->real();
-  const double start =
-      sender.take(dealt_, wake_up, bytes / (is_in_place ? setup.zero_copy_rate : setup.thread_rate).count());
+  const double start = sender.take(dealt_, is_in_place ? bytes / setup.zero_copy_rate.count() : work);
   const double begin = std::max(start, flow.drained);
-  flow.drained = std::max(sender.copied, begin + time_on_flow(socket, bytes, begin));
+  flow.drained = std::max(sender.worked, begin + time_on_flow(socket, bytes, begin));
   // The sender hears nothing of a slow flow until the kernel's buffer is full.
-  const double sent = is_in_place ? flow.drained + in_seconds(setup.round_trip)
-                                  : std::max(sender.copied, flow.drained - setup.send_buffer.real() / flow.rate);
+  const double sent =
+      is_in_place ? flow.drained + in_seconds(setup.round_trip)
+                  : std::max(start + setup.copy_share * work, flow.drained - setup.send_buffer.real() / flow.rate);
   sender.poll(start, sent);
   accepted_ = std::max(accepted_, sent);
 
   // The receiver follows the sender's deal in order, so a full queue holds back the other sockets too.
   announced_ = std::max({announced_, dealt_, flow.read[flow.oldest]});
   Helper& receiver = receivers_[socket % setup.threads];
-  const double reading = receiver.take(announced_, wake_up, bytes / setup.thread_rate.count());
-  const double read = std::max(receiver.copied, flow.drained);
+  const double reading = receiver.take(announced_, work);
+  const double read = std::max(reading + setup.copy_share * work, flow.drained);
   receiver.poll(reading, read);
 
   flow.sent[flow.oldest] = sent;

@@ -30,8 +30,15 @@ struct SocketSetup {
 
   Rate thread_rate;
   Rate zero_copy_rate;
+  double copy_share = 1;  // Of a helper's work, what its caller waits for. The kernel does the rest in the background.
   Duration wake_up;
-  Duration core_wait;            // What a piece waits when its helper has no core.
+  Duration handover;  // For the stock proxy to give a piece to a helper.
+
+  // What a lack of cores costs, for each unit of SocketStream's crowding.
+  double crowded_copy = 0;       // A piece waits this many times its copying,
+  Duration core_wait;            // a chunk of Fast Socket's this long for its proxy too,
+  Duration wake_wait;            // and a message this long for its helpers to start.
+  int nodes = 2;                 // Whose flows wait for each other.
   int cores = 1;                 // Of a node.
   int callers = 0;               // Its threads that always poll: a proxy and a host thread for each rank.
   int connections_per_node = 1;  // Its connections in each direction.
@@ -78,24 +85,27 @@ class SocketStream {
   };
   // Mean seconds from one delivery to the next. For a stream that has posted nothing.
   double period(const Load& load) const;
-  // How long each piece holds up its flow because polling threads outnumber the cores.
-  Duration stall() const { return seconds(stall_); }
+  // What is left of a flow's rate, in pieces of so many bytes, when polling threads outnumber the cores.
+  Rate crowded_rate(Rate flow, double piece) const;
+  // How much later a message arrives because it needs helpers.
+  Duration wake_up() const { return setup_->wake_up + setup_->wake_wait * crowding_; }
 
  private:
   // Times are in seconds.
   struct Flow {
     double rate = 0;
-    double drained = 0;  // When all that it has been given will have arrived.
-    int oldest = 0;      // In the two queues, which hold the times at which their slots come free.
+    double drained = 0;    // When all that it has been given will have arrived.
+    double next_turn = 0;  // When Fast Socket's proxy can next deal to it.
+    int oldest = 0;        // In the two queues, which hold the times at which their slots come free.
     std::array<double, kQueue> sent{};
     std::array<double, kQueue> read{};
   };
   struct Helper {
-    double copied = 0;  // When it will have done all its copying.
-    double idle = 0;    // When it will have stopped polling too.
+    double worked = 0;  // When it, and the kernel on its behalf, will have done all its work.
+    double idle = 0;    // When it will have stopped polling.
     double polled = 0;  // In all.
 
-    double take(double now, double wake_up, double copy_time);
+    double take(double now, double work);
     void poll(double from, double until);
   };
 
@@ -105,11 +115,13 @@ class SocketStream {
   double time_on_flow(int socket, double bytes, double begin) const;
   double run_loop(const Load& load, double turnaround);
   double polling_threads() const;
+  double stall(double bytes) const;
+  double proxy_turn() const;
 
   const SocketSetup* setup_;
   uint64_t draw_;
   double bytes_;
-  double stall_ = 0;
+  double crowding_ = 0;  // Zero while every polling thread has a core.
   std::vector<Flow> flows_;
   std::vector<Helper> senders_;
   std::vector<Helper> receivers_;

@@ -11,6 +11,7 @@ namespace gradwire {
 namespace {
 
 constexpr int64_t kLargestSocketOption = (int64_t{1} << 31) - 1;
+constexpr int kMostHelpers = 16;
 // The kernel checks its limit on unsent bytes only between segments, which offload makes this large.
 constexpr Bytes kOffloadSegment = kibibytes(64);
 // Beyond this many flows the unluckiest connection hardly gets worse.
@@ -22,12 +23,23 @@ Rate at_least_one_flow(Rate rate, const SocketSpec& spec) {
   return std::max(rate, spec.flow_rate.value_or(Rate()));
 }
 
+// Core time for a byte, against a lone thread's. Helpers poll while they wait, and those that run at once contend for
+// the kernel's locks and the memory, as in Amdahl's law. So a host has a limit, and more threads lower it.
+double helpers_work(const SocketSetup& setup, const Constants& constants) {
+  const int running = std::min(setup.cores, 2 * setup.connections_per_node * setup.threads);
+  return constants.number("socket.helper_cost") * (1 + constants.number("socket.contention") * (running - 1));
+}
+
 }  // namespace
 
 Rate socket_thread_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants) {
   // The PCIe generation is all that a scenario says of the CPU's age.
   const std::string name = fmt::format("socket.pcie{}.thread_rate", std::min(node.pcie_gen, 5));
   return at_least_one_flow(constants.rate(name), spec);
+}
+
+Rate socket_cores_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants) {
+  return socket_thread_rate(node, spec, constants) * spec.cores;
 }
 
 Sockets::Sockets(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings, SocketSpec spec,
@@ -40,6 +52,8 @@ Sockets::Sockets(const Cluster& cluster, const Constants& constants, const nccl:
     read_stock(settings);
   }
   if (common_.threads > 0 && !common_.spins) common_.wake_up = constants.duration("socket.wake_up");
+  // Zero-copy saves the copying, and leaves the kernel's part.
+  if (common_.threads > 0) common_.copy_share = std::max(0.0, 1 - constants.number("socket.zero_copy_cost"));
   if (!spec_.flow_rates.empty() && std::ssize(spec_.flow_rates) != sockets_) {
     warnings_.insert(
         {Warning::Code::kAdjusted,
@@ -65,11 +79,20 @@ void Sockets::set_sockets(int64_t threads, int64_t each, int most) {
   sockets_ = threads == 0 ? 1 : static_cast<int>(threads * std::min(each, most / threads));
 }
 
+int Sockets::helper_threads(const nccl::Settings& settings, int usual, int least) {
+  const int64_t asked = settings.integer("NCCL_SOCKET_NTHREADS", usual, least, kLargestSocketOption);
+  if (asked <= kMostHelpers) return static_cast<int>(asked);
+  warnings_.insert({Warning::Code::kAdjusted,
+                    fmt::format("NCCL_SOCKET_NTHREADS is {}, but NCCL starts at most {}", asked, kMostHelpers)});
+  return kMostHelpers;
+}
+
 void Sockets::read_stock(const nccl::Settings& settings) {
   const bool is_ena = spec_.nic == SocketNic::kEna;
   const int usual_threads = is_ena ? 2 : (spec_.nic == SocketNic::kGvnic ? 4 : 0);
-  set_sockets(settings.integer("NCCL_SOCKET_NTHREADS", usual_threads, 0, 16),
-              settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, 64), 64);
+  set_sockets(helper_threads(settings, usual_threads, 0),
+              settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, kLargestSocketOption), 64);
+  if (common_.threads > 0) common_.handover = constants_.duration("socket.handover");
   common_.piece = Bytes(settings.integer("NCCL_SOCKET_MIN_TASKSIZE", 65536, 1, kLargestSocketOption));
   if (settings.since(27)) common_.inline_limit = Bytes(settings.integer("NCCL_SOCKET_INLINE", 128, 0, 65536));
   const int64_t buffer = settings.integer("NCCL_SOCKET_SNDBUF", -1, -1, kLargestSocketOption);
@@ -85,8 +108,8 @@ void Sockets::read_fast(const nccl::Settings& settings) {
   } else {
     const bool is_ena = spec_.nic == SocketNic::kEna;
     const int usual_threads = is_ena ? 2 : (spec_.nic == SocketNic::kGvnic ? 6 : 1);
-    set_sockets(settings.integer("NCCL_SOCKET_NTHREADS", usual_threads, 1, 16),
-                settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, 64), 32);
+    set_sockets(helper_threads(settings, usual_threads, 1),
+                settings.integer("NCCL_NSOCKS_PERTHREAD", is_ena ? 8 : 1, 1, kLargestSocketOption), 32);
   }
   common_.piece = Bytes(settings.integer("NCCL_DYNAMIC_CHUNK_SIZE", 131072, 4096, kLargestSocketOption));
   common_.inline_limit = Bytes(std::min<int64_t>(option("NCCL_INLINE_THRESHOLD"), 2048));
@@ -183,7 +206,10 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const NodeLoad& node_load, 
   setup.callers = 2 * node_load.ranks;
   setup.connections_per_node = node_load.connections_per_node;
   if (setup.may_lack_cores()) {
-    setup.core_wait = constants_.duration("socket.core_wait");
+    setup.nodes = node_load.nodes;
+    setup.crowded_copy = constants_.number("socket.crowded_copy");
+    setup.wake_wait = setup.spins ? Duration() : constants_.duration("socket.wake_wait");
+    if (setup.deals_dynamically) setup.core_wait = constants_.duration("socket.core_wait");
     warnings_.insert({Warning::Code::kFinding, fmt::format("NCCL's polling threads can outnumber a node's {} cores, "
                                                            "which stalls TCP flows; check cluster.socket.cores",
                                                            setup.cores)});
@@ -216,13 +242,24 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   // A drifting flow is at times faster than its mean.
   if (setup.drift > 0) peak = Rate(kUnlimited);
   path.wire.cap = std::min(peak, setup.thread_rate * std::max(1, setup.threads)) / setup.bytes_per_payload;
-  if (setup.threads > 0) return;
-  // A proxy that copies for itself cannot copy while it handles a message, half of whose cost falls on each end.
-  const double handling = in_seconds(constants_.duration("socket.message_time")) / 2 * setup.thread_rate.count();
-  const double for_messages = node_load.message > Bytes() ? handling * channels / node_load.message.real() : 0;
+  add_host_uses(path, from, to, inflation, channels, node_load.message, setup);
+}
+
+// Each use of the sender's is followed by the receiver's, which the packet engine relies on.
+void Sockets::add_host_uses(Path& path, GpuId from, GpuId to, double inflation, int channels, Bytes message,
+                            const SocketSetup& setup) const {
   const double sending = std::min(constants_.number("socket.sender_share"), 1.0);
-  for (const auto& [gpu, share] : {std::pair(from, sending), {to, 1 - sending}})
-    path.wire.uses.push_back({cluster_.proxy_thread(gpu), 2 * share * inflation + for_messages});
+  // Half of a message's cost falls on each end.
+  const double handling = in_seconds(constants_.duration("socket.message_time")) / 2 * setup.thread_rate.count();
+  const double for_messages = message > Bytes() ? handling * channels / message.real() : 0;
+  const double for_bytes = 2 * inflation * (setup.threads > 0 ? helpers_work(setup, constants_) : 1);
+  const bool is_in_place = setup.zero_copy_from && std::min(setup.piece, message) >= *setup.zero_copy_from;
+  const double saving = is_in_place ? setup.thread_rate / setup.zero_copy_rate : 1;
+  const std::array ends{std::pair(from, sending * saving * for_bytes + for_messages),
+                        std::pair(to, (1 - sending) * for_bytes + for_messages)};
+  for (const auto& [gpu, work] : ends) path.wire.uses.push_back({cluster_.cores(cluster_.node_of(gpu)), work});
+  if (setup.threads > 0) return;
+  for (const auto& [gpu, work] : ends) path.wire.uses.push_back({cluster_.proxy_thread(gpu), work});
 }
 
 }  // namespace gradwire

@@ -39,6 +39,8 @@ struct NodeLoad {
 
 // What one thread of such a node copies through the kernel's TCP stack.
 Rate socket_thread_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants);
+// What all its cores do, for every communicator together.
+Rate socket_cores_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants);
 
 // Kernel TCP, under NCCL's own transport or under the Fast Socket plugin.
 class Sockets {
@@ -56,12 +58,15 @@ class Sockets {
  private:
   void read_stock(const nccl::Settings& settings);
   void read_fast(const nccl::Settings& settings);
+  int helper_threads(const nccl::Settings& settings, int usual, int least);
   void set_sockets(int64_t threads, int64_t each, int most);
   int receive_cpu(int socket, uint64_t flow_hash) const;
   std::vector<int> worst_sharing(const NodeLoad& node_load) const;
   uint64_t unluckiest_draw(const SocketSetup& setup) const;
   SocketSetup setup_for(const NodeSpec& node, const NodeLoad& node_load, Duration round_trip,
                         double bytes_per_payload) const;
+  void add_host_uses(Path& path, GpuId from, GpuId to, double inflation, int channels, Bytes message,
+                     const SocketSetup& setup) const;
 
   const Cluster& cluster_;
   const Constants& constants_;

@@ -147,10 +147,12 @@ TEST(Sockets, PollingThreadsWithoutCoresStallTheirFlows) {
   const Changes roomy{"cluster.socket.flow_rate=2Gb/s"};
   EXPECT_NEAR(bus_gigabits(roomy), 2 * 4 * 2, 0.2);
   EXPECT_THAT(warnings_of(kTcpPair, roomy), IsEmpty());
-  // Eight receivers, the proxy and the caller poll on five cores, so half of all pieces of 256 KiB wait for one.
-  const Changes tight{roomy[0], "cluster.socket.cores=5", R"(cluster.constants={"socket.core_wait": 1000})"};
-  const double piece = kMebibyte / 4 / (2 * kGigabit);
-  EXPECT_NEAR(bus_gigabits(tight), 2 * 4 * 2 * piece / (piece + 500e-6), 0.4);
+  const Changes tight{roomy[0], "cluster.socket.cores=5", R"(cluster.constants={"socket.crowded_copy": 4,
+      "socket.pcie5.thread_rate": 4, "socket.helper_cost": 1, "socket.contention": 0})"};
+  // Eight receivers, the proxy and the caller poll on five cores, and a step ends with the later of two nodes.
+  const double crowding = std::log(10.0 / 5) * (1 + 1.0 / 2);
+  const double seconds_per_byte = 1 / (2 * kGigabit) + 4 * crowding / 4e9;
+  EXPECT_NEAR(bus_gigabits(tight), 2 * 4 / seconds_per_byte / kGigabit, 0.4);
   EXPECT_THAT(warnings_of(kTcpPair, tight), Contains(HasSubstr("cluster.socket.cores")));
 }
 

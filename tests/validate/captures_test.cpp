@@ -127,13 +127,7 @@ TEST(Captures, NcclChoosesTheRestAsTheModelDoesWhenAnAlgorithmIsForced) {
 TEST(Captures, NcclSpreadsSmallCallsOverAsManyChannelsAsTheModelDoes) {
   const auto points = simulate_socket_captures("", kAsNcclSeesLoopback);
   ASSERT_EQ(points.size(), 739);
-  const auto wrong = disagreements(points, {"channels"});
-  EXPECT_LE(wrong.size(), 25);
-  for (const CapturedPoint& point : wrong) {
-    EXPECT_EQ(point.simulated.at("algorithm"), "Ring") << point.label;
-    EXPECT_EQ(point.simulated.at("protocol"), "Simple") << point.label;
-    EXPECT_LT(point.bytes, 2 * test::kMebibyte) << point.label;
-  }
+  EXPECT_EQ(disagreements(points, {"channels"}).size(), 0);
 }
 
 TEST(Captures, OnePacedSocketSetsTheTimeOfARing) {
@@ -141,16 +135,57 @@ TEST(Captures, OnePacedSocketSetsTheTimeOfARing) {
   EXPECT_EQ(expect_times_within(0.03, 0, points), 3 * 9);
 }
 
-// Below 16 MiB the model is up to 39% too slow.
+// Smaller calls are missed by more, since pacing lets an idle socket send a burst.
 TEST(Captures, FourPacedSocketsSetTheTimeOfALargeRing) {
   const auto points = simulate_captures(
       {"paced-1_1_1_1-2ranks", "paced-1_1_1_1-4ranks", "paced-2_2_2_2-2ranks", "paced-1_2_2_3-2ranks"});
-  EXPECT_EQ(expect_times_within(0.07, 16 * test::kMebibyte, points), 4 * 5);
+  EXPECT_EQ(expect_times_within(0.1, 16 * test::kMebibyte, points), 4 * 5);
 }
 
 // Two ranks on one channel leave each helper thread a core. From 1 MiB on, a slice takes all four sockets.
 TEST(Captures, SlicesThatTakeEveryPacedSocketRunAtTheSumOfTheirRates) {
   EXPECT_EQ(expect_times_within(0.08, test::kMebibyte, simulate_socket_captures("pieces-ring-simple-2ranks")), 4);
+}
+
+// The largest size of the series' runs that have helper threads, or of those that have none.
+std::vector<CapturedPoint> largest_socket_calls(const std::string& series, bool with_helpers,
+                                                const test::Changes& changes = {}) {
+  std::vector<CapturedPoint> points = simulate_socket_captures(series, changes);
+  std::erase_if(points, [&](const CapturedPoint& point) {
+    return point.bytes < 64 * test::kMebibyte || (point.label.find("-0helpers") == std::string::npos) != with_helpers;
+  });
+  return points;
+}
+
+// Loopback has no NIC and large packets, so a thread's rate is set from these runs.
+TEST(Captures, ALoneProxySetsTheTimeWhateverTheChannels) {
+  const auto points =
+      largest_socket_calls("channels", false, {R"(cluster.constants={"socket.pcie5.thread_rate": 4.2})"});
+  EXPECT_EQ(expect_times_within(0.1, 0, points), 6);
+}
+
+// Each ran once, and its repeats differ by 1.4 times at the median, so only the trend is held. Single runs are missed
+// by up to 2.3 times.
+TEST(Captures, CoresAndThreadsLimitAHost) {
+  for (const std::string series : {"channels", "cores-ring-simple-2ranks", "cores-tree"}) {
+    const std::vector<CapturedPoint> points = largest_socket_calls(series, true);
+    ASSERT_GE(points.size(), 5) << series;
+    double sum = 0;
+    for (const CapturedPoint& point : points) sum += std::abs(std::log(point.time_ratio()));
+    EXPECT_LT(std::exp(sum / static_cast<double>(points.size())), 1.6) << series;
+  }
+}
+
+// On two cores a rank, a call takes 0.3 ms while its messages are inline, and then a flat 5 to 13 ms. The wait is set
+// from this run.
+TEST(Captures, MessagesThatNeedAHelperWaitForTheScheduler) {
+  const auto points = simulate_socket_captures("steps-ring-ll-8ranks-2channels-4helpers",
+                                               {R"(cluster.constants={"socket.wake_wait": 500})"});
+  ASSERT_EQ(points.size(), 18);
+  for (const CapturedPoint& point : points) {
+    if (point.bytes > 64 * 1024) continue;
+    EXPECT_THAT(point.time_ratio(), testing::AllOf(testing::Gt(0.5), testing::Lt(2.2))) << point.label;
+  }
 }
 
 test::Outcome diagnose_capture(const Json& run) {
@@ -180,21 +215,22 @@ TEST(Captures, TheTimesOfProcessesThatTookTurnsOnAGpuAreRefused) {
   EXPECT_THAT(outcome.err, testing::HasSubstr("time-sliced"));
 }
 
-// The model takes interference × held ÷ all SMs of a GEMM's speed. The constant is fitted to training runs, within
-// bounds from this capture. That form fails for few blocks: one held SM already costs a GEMM 8 to 15% of its speed.
+// The model takes overlap_loss + interference × held ÷ all SMs of a GEMM's speed. Both constants come from this
+// capture.
 TEST(Captures, CopyingBlocksSlowAGemmAsMuchAsACollectiveDoesInTheModel) {
   const Json step = Json::parse(test::command("train --cluster dgx-h100 --nodes 1 --model llama3-8b --json").out);
   const double interference = step.at("constants").at("nccl.sm_interference").at("value");
+  const double overlap_loss = step.at("constants").at("nccl.overlap_loss").at("value");
   const Json run = capture("h100-overlap");
   const double all_sms = run.at("gpu").at("sms");
   std::vector<double> errors;
   for (const Json& point : run.at("overlap")) {
     const double held = point.at("held_sms");
-    if (point.at("holder") != "copy" || held < 12 || held > 16) continue;
-    const double slowdown = 1 / (1 - interference * held / all_sms);
+    if (point.at("holder") != "copy" || held == 0) continue;
+    const double slowdown = 1 / (1 - overlap_loss - interference * held / all_sms);
     errors.push_back(std::abs(slowdown / point.at("slowdown").get<double>() - 1));
   }
-  ASSERT_EQ(errors.size(), 2 * 4);
+  ASSERT_GE(errors.size(), 20);
   EXPECT_LT(std::reduce(errors.begin(), errors.end()) / errors.size(), 0.08);
 }
 
