@@ -10,6 +10,7 @@
 #include "io/collective_reader.h"
 #include "io/network_reader.h"
 #include "io/network_variables.h"
+#include "io/racks.h"
 #include "io/trace_reader.h"
 #include "io/training_reader.h"
 #include "io/validated_errors.h"
@@ -77,6 +78,7 @@ void read_workload(Fields& fields, LayoutCheck check, Scenario& scenario) {
   std::vector<int> free = scenario.nodes;
   scenario.nodes = read_placement(fields, free, scenario.cluster.node_count(), scenario.network.seed);
   if (fields.has("training")) {
+    if (!fields.is_list("placement")) align_to_racks(fields.object("training"), scenario);
     const auto read = check == LayoutCheck::kRequired ? read_checked_training : read_training;
     scenario.workload = read(fields.object("training"), scenario.cluster, scenario.nodes);
   } else if (fields.has("collective")) {

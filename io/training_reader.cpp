@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -11,6 +13,7 @@
 #include "io/names.h"
 #include "io/software_reader.h"
 #include "io/terms_reader.h"
+#include "workloads/training/caveats.h"
 
 namespace gradwire {
 namespace {
@@ -91,9 +94,38 @@ void read_batch(Fields& training, const DescribedModel& model, TrainingWorkload&
 }
 
 // DeepEP cannot use NVLink between nodes, which is what HybridEP was written for.
-Dispatcher usual_dispatcher(const TrainingRun& run, int gpus_per_node) {
-  if (!run.software.dispatch_by_node) return Dispatcher::kAllToAll;
-  return run.nvlink_domain_gpus > gpus_per_node ? Dispatcher::kHybridEp : Dispatcher::kDeepEp;
+Dispatcher usual_dispatcher(const TrainingRun& run, const ClusterSpec& cluster, const NodeSpec& node) {
+  if (!run.software.dispatch_by_node || !can_run_deepep(cluster, node)) return Dispatcher::kAllToAll;
+  return run.nvlink_domain_gpus > node.gpus ? Dispatcher::kHybridEp : Dispatcher::kDeepEp;
+}
+
+// If n tokens each choose a given expert with probability p = k / E, its load has the relative deviation
+// sqrt((1/p - 1) / n). Neighbouring tokens choose alike, so n is far smaller than a micro-batch.
+double usual_load_spread(const Transformer& model, const Constants& constants) {
+  for (const TransformerLayer& layer : model.decoder_layers) {
+    const auto* mixture = std::get_if<MixtureOfExperts>(&layer.feed_forward);
+    if (mixture == nullptr) continue;
+    const double variance = (1.0 * model.experts / mixture->top_k - 1) / constants.number("experts.independent_tokens");
+    return std::round(100 * std::sqrt(variance)) / 100;
+  }
+  return 0;
+}
+
+void read_experts(Fields& training, const ClusterDescription& cluster, const NodeSpec& node, TrainingRun& run) {
+  Fields& software = training.object("software");
+  run.dispatcher = read_choice<Dispatcher>(software, "dispatcher", usual_dispatcher(run, cluster.spec, node));
+  constexpr std::array kInPyTorch{Framework::kFsdp, Framework::kDdp, Framework::kTorchtitan, Framework::kTransformers};
+  run.fused_permute = software.boolean("fused_permute", std::ranges::count(kInPyTorch, run.framework) == 0);
+  if (expert_count(run.model) == 0) return;
+  run.expert_load_spread = training.number("expert_load_spread", {0, 4},
+                                           usual_load_spread(std::get<Transformer>(run.model), cluster.constants));
+}
+
+// Of the run's first nodes, those that share the first one's NVLink domain.
+int gpus_in_first_domain(const ClusterSpec& cluster, const std::vector<int>& nodes, int gpus_per_node) {
+  const int domain_nodes = std::max(1, cluster.nvlink_domain / gpus_per_node);
+  const auto is_outside = [&](int node) { return node / domain_nodes != nodes.front() / domain_nodes; };
+  return gpus_per_node * static_cast<int>(std::ranges::find_if(nodes, is_outside) - nodes.begin());
 }
 
 std::set<LayoutKey> given_layout_keys(Fields& training) {
@@ -117,16 +149,14 @@ TrainingWorkload read_training(Fields& training, const ClusterDescription& clust
 
   run.framework = workload.framework = read_choice<Framework>(training, "framework", model.framework);
   const int gpus_per_node = used.front()->node.gpus;
-  run.nvlink_domain_gpus = std::max(gpus_per_node, cluster.spec.nvlink_domain);
+  run.nvlink_domain_gpus = gpus_in_first_domain(cluster.spec, nodes, gpus_per_node);
   read_layout(training, gpus_per_node, run);
   read_batch(training, model, workload);
   workload.given = given_layout_keys(training);
   read_stack(training, model, used, cluster.constants, run, workload.warnings);
-  run.dispatcher =
-      read_choice<Dispatcher>(training.object("software"), "dispatcher", usual_dispatcher(run, gpus_per_node));
+  read_experts(training, cluster, used.front()->node, run);
   run.balance = training.boolean("balance", true);
   run.jitter = training.number("jitter", {0, 0.5}, 0);
-  if (expert_count(run.model) > 0) run.expert_load_spread = training.number("expert_load_spread", {0, 4}, 0.05);
   workload.terms = read_terms(training, run, used);
   // A misspelt key may be why the layout is wrong.
   training.finish();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/names.h"
+#include "workloads/training/expert_overlap.h"
 
 namespace gradwire {
 namespace {
@@ -22,22 +23,16 @@ class LaunchFlags {
     add_if(layout_.sequence_parallel, "--sequence-parallel");
     add_if(layout_.sequence_parallel && software_.overlap_tensor == TensorOverlap::kFull, "--tp-comm-overlap");
     add_degree("--context-parallel-size", layout_.cp);
+    add_if(layout_.cp > 1 && run_.cp_method == ContextMethod::kAllGather, "--cp-comm-type all_gather");
+    add_if(layout_.cp > 1 && run_.cp_method == ContextMethod::kAllToAll, "--cp-comm-type a2a");
     add_degree("--pipeline-model-parallel-size", layout_.pp);
     add_megatron_chunks();
-    add_degree("--expert-model-parallel-size", layout_.ep);
-    add_if(layout_.ep > 1 && software_.dispatch_by_node, "--moe-token-dispatcher-type flex --moe-enable-deepep");
-    add_if(layout_.ep > 1 && software_.overlap_experts, "--overlap-moe-expert-parallel-comm");
+    if (expert_count(run_.model) > 0) add_megatron_experts();
     add("--seq-length", run_.seq_len);
     add("--micro-batch-size", layout_.micro_batch);
     add("--global-batch-size", run_.global_batch);
     add_megatron_sharding();
-    add_if(layout_.recompute == Recompute::kFull,
-           "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1");
-    if (layout_.recompute == Recompute::kSelective) {
-      const char* modules = expert_count(run_.model) > 0 ? "layernorm moe_act" : "layernorm";
-      flags_.push_back(fmt::format("--recompute-granularity selective --recompute-modules {}",
-                                   run_.fused_attention ? modules : "core_attn"));
-    }
+    add_megatron_recomputation();
     add_megatron_precision();
     return flags_;
   }
@@ -52,11 +47,12 @@ class LaunchFlags {
     add_degree("--parallelism.tensor_parallel_degree", layout_.tp);
     add_degree("--parallelism.context_parallel_degree", layout_.cp);
     add_degree("--parallelism.expert_parallel_degree", layout_.ep);
+    if (layout_.ep > 1) add_degree("--parallelism.expert_tensor_parallel_degree", layout_.expert_tp());
     add_degree("--parallelism.pipeline_parallel_degree", layout_.pp);
     const bool is_pipelined = layout_.pp > 1;
     if (is_pipelined) add("--parallelism.pipeline_parallel_microbatch_size", layout_.micro_batch);
-    add_if(is_pipelined, layout_.vpp > 1 ? "--parallelism.pipeline_parallel_schedule Interleaved1F1B"
-                                         : "--parallelism.pipeline_parallel_schedule 1F1B");
+    if (is_pipelined)
+      flags_.push_back(fmt::format("--parallelism.pipeline_parallel_schedule {}", torchtitan_schedule()));
     if (layout_.vpp > 1) add("--parallelism.pipeline_parallel_layers_per_stage", std::ranges::max(chunk_layers_));
     add("--training.seq_len", run_.seq_len);
     add("--training.local_batch_size", layout_.micro_batch * (is_pipelined ? run_.micro_batches() : 1));
@@ -78,6 +74,11 @@ class LaunchFlags {
     if (degree > 1) add(flag, degree);
   }
 
+  const char* torchtitan_schedule() const {
+    if (layout_.schedule == Schedule::kDualPipeV) return "DualPipeV";
+    return layout_.vpp > 1 ? "Interleaved1F1B" : "1F1B";
+  }
+
   void add_megatron_chunks() {
     if (std::ranges::min(chunk_layers_) == std::ranges::max(chunk_layers_))
       return add_degree("--num-virtual-stages-per-pipeline-rank", layout_.vpp);
@@ -85,6 +86,40 @@ class LaunchFlags {
     parts.reserve(chunk_layers_.size());
     for (const int layers : chunk_layers_) parts.emplace_back(layers, 't');
     flags_.push_back(fmt::format("--pipeline-model-parallel-layout 'E{}L'", fmt::join(parts, "|")));
+  }
+
+  void add_megatron_experts() {
+    add_degree("--expert-model-parallel-size", layout_.ep);
+    if (layout_.expert_tp() != layout_.tp) add("--expert-tensor-parallel-size", layout_.expert_tp());
+    if (layout_.ep == 1 || run_.dispatcher == Dispatcher::kAllToAll) {
+      flags_.emplace_back("--moe-token-dispatcher-type alltoall");
+    } else {
+      flags_.push_back("--moe-token-dispatcher-type flex --moe-flex-dispatcher-backend " + spelling(run_.dispatcher));
+    }
+    add_if(software_.grouped_experts, "--moe-grouped-gemm");
+    add_if(run_.fused_permute, "--moe-permute-fusion");
+    add_if(overlaps_experts(run_), "--overlap-moe-expert-parallel-comm");
+  }
+
+  void add_megatron_recomputation() {
+    if (layout_.recompute == Recompute::kFull) {
+      flags_.push_back(fmt::format("--recompute-granularity full --recompute-method {} --recompute-num-layers {}",
+                                   run_.recompute_layers ? "block" : "uniform",
+                                   ceil_div(run_.recompute_layers.value_or(1), layout_.vpp)));
+    }
+    using Modules = RecomputedModules;
+    std::vector<const char*> names;
+    for (const auto& [name, module] : {std::pair{"core_attn", &Modules::core_attn},
+                                       {"layernorm", &Modules::layernorm},
+                                       {"moe_act", &Modules::moe_act},
+                                       {"mla_up_proj", &Modules::mla_up_proj},
+                                       {"mlp", &Modules::mlp},
+                                       {"moe", &Modules::moe}}) {
+      const bool applies = module != &Modules::moe_act || (expert_count(run_.model) > 0 && software_.grouped_experts);
+      if (applies && run_.recomputes(module)) names.push_back(name);
+    }
+    if (!names.empty())
+      flags_.push_back(fmt::format("--recompute-granularity selective --recompute-modules {}", fmt::join(names, " ")));
   }
 
   void add_megatron_sharding() {
@@ -119,7 +154,12 @@ class LaunchFlags {
 std::optional<LaunchSettings> launch_settings(const Result& result) {
   const TrainingWorkload& training = result.scenario.training();
   if (training.framework == Framework::kDdp || !training.counts_tokens) return {};
-  if (training.framework == Framework::kFsdp) return LaunchSettings{"torchtitan", LaunchFlags(result).torchtitan()};
+  // Neither trainer has DualPipe, and only torchtitan its V form.
+  const Schedule schedule = training.run.layout.schedule;
+  if (training.framework == Framework::kTransformers || schedule == Schedule::kDualPipe) return {};
+  if (training.framework == Framework::kFsdp || training.framework == Framework::kTorchtitan)
+    return LaunchSettings{"torchtitan", LaunchFlags(result).torchtitan()};
+  if (schedule == Schedule::kDualPipeV) return {};
   return LaunchSettings{"Megatron-LM", LaunchFlags(result).megatron()};
 }
 

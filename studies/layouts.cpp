@@ -78,7 +78,8 @@ class LayoutLister {
 
   // Chunks should come out equal, with the embedding and the head counted as layers or not.
   std::vector<int> chunk_counts(int pp) const {
-    if (is_given(kVpp) || pp == 1 || is_plain()) return {given_.vpp};
+    if (is_given(kVpp) || pp == 1 || is_plain() || given_.schedule != Schedule::kOneForwardOneBackward)
+      return {given_.vpp};
     const int layers = layer_count(training_.run.model);
     std::vector<int> counts{1};
     for (int vpp = 2; vpp <= kMostChunks && pp * vpp <= layers + 2; ++vpp) {
@@ -93,18 +94,34 @@ class LayoutLister {
     return degrees(kPp, given_.pp, ranks, std::min(kDeepestPipeline, layer_count(training_.run.model)));
   }
 
+  // Pairs of ep and etp, for a stage of so many GPUs. Whole experts send less and have wider GEMMs, so they are cut up
+  // only to spread them over more GPUs than there are experts, or where the given degrees mean that by default.
+  std::vector<std::pair<int, int>> expert_splits(int tp, int gpus) const {
+    const int64_t experts = std::max<int64_t>(1, expert_count(training_.run.model));
+    std::vector<std::pair<int, int>> splits;
+    for (const int ep : degrees(kEp, given_.ep, std::gcd(gpus, experts), experts)) {
+      const bool can_follow_tp = gpus % (ep * tp) == 0;
+      if (is_given(kEtp) || experts == 1 || tp == 1 || (is_given(kTp) && is_given(kEp) && can_follow_tp)) {
+        splits.emplace_back(ep, given_.etp);
+        continue;
+      }
+      splits.emplace_back(ep, 1);
+      if (can_follow_tp && (is_given(kEp) || experts % (ep * tp) != 0)) splits.emplace_back(ep, 0);
+    }
+    return splits;
+  }
+
   std::vector<Layout> all_splits() const {
     const TrainingRun& run = training_.run;
-    const int64_t experts = std::max<int64_t>(1, expert_count(run.model));
-
     std::vector<Layout> splits;
     Layout layout = given_;
     const auto add_rest = [&](int ranks) {
       for (const int cp : thinned(degrees(kCp, given_.cp, ranks, run.seq_len / kShortestContextShare))) {
-        for (const int ep : degrees(kEp, given_.ep, std::gcd(ranks, experts), experts)) {
+        for (const auto& [ep, etp] : expert_splits(layout.tp, ranks * layout.tp)) {
           for (const int vpp : chunk_counts(layout.pp)) {
             layout.cp = cp;
             layout.ep = ep;
+            layout.etp = etp;
             layout.vpp = vpp;
             splits.push_back(layout);
           }
@@ -133,7 +150,8 @@ class LayoutLister {
       layouts.back().shard_group = is_given(kShardGroup) ? given_.shard_group : group;
     };
     const int ranks = training_.run.gpus / layout.tp / layout.pp;
-    if (training_.framework != Framework::kFsdp || layout.pp > 1) add(Sharding::kZero1, 0);
+    const bool only_has_fsdp = training_.framework == Framework::kFsdp || training_.framework == Framework::kTorchtitan;
+    if (!only_has_fsdp || layout.pp > 1) add(Sharding::kZero1, 0);
     if (layout.pp > 1 && !training_.run.offload.parameters) return layouts;
     if (ranks > 1 || layouts.empty() || training_.run.offload.parameters) add(Sharding::kZero3, 0);
     for (const int group : kHybridGroups) {

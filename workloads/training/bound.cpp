@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sim/error.h"
+#include "workloads/training/expert_overlap.h"
 
 namespace gradwire {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 // All in seconds. It takes the best of each rate among the cluster's kinds of node.
 class StepBound {
  public:
-  StepBound(const TrainingRun& run, const Cluster& cluster) : run_(run), schedule_(schedule_of(run.layout)) {
+  StepBound(const TrainingRun& run, const Cluster& cluster)
+      : run_(run), schedule_(schedule_of(run.layout)), overlaps_experts_(overlaps_experts(run)) {
     for (const NodeGroup& group : cluster.spec().groups) {
       const NodeSpec& node = group.node;
       const double nvlink =
@@ -72,12 +74,24 @@ class StepBound {
     return std::max(into_gpu, bytes_per_nic_share / network_rate_);
   }
 
+  double expert_transfers(const PassCost& cost) const {
+    double on_links = 0;
+    Duration in_kernels;
+    for (const LayerCollective& collective : cost.collectives) {
+      if (!is_dispatch_or_combine(collective)) continue;
+      on_links += collective.repeats * transfer(collective.call.op, collective.call.size.real(), collective.group);
+      in_kernels += collective.least_time * collective.repeats;
+    }
+    return std::max(on_links, in_seconds(in_kernels));
+  }
+
   // Its kernels, its blocking collectives, and what each group's overlapped ones take beyond their window; or else the
   // host's launches, if those take longer.
   double pass(const PassCost& cost, const Stage& stage) const {
     std::array<double, kLayerGroups.size()> overlapped{};
-    double blocking = 0;
+    double blocking = in_seconds(cost.host_stall) + (overlaps_experts_ ? 0 : expert_transfers(cost));
     for (const LayerCollective& collective : cost.collectives) {
+      if (is_dispatch_or_combine(collective)) continue;
       (collective.overlapped ? overlapped.at(static_cast<size_t>(collective.group)) : blocking) +=
           collective.repeats * transfer(collective.call.op, collective.call.size.real(), collective.group);
     }
@@ -89,12 +103,15 @@ class StepBound {
     return std::max(time, in_seconds(cost.launching_time(run_.software)));
   }
 
+  // Where the experts' transfers can overlap, they must still run one after another.
   double all_passes(const Stage& stage) const {
     double time = 0;
+    double transfers = 0;
     for (const ModelChunk& chunk : stage.chunks) {
       time += pass(chunk.total.forward, stage) + pass(chunk.total.backward, stage);
+      transfers += expert_transfers(chunk.total.forward) + expert_transfers(chunk.total.backward);
     }
-    return time * passes_per_chunk(stage);
+    return std::max(time, transfers) * passes_per_chunk(stage);
   }
 
   // Gathers or reduces these parameters' shards, the dense ones and then the experts.
@@ -126,16 +143,21 @@ class StepBound {
     const LayerCost& first = stage.chunks.front().total;
     const Software& software = run_.software;
     const double gather = one_gather(first.parameters);
-    const double reduce = std::max(one_reduction(first.parameters), among_replicas(first.parameters));
+    // Where weight gradients are put off, other stages may still be at work on theirs while this one reduces.
+    const double reduce = schedule_->defers_weight_gradients()
+                              ? 0
+                              : std::max(one_reduction(first.parameters), among_replicas(first.parameters));
     return std::max(0.0, gather - (software.overlap_parameters ? pass(first.forward, stage) : 0)) +
            std::max(0.0, reduce - (software.overlap_gradients ? pass(first.backward, stage) : 0));
   }
 
-  // Each chunk sends every micro-batch forward and backward, but for one of these at an end of the model. Only stages
+  // Each chunk sends every micro-batch forward and backward, where it has a neighbour on another stage. Only stages
   // that fill an NVLink domain are sure to send over the network.
   double pipeline_sends(const Stage& stage) const {
     if (run_.layout.pp == 1 || run_.ranks_per_stage() < domain_gpus_) return 0;
-    const double sends = 2.0 * stage.chunks.size() - 1;
+    double sends = 0;
+    for (const ModelChunk& chunk : stage.chunks)
+      sends += (chunk.place.previous_stage ? 1 : 0) + (chunk.place.next_stage ? 1 : 0);
     return sends * passes_per_chunk(stage) * stage.p2p_bytes.real() / network_rate_;
   }
 
@@ -149,6 +171,7 @@ class StepBound {
 
   const TrainingRun& run_;
   std::unique_ptr<const PipelineSchedule> schedule_;
+  bool overlaps_experts_;
   double local_rate_ = 0;    // Into a GPU from its NVLink domain, or from its node if there is none.
   double network_rate_ = 0;  // Into a node from the fabric, for each of its GPUs.
   int domain_gpus_ = 1;

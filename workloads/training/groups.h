@@ -33,10 +33,11 @@ constexpr int port_index(PipelinePort port, int direction) {
   return direction * (static_cast<int>(PipelinePort::kReceiveBackward) + 1) + static_cast<int>(port);
 }
 
-// Indexes into Rank::groups: the process groups, the pair that sums a tied embedding's gradients, and the ports.
+// Indexes into Rank::groups: the process groups, the pair with the stage that holds some of the same weights, and the
+// ports.
 constexpr int slot_of(ProcessGroup group) { return static_cast<int>(group); }
-inline constexpr int kTiedEmbeddingSlot = slot_of(ProcessGroup::kExpertReplicas) + 1;
-constexpr int slot_of(PipelinePort port, int direction) { return kTiedEmbeddingSlot + 1 + port_index(port, direction); }
+inline constexpr int kMirrorSlot = slot_of(ProcessGroup::kExpertReplicas) + 1;
+constexpr int slot_of(PipelinePort port, int direction) { return kMirrorSlot + 1 + port_index(port, direction); }
 constexpr int slot_count(int directions) { return slot_of(PipelinePort::kReceiveBackward, directions - 1) + 1; }
 
 }  // namespace gradwire

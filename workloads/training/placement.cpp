@@ -27,10 +27,9 @@ class Placer {
 
   Placement place() {
     placement_.batches.assign(run_.dp(), even_);
-    placement_.layers_per_chunk =
-        run_.layers_per_stage.empty()
-            ? even_layers(layer_count(run_.model), schedule_->virtual_stages(), run_.embeddings_count_as_layers)
-            : layers_by_virtual_stage(run_.layers_per_stage, *schedule_);
+    placement_.layers_per_chunk = run_.layers_per_stage.empty()
+                                      ? evenly_shared_layers()
+                                      : layers_by_virtual_stage(run_.layers_per_stage, *schedule_);
     if (run_.balance && is_mixed()) balance();
     make_stages();
     for (Stage& made : placement_.stages) made.slowdown = expected_slowdown(run_, made.index, constants_);
@@ -38,6 +37,18 @@ class Placer {
   }
 
  private:
+  // The layers of multi-token prediction lie in the last chunk, and count towards its share.
+  std::vector<int> evenly_shared_layers() const {
+    const auto share = [&](int more) {
+      return even_layers(layer_count(run_.model) + more, schedule_->virtual_stages(), run_.embeddings_count_as_layers);
+    };
+    const auto* transformer = std::get_if<Transformer>(&run_.model);
+    const int predicting = transformer != nullptr ? static_cast<int>(transformer->mtp_layers.size()) : 0;
+    std::vector<int> counts = share(predicting);
+    counts.back() -= predicting;
+    return counts.back() >= 0 ? counts : share(0);
+  }
+
   int group_of(int rank) const { return cluster_.group_of(cluster_.node_of(placement_.gpus[rank])); }
   const Gpu& gpu_of(int group) const { return cluster_.spec().groups[group].node.gpu; }
 
@@ -57,7 +68,7 @@ class Placer {
   }
 
   Stage stage(int index, int group, Batch batch, const std::vector<int>& layers) {
-    const KernelModel kernels(gpu_of(group), constants_);
+    const KernelModel kernels(gpu_of(group), constants_, Load::kTraining);
     const auto [cost, is_new] = model_costs_.try_emplace({group, batch.micro_batch});
     if (is_new) {
       cost->second =
@@ -79,7 +90,9 @@ class Placer {
 
   void balance() {
     if (layout_.pp > 1) {
-      if (run_.layers_per_stage.empty() && layer_count(run_.model) >= schedule_->virtual_stages()) balance_layers();
+      if (run_.layers_per_stage.empty() && schedule_->copies() == 1 &&
+          layer_count(run_.model) >= schedule_->virtual_stages())
+        balance_layers();
     } else if (layout_.ep == 1) {
       balance_batch();
     }
@@ -160,6 +173,7 @@ Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuI
 
 std::vector<int> layers_per_stage(const TrainingRun& run, const Placement& placement) {
   const auto schedule = schedule_of(run.layout);
+  if (schedule->copies() > 1) return placement.layers_per_chunk;
   std::vector<int> layers(run.layout.pp);
   for (int stage = 0; stage < run.layout.pp; ++stage) {
     for (const ChunkPlace& chunk : schedule->chunks_on(stage))

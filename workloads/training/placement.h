@@ -21,7 +21,7 @@ struct Placement {
 // `gpus` has one entry for each rank of the run, whose layout must be possible.
 Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants);
 
-// The sum over each pipeline stage's model chunks.
+// The sum over each pipeline stage's model chunks, in one copy of the model.
 std::vector<int> layers_per_stage(const TrainingRun& run, const Placement& placement);
 
 }  // namespace gradwire

@@ -16,7 +16,18 @@ inline constexpr std::array kTimeCategoryNames{
     "pipeline_parallel", "data_parallel", "offload",         "optimizer"};
 
 // The values of Step::stream. Each of the pipeline's ports has one, from kFirstPort on.
-enum class TrainingStream { kMain, kOverlap, kHost, kShards, kReplicas, kToHost, kFromHost, kFirstPort };
+enum class TrainingStream {
+  kMain,
+  kOverlap,
+  kExperts,
+  kExpertKernels,
+  kHost,
+  kShards,
+  kReplicas,
+  kToHost,
+  kFromHost,
+  kFirstPort
+};
 
 constexpr TrainingStream stream_of(PipelinePort port, int direction) {
   return static_cast<TrainingStream>(static_cast<int>(TrainingStream::kFirstPort) + port_index(port, direction));

@@ -45,13 +45,18 @@ Found block_list_refusal(const Layout& layout) {
   return {};
 }
 
-Found heads_refusal(const Transformer& model, int tp) {
+Found heads_refusal(const Transformer& model, const TrainingRun& run) {
+  const int tp = run.layout.tp;
   for (const auto* layers : {&model.decoder_layers, &model.mtp_layers}) {
     int64_t checked = 0;
     for (const TransformerLayer& layer : *layers) {
       const int64_t heads = head_count(layer.mixer);
       if (std::exchange(checked, heads) == heads) continue;
       if (Found refusal = unless_divides("tp", tp, heads, "attention heads")) return refusal;
+      if (run.cp_method != ContextMethod::kAllToAll) continue;
+      if (Found refusal =
+              unless_divides("cp", run.layout.cp, heads / tp, "attention heads that cp_method all-to-all shares out"))
+        return refusal;
     }
   }
   return {};
@@ -59,7 +64,7 @@ Found heads_refusal(const Transformer& model, int tp) {
 
 Found transformer_refusal(const TrainingRun& run, const Transformer& model) {
   const Layout& layout = run.layout;
-  if (Found refusal = heads_refusal(model, layout.tp)) return refusal;
+  if (Found refusal = heads_refusal(model, run)) return refusal;
   if (Found refusal = unless_divides("cp", layout.cp, run.seq_len, "tokens of a sequence")) return refusal;
   if (1.0 * run.global_batch * run.seq_len > kMostBatchTokens) {
     return LayoutRefusal{
@@ -109,7 +114,7 @@ Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
     return LayoutRefusal{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp,
                                              layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
   }
-  if (Found refusal = expert_ranks_refusal(run)) return refusal;
+  if (Found refusal = expert_count(run.model) > 0 ? expert_ranks_refusal(run) : std::nullopt) return refusal;
   if (Found refusal = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks"))
     return refusal;
   const int64_t round = run.dp() * layout.micro_batch;

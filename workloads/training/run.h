@@ -46,12 +46,13 @@ struct TrainingRun : TrainingStack {
   Layout layout;
   ContextMethod cp_method = ContextMethod::kRing;
   Dispatcher dispatcher = Dispatcher::kAllToAll;
+  bool fused_permute = true;  // Tokens are sorted for their experts in one kernel.
   bool embeddings_count_as_layers = false;
   std::vector<int> layers_per_stage;  // Empty to share them out.
   bool balance = true;                // Faster GPUs take more layers or more of the batch.
   double expert_load_spread = 0;      // Relative standard deviation of the tokens that an expert gets.
   double jitter = 0;
-  int nvlink_domain_gpus = 8;  // Or those of a node, if that is more.
+  int nvlink_domain_gpus = 8;  // Those that the run has in one, or those of a node, if that is more.
 
   int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
   int ranks_per_stage() const { return gpus / layout.pp; }

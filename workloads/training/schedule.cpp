@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "sim/error.h"
+#include "workloads/training/dual_pipe.h"
+#include "workloads/training/expert_overlap.h"
 
 namespace gradwire {
 namespace {
@@ -13,10 +15,10 @@ using PassKind = ScheduledPass::Kind;
 // one, and ends with the backward passes that are left. Virtual stage v is on stage v mod pp.
 class OneForwardOneBackward : public PipelineSchedule {
  public:
-  explicit OneForwardOneBackward(const Layout& layout) : pp_(layout.pp), vpp_(layout.vpp) {}
+  explicit OneForwardOneBackward(const Layout& layout, bool joins_passes = false)
+      : pp_(layout.pp), vpp_(layout.vpp), joins_passes_(joins_passes) {}
 
-  std::optional<LayoutRefusal> refusal(const TrainingRun& run) const override {
-    if (run.layout.schedule >= Schedule::kDualPipe) return LayoutRefusal{"schedule", "is not simulated yet; use 1f1b"};
+  std::optional<LayoutRefusal> refusal(const TrainingRun& /*run*/) const override {
     if (vpp_ > 1 && pp_ == 1) return LayoutRefusal{"vpp", "interleaving needs a pipeline; use 1, or raise pp"};
     return {};
   }
@@ -41,12 +43,14 @@ class OneForwardOneBackward : public PipelineSchedule {
   std::vector<ScheduledPass> passes(int stage, int micro_batches) const override {
     const std::vector<ScheduledPass> forward = forward_passes(micro_batches);
     const int count = static_cast<int>(forward.size());
-    const int ahead = warm_up_passes(stage, micro_batches);
+    // A backward pass that runs with a forward one cannot wait for it, so that takes one more.
+    const int ahead = warm_up_passes(stage, micro_batches) + (joins_passes_ ? 1 : 0);
     std::vector<ScheduledPass> order;
     order.reserve(2 * forward.size());
     for (int next = 0; next < count + ahead; ++next) {
       if (next < count) order.push_back(forward[next]);
       if (next < ahead) continue;
+      if (next < count) order.back().joins_next = joins_passes_;
       // Backward passes come in the same order, but meet the chunks from the other end.
       const ScheduledPass& mirrored = forward[next - ahead];
       order.push_back({PassKind::kBackward, vpp_ - 1 - mirrored.model_chunk, mirrored.micro_batch});
@@ -112,6 +116,7 @@ class OneForwardOneBackward : public PipelineSchedule {
 
   int pp_;
   int vpp_;
+  bool joins_passes_;
 };
 
 // The same with several model chunks on each stage (Narayanan et al., 2021), which divides the bubble by their number.
@@ -175,10 +180,16 @@ class ZeroBubble : public OneForwardOneBackward {
 std::unique_ptr<const PipelineSchedule> schedule_of(const Layout& layout) {
   precondition(layout.pp > 0 && layout.vpp > 0, "a pipeline has a stage, and a stage a model chunk");
   if (layout.schedule == Schedule::kZeroBubble) return std::make_unique<ZeroBubble>(layout);
+  if (layout.schedule != Schedule::kOneForwardOneBackward) return dual_pipe_schedule(layout);
   if (layout.vpp > 1) return std::make_unique<InterleavedOneForwardOneBackward>(layout);
   return std::make_unique<OneForwardOneBackward>(layout);
 }
 
-std::unique_ptr<const PipelineSchedule> schedule_of(const TrainingRun& run) { return schedule_of(run.layout); }
+std::unique_ptr<const PipelineSchedule> schedule_of(const TrainingRun& run) {
+  const Layout& layout = run.layout;
+  if (layout.schedule != Schedule::kOneForwardOneBackward || !overlaps_experts(run)) return schedule_of(layout);
+  if (layout.vpp > 1) return std::make_unique<InterleavedOneForwardOneBackward>(layout, /*joins_passes=*/true);
+  return std::make_unique<OneForwardOneBackward>(layout, /*joins_passes=*/true);
+}
 
 }  // namespace gradwire

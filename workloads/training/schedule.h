@@ -12,7 +12,8 @@ namespace gradwire {
 // The model is cut into virtual stages, and each pipeline stage holds some of them as its model chunks.
 struct ChunkPlace {
   int virtual_stage = 0;  // Counted in the order in which a micro-batch meets them.
-  // The stages that its input comes from and its output goes to. Gradients go the other way.
+  // The stages that its input comes from and its output goes to. Gradients go the other way. There is
+  // none at an end of the model, or where the neighbouring chunk is on this stage too.
   std::optional<int> previous_stage;
   std::optional<int> next_stage;
   int direction = 0;  // The chunks of a stage that have the same direction must have the same neighbours.
@@ -39,7 +40,7 @@ struct FirstChunkSeconds {
   double backward = 0;
 };
 
-// All that is known of a pipeline schedule. Nothing outside schedule.cpp asks which one it has.
+// All that is known of a pipeline schedule. Nothing else asks which one it has.
 class PipelineSchedule {
  public:
   virtual ~PipelineSchedule() = default;
@@ -72,7 +73,8 @@ class PipelineSchedule {
 };
 
 std::unique_ptr<const PipelineSchedule> schedule_of(const Layout& layout);
-// The same, but with what the run's software changes in the order of passes.
+// The same, with passes joined where the run overlaps its experts' transfers. That needs about as much memory: the
+// backward pass frees a layer for each that the forward pass fills.
 std::unique_ptr<const PipelineSchedule> schedule_of(const TrainingRun& run);
 
 }  // namespace gradwire

@@ -23,6 +23,7 @@ std::vector<int> even_layers(int layers, int virtual_stages, bool embeddings_cou
 }
 
 std::vector<int> layers_by_virtual_stage(const std::vector<int>& layers_per_stage, const PipelineSchedule& schedule) {
+  if (schedule.copies() > 1) return layers_per_stage;
   std::vector<int> counts(schedule.virtual_stages());
   for (int stage = 0; stage < std::ssize(layers_per_stage); ++stage) {
     const std::vector<ChunkPlace> chunks = schedule.chunks_on(stage);
@@ -31,6 +32,12 @@ std::vector<int> layers_by_virtual_stage(const std::vector<int>& layers_per_stag
     for (int i = 0; i < chunk_count; ++i) {
       counts[chunks[i].virtual_stage] = (layers_per_stage[stage] + chunk_count - 1 - i) / chunk_count;
     }
+    // A stage that is a little short has made room for the output layer, so that chunk gives up all that is missing.
+    const int fullest = std::ranges::max(layers_per_stage);
+    const int rest = layers_per_stage[stage] - fullest / chunk_count * (chunk_count - 1);
+    if (chunks.back().virtual_stage + 1 < std::ssize(counts) || fullest % chunk_count != 0 || rest < 0) continue;
+    for (const ChunkPlace& chunk : chunks) counts[chunk.virtual_stage] = fullest / chunk_count;
+    counts.back() = rest;
   }
   return counts;
 }

@@ -50,7 +50,8 @@ bool Stage::holds(int virtual_stage) const {
 Stage make_stage(const TrainingRun& run, const PipelineSchedule& schedule, const ModelCost& model,
                  const std::vector<int>& layers, int index, Batch batch, const KernelModel& kernels) {
   precondition(std::ssize(layers) == schedule.virtual_stages(), "every virtual stage has a number of layers");
-  Stage stage{.index = index, .gpu = &kernels.gpu(), .batch = batch, .p2p_bytes = model.p2p_bytes};
+  Stage stage{
+      .index = index, .gpu = &kernels.gpu(), .batch = batch, .copies = schedule.copies(), .p2p_bytes = model.p2p_bytes};
   const std::vector<ChunkPlace> places = schedule.chunks_on(index);
   LayerCost all;
   // The chunks share the recomputed layers out, and the earlier ones, whose activations live longest, round up.

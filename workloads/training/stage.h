@@ -38,8 +38,10 @@ struct Stage {
   // Parameters whose optimizer state this GPU keeps.
   double own_parameters(const TrainingRun& run) const { return own_share(run.trained(parameters), run); }
   double own_share(const Parameters& whole, const TrainingRun& run) const {
-    const double own = whole.dense / run.shards() + whole.expert / run.expert_shards();
-    return run.layout.sharding == Sharding::kNone ? own : own / copies;
+    return shard_of(whole, run) / (run.layout.sharding == Sharding::kNone ? 1 : copies);
+  }
+  static double shard_of(const Parameters& whole, const TrainingRun& run) {
+    return whole.dense / run.shards() + whole.expert / run.expert_shards();
   }
   // The kernels of one forward and one backward pass over each of its chunks.
   Duration micro_batch_time() const;

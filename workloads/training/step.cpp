@@ -1,6 +1,7 @@
 #include "workloads/training/step.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "sim/error.h"
 #include "sim/hash.h"
@@ -13,13 +14,17 @@ namespace {
 constexpr uint64_t kJitterDraws = 0x6a6974746572;
 // A normal draw has no lower end, but a GPU's time must stay above zero.
 constexpr double kLeastJitterFactor = 0.1;
+// A GPU's clock moves in steps of about a percent. Far smaller differences mean nothing, yet transfers that compete for
+// a link can blow them up.
+constexpr double kJitterResolution = 0.001;
 
 void add_ranks(Job& job, const TrainingRun& run, const Placement& placement, int slots, uint64_t seed) {
   job.ranks.reserve(run.gpus);
   for (int rank = 0; rank < run.gpus; ++rank) {
     const int stage = placement.stage_of_rank[rank];
     const double draw = run.jitter > 0 ? normal_draw(hash_of(seed, kJitterDraws, rank)) : 0;
-    const double slowdown = placement.stages[stage].slowdown * std::max(kLeastJitterFactor, 1 + run.jitter * draw);
+    const double deviation = std::round(run.jitter * draw / kJitterResolution) * kJitterResolution;
+    const double slowdown = placement.stages[stage].slowdown * std::max(kLeastJitterFactor, 1 + deviation);
     job.ranks.push_back({placement.gpus[rank], stage, slowdown, std::vector<int>(slots, -1)});
   }
 }
@@ -62,15 +67,15 @@ void add_pipeline_pairs(Job& job, const TrainingRun& run, const PipelineSchedule
   }
 }
 
-// Joins the two stages that hold the ends of the model, if they have gradients to sum.
-void add_tied_embedding_pairs(Job& job, const TrainingRun& run, const std::vector<Stage>& stages) {
-  const auto is_tied = [](const Stage& stage) { return stage.tied_gradients > Bytes(); };
-  const auto first = std::find_if(stages.begin(), stages.end(), is_tied);
-  if (first == stages.end()) return;
-  const auto last = std::find_if(stages.rbegin(), stages.rend(), is_tied);
+// Joins the stages that hold the same weights: the two ends of a model with a tied embedding, or two copies of a chunk.
+void add_mirror_pairs(Job& job, const TrainingRun& run, const PipelineSchedule& schedule,
+                      const std::vector<Stage>& stages) {
+  const int pp = run.layout.pp;
+  const int tied = stages.front().tied_gradients > Bytes() ? 1 : 0;
   const int ranks = run.ranks_per_stage();
-  for (int i = 0; i < ranks; ++i) {
-    add_pair(job, first->index * ranks + i, kTiedEmbeddingSlot, last->index * ranks + i, kTiedEmbeddingSlot);
+  for (int stage = 0; stage < (schedule.copies() > 1 ? pp / 2 : tied); ++stage) {
+    for (int i = 0; i < ranks; ++i)
+      add_pair(job, stage * ranks + i, kMirrorSlot, (pp - 1 - stage) * ranks + i, kMirrorSlot);
   }
 }
 
@@ -103,14 +108,16 @@ Job training_step(const TrainingRun& run, const Placement& placement, const Cons
   add_ranks(job, run, placement, slot_count(schedule->directions()), seed);
 
   using enum ProcessGroup;
-  for (const ProcessGroup kind : {kTensor, kContext, kExpert, kShards, kReplicas}) add_groups(job, run, kind);
+  for (const ProcessGroup kind : {kTensor, kContext, kShards, kReplicas}) add_groups(job, run, kind);
   if (std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.parameters.expert > 0; })) {
-    for (const ProcessGroup kind : {kExpertShards, kExpertReplicas}) add_groups(job, run, kind);
+    for (const ProcessGroup kind : {kExpertTensor, kExpertShards, kExpertReplicas}) add_groups(job, run, kind);
+    const bool uses_rails = run.dispatcher != Dispatcher::kAllToAll && shape_of(kExpertRail, run).size > 1;
+    add_groups(job, run, uses_rails ? kExpertRail : kExpert);
   }
   for (int direction = 0; direction < schedule->directions(); ++direction) {
     for (int stage = 0; stage < run.layout.pp; ++stage) add_pipeline_pairs(job, run, *schedule, stage, direction);
   }
-  add_tied_embedding_pairs(job, run, placement.stages);
+  add_mirror_pairs(job, run, *schedule, placement.stages);
   return job;
 }
 

@@ -26,7 +26,7 @@ void PassCost::add(const PassCost& other, int times) {
   // The other's launches already include those of its collectives.
   const int64_t all_launches = launches + other.launches * times;
   compute += other.compute * times;
-  dynamic_launches += other.dynamic_launches * times;
+  routed_launching += other.routed_launching * times;
   host_stall += other.host_stall * times;
   weight_gradients += other.weight_gradients * times;
   for (const ProcessGroup group : kLayerGroups) overlap_window(group) += other.overlap_window(group) * times;
@@ -39,8 +39,7 @@ void PassCost::add(const PassCost& other, int times) {
 
 // A CUDA graph's kernels take one launch between them.
 Duration PassCost::launching_time(const Software& software) const {
-  if (software.cuda_graphs == CudaGraphs::kFull) return {};
-  return software.launch_time * (software.cuda_graphs == CudaGraphs::kPartial ? dynamic_launches : launches);
+  return routed_launching + (software.cuda_graphs == CudaGraphs::kNone ? software.launch_time * launches : Duration());
 }
 
 void LayerCost::add(const LayerCost& other, int times) {

@@ -28,8 +28,9 @@ struct PassCost {
   Duration weight_gradients;  // The part of `compute` that no earlier layer waits for.
   std::array<Duration, kLayerGroups.size()> overlap_windows;
   int64_t launches = 0;
-  int64_t dynamic_launches =
-      0;                // Those of them whose sizes depend on the routing, which partial CUDA graphs leave out.
+  // The host's time for kernels whose sizes depend on the routing. `launches` leaves them out, as partial CUDA graphs
+  // do.
+  Duration routed_launching;
   Duration host_stall;  // The GPU idles while the host learns the routing and catches up.
   std::vector<LayerCollective> collectives;
 

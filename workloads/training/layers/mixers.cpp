@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "sim/error.h"
-#include "workloads/training/layers/transformer_builder.h"
+#include "workloads/training/layers/context.h"
 
 namespace gradwire {
 namespace {
@@ -53,11 +53,11 @@ void add_projections(TransformerBuilder& layer, const SelfAttention& attention) 
 
 LayerCost fused_core_cost(const CoreAttention& core, const TrainingRun& run, const KernelModel& kernels) {
   LayerBuilder part(run, kernels);
-  // With context parallelism, each rank's keys take a call of their own, unless a query sees only some keys.
+  // In a context-parallel ring, each rank's keys take a call of their own, unless a query sees only some keys.
   AttentionShape shape = core.shape;
   if (core.chunk > 0) shape.keys = std::min(shape.keys, core.chunk);
   const bool sees_all = shape.keys == run.seq_len && (shape.window == 0 || shape.window >= shape.keys);
-  const int calls = sees_all ? run.layout.cp : 1;
+  const int calls = sees_all && run.cp_method == ContextMethod::kRing ? run.layout.cp : 1;
   shape.keys /= calls;
   if (sees_all) shape.window = 0;
   part.add(FusedAttentionOperator{.shape = shape,
@@ -115,21 +115,6 @@ void add_indexer(TransformerBuilder& layer, const Indexer& indexer, const CoreAt
       MemoryBoundOperator{.forward = writes(scores) + reads(scores) + writes(chosen), .saves = {queries, chosen}});
 }
 
-// The next rank's keys and values arrive while this rank's are in use, so all of the cp steps but the last overlap a
-// transfer. The backward pass sends their gradients round as well.
-void add_ring_attention(TransformerBuilder& layer, const CoreAttention& core, const LayerCost& core_cost) {
-  const int steps = layer.layout().cp;
-  const int hops = steps - 1;
-  const Call call{Op::kSendRecv, whole_bytes(core.keys.bytes() + core.values.bytes())};
-  LayerCost& cost = layer.cost;
-  cost.forward.add_collective({.group = ProcessGroup::kContext, .call = call, .repeats = hops, .overlapped = true});
-  cost.backward.add_collective(
-      {.group = ProcessGroup::kContext, .call = call, .repeats = 2 * hops, .overlapped = true});
-  cost.forward.overlap_window(ProcessGroup::kContext) += core_cost.forward.compute * hops / steps;
-  cost.backward.overlap_window(ProcessGroup::kContext) += core_cost.backward.compute * hops / steps;
-  layer.add(operators::merge_ring_steps(core.output, core.keys, core.values, steps));
-}
-
 }  // namespace
 
 void add_mixer(TransformerBuilder& layer, const SelfAttention& attention) {
@@ -146,7 +131,10 @@ void add_mixer(TransformerBuilder& layer, const SelfAttention& attention) {
   const LayerCost core_cost = layer.run().fused_attention ? fused_core_cost(core, layer.run(), layer.kernels())
                                                           : unfused_core_cost(core, layer.run(), layer.kernels());
   layer.cost.add(core_cost);
-  if (layer.layout().cp > 1) add_ring_attention(layer, core, core_cost);
+  if (layer.layout().cp > 1) {
+    const int64_t kv_heads = ceil_div(attention.mla ? attention.heads : attention.kv_heads, layer.layout().tp);
+    add_context_parallelism(layer, {core.queries, core.keys, core.values, core.output}, kv_heads, core_cost);
+  }
   if (attention.output_gate) {
     // A sigmoid gate moves the same bytes as SwiGLU's.
     const Tensor gate_and_output{2 * core.output.elements, core.output.element_bytes};

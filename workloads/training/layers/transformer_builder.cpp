@@ -69,12 +69,6 @@ GemmTimes TransformerBuilder::add_grouped_linear(const WeightMatrix& weight, int
     shape.format = MathFormat::kFp32;
     save(tensor(rows * experts, weight.inputs + weight.outputs));
   }
-  // The host launches each further expert's kernels too.
-  constexpr int kForwardGemms = 1;
-  constexpr int kBackwardGemms = 2;
-  const int casts = is_quantized() ? 1 : 0;
-  cost.forward.launches += (experts - 1) * (kForwardGemms + casts);
-  cost.backward.launches += (experts - 1) * (kBackwardGemms + casts);
   return add_weight_gemms({.forward = shape, .is_grouped = true});
 }
 
