@@ -7,11 +7,14 @@
 #include "app/training_options.h"
 #include "io/cluster_reader.h"
 #include "report/compare.h"
+#include "report/survey.h"
 #include "sim/error.h"
 #include "studies/compare.h"
 
 namespace gradwire {
 namespace {
+
+constexpr const char* kUsualVariants = "socket,fast-socket,switchml,roce";
 
 bool has_any_of(const Arguments& arguments, const std::vector<Option>& options) {
   return std::ranges::any_of(
@@ -22,6 +25,13 @@ Json compared_scenario(Arguments arguments, Console& console) {
   const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
                                                 : Json{{"cluster", Json::object()}};
   Json scenario = scenario_from(arguments, base);
+  if (arguments.has("--survey") && scenario.is_object()) {
+    if (has_any_of(arguments, collective_options()) || arguments.has("--model") || arguments.has("--spreads") ||
+        arguments.has("--seeds"))
+      throw InputError(
+          "--survey has its own workloads; leave out --model, --seeds, --spreads and a collective's options");
+    scenario.emplace("training", Json::object());
+  }
   if (!scenario.is_object()) throw InputError("--scenario: the file does not hold an object in braces");
   if (scenario.contains("training") && has_any_of(arguments, collective_options()))
     throw InputError("compare takes one workload: give a model or a collective's options, not both");
@@ -50,18 +60,28 @@ Json compared_scenario(Arguments arguments, Console& console) {
   return scenario;
 }
 
+template <class Study>
+int study_and_print(Study (*study)(const ComparisonRequest&, const Workers&), const Json& request,
+                    const Arguments& arguments, Console& console) {
+  const Study result = [&] {
+    Progress progress(console, "comparing");
+    return study(read_comparison_request(request), {.on_progress = std::bind_front(&Progress::update, &progress)});
+  }();
+  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
+  return 0;
+}
+
 int run_compare_command(const Arguments& arguments, Console& console) {
   Json request{{"scenario", compared_scenario(arguments, console)}, {"variants", arguments.list("--variants")}};
   for (const std::string key : {"seeds", "simulations"}) {
     if (arguments.has("--" + key)) apply_override(request, key + "=" + arguments.value("--" + key));
   }
   if (arguments.has("--spreads")) apply_override(request, "spreads=[" + arguments.value("--spreads") + "]");
-  const Comparison result = [&] {
-    Progress progress(console, "comparing");
-    return compare(read_comparison_request(request), {.on_progress = std::bind_front(&Progress::update, &progress)});
-  }();
-  print_study(answer_of(result), to_json(result), to_text(result), result.warnings, arguments, console);
-  return 0;
+  if (arguments.has("--survey")) {
+    if (!arguments.has("--variants")) request["variants"] = kUsualVariants;
+    return study_and_print(survey, request, arguments, console);
+  }
+  return study_and_print(compare, request, arguments, console);
 }
 
 }  // namespace
@@ -73,14 +93,14 @@ Command compare_command() {
        "`base` "
        "or a.b=value, joined by +",
        Option::Kind::kList, "variants", false},
+      {"--survey", "Compare on seven usual kinds of training (default variants: socket,fast-socket,switchml,roce)",
+       Option::Kind::kFlag},
       {"--scenario", "A scenario file to compare on, or - for standard input"},
       {"--gpus", "Number of GPUs (default: all of the cluster's)", Option::Kind::kValue, "training.gpus", false},
       {"--seeds", "How many seeds to try (default 3)", Option::Kind::kValue, "seeds", false},
       {"--spreads", "Values of cluster.socket.flow_spread to try, as 0,0.25,0.5 (default: 0 to 0.5)",
        Option::Kind::kValue, "spreads", false},
-      {"--simulations",
-       "The most layouts to try for each variant (default: as `train` for the first, an eighth for the rest)",
-       Option::Kind::kValue, "simulations", false}};
+      simulations_option()};
   std::vector<Option> sweep = collective_options();
   for (Option& option : sweep) {
     if (option.names == "-b,--minbytes") option.help = "First size; with neither this nor -e, 64K to 1G in steps of 4";
@@ -89,7 +109,8 @@ Command compare_command() {
           "Run a collective or a training job on several networks, side by side",
           joined({own, training_options(), sweep, cluster_options()}),
           run_compare_command,
-          {"compare --cluster gcp-a2 --nodes 2 -b 64M --variants socket,fast-socket,switchml,roce",
+          {"compare --cluster gcp-a2 --gpus 64 --survey",
+           "compare --cluster gcp-a2 --nodes 2 -b 64M --variants socket,fast-socket,switchml,roce",
            "compare --cluster gcp-a2 --gpus 16 --model bert-large --variants base,fast:cluster.node.nic_rate=200Gb/s"},
           true};
 }

@@ -15,17 +15,20 @@ namespace gradwire {
 namespace {
 
 std::string clusters_text() {
-  std::vector<Row> rows{{"Clusters", "GPUs", "network", "USD/node-hour", ""}};
+  std::vector<Row> rows{{"Clusters", "GPUs", "network", "USD/GPU-hour", "USD/node-hour", ""}};
   for (const auto& [name, preset] : cluster_presets().items()) {
     const ClusterSpec spec = cluster_spec_of(preset);
     const NodeGroup& group = spec.groups.front();
-    rows.push_back({"  " + name, fmt::format("{} x {}", group.node.gpus, group.node.gpu.name),
-                    fmt::format("{} x {:g} Gb/s {}", group.node.nics, group.node.nic_rate / gigabits_per_second(1),
-                                spelling(spec.transport)),
-                    group.price_per_node_hour ? fmt::format("{:.2f}", group.price_per_node_hour->count()) : "-",
-                    preset["description"]});
+    rows.push_back(
+        {"  " + name, fmt::format("{} x {}", group.node.gpus, group.node.gpu.name),
+         fmt::format("{} x {:g} Gb/s {}", group.node.nics, group.node.nic_rate / gigabits_per_second(1),
+                     spelling(spec.transport)),
+         group.price_per_node_hour ? fmt::format("{:.2f}", group.price_per_node_hour->count() / group.node.gpus) : "-",
+         group.price_per_node_hour ? fmt::format("{:.2f}", group.price_per_node_hour->count()) : "-",
+         preset.value("description", "") +
+             (preset.contains("price_source") ? "; price from " + preset.value("price_source", "") : "")});
   }
-  return aligned(rows, "lllrl");
+  return aligned(rows, "lllrrl");
 }
 
 std::string gpus_text() {

@@ -20,11 +20,25 @@ Json comma_separated(const std::vector<std::string>& values) {
   return items;
 }
 
+// --price may list one for each.
+void add_clusters(const Arguments& arguments, Json& request) {
+  Json clusters = comma_separated(arguments.list("--cluster"));
+  const Json prices = comma_separated(arguments.list("--price"));
+  if (clusters.size() > 1 && prices.size() > 1) {
+    if (prices.size() != clusters.size())
+      throw InputError("--price " + arguments.value("--price") + ": give one price, or one for each of --cluster");
+    request["scenario"]["cluster"].erase("price_per_node_hour");
+    for (size_t index = 0; index < clusters.size(); ++index)
+      clusters[index] = Json{{"from", clusters[index]}, {"price_per_node_hour", prices[index]}};
+  }
+  request["clusters"] = std::move(clusters);
+}
+
 int run_plan_command(const Arguments& arguments, Console& console) {
   const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
                                                 : Json{{"training", Json::object()}};
   Json request{{"scenario", scenario_from(arguments, base)}};
-  if (arguments.has("--cluster")) request["clusters"] = comma_separated(arguments.list("--cluster"));
+  if (arguments.has("--cluster")) add_clusters(arguments, request);
   if (arguments.has("--gpus")) request["gpus"] = comma_separated(arguments.list("--gpus"));
   for (const Json& size : request.value("gpus", Json::array())) {
     if (size.get<std::string>().starts_with('0'))
@@ -47,16 +61,16 @@ Command plan_command() {
   using Kind = Option::Kind;
   const std::vector<Option> own{
       {"--cluster", "Presets or cluster files to choose among, as aws-p4d,aws-p5", Kind::kList, "cluster.from", false},
-      {"--gpus", "Sizes to choose among, as 256,512,1024 (default: the cluster's own, or 8 to 4096)", Kind::kList,
-       "gpus", false},
+      {"--gpus",
+       "Sizes to choose among, as 256,512,1024 (default: the cluster's own, the least for a deadline, or 8 to 4096)",
+       Kind::kList, "gpus", false},
       {"--deadline", "The longest the run may take, such as 30days", Kind::kValue, "deadline", false},
       {"--budget", "The most it may cost in US dollars, such as 2M", Kind::kValue, "budget", false},
       {"--objective", "dollars or days (default: dollars, unless there is no price or only a budget)", Kind::kValue,
        "objective", false},
       {"--top", "Layouts to list for each cluster and size (default 5 for one, 1 for several)", Kind::kValue, "top",
        false},
-      {"--simulations", "The most to run for each cluster and size (default: 16 to 96)", Kind::kValue, "simulations",
-       false},
+      simulations_option(),
       {"--scenario", "A training scenario to start from; the layout keys that it gives are kept"}};
   std::vector<Option> shared = cluster_options();
   std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });

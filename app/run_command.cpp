@@ -12,7 +12,7 @@ Command run_command() {
     const std::string path = arguments.value("scenario");
     const Json scenario = scenario_from(arguments, load_scenario(path, console));
     try {
-      const Json laid_out = [&] {
+      const LaidOut laid_out = [&] {
         Progress progress(console, "choosing a layout");
         return with_missing_layout(scenario, {.on_progress = std::bind_front(&Progress::update, &progress)});
       }();

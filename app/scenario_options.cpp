@@ -9,7 +9,6 @@
 #include "io/fields.h"
 #include "io/files.h"
 #include "io/result_writer.h"
-#include "io/scenario_reader.h"
 #include "report/collective.h"
 #include "report/result.h"
 #include "scenario/simulate.h"
@@ -90,6 +89,11 @@ Json load_scenario(const std::string& path, Console& console) {
 }
 
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console) {
+  return simulate_and_print(LaidOut{std::make_shared<const Json>(scenario)}, arguments, console);
+}
+
+int simulate_and_print(const LaidOut& laid_out, const Arguments& arguments, Console& console) {
+  const Json& scenario = *laid_out.scenario;
   if (arguments.has("--print-scenario")) {
     console.out << pretty_json(scenario);
     return 0;
@@ -104,12 +108,11 @@ int simulate_and_print(const Json& scenario, const Arguments& arguments, Console
 
   const Result result = [&] {
     Progress progress(console, "simulating");
-    return simulate(read_scenario(scenario),
-                    {.timeline = arguments.has("--timeline") || arguments.has("--report"),
-                     .links = arguments.has("--links") || arguments.has("--report"),
-                     .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
-                     .brief_timeline = !arguments.has("--timeline"),
-                     .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
+    return simulate(laid_out, {.timeline = arguments.has("--timeline") || arguments.has("--report"),
+                               .links = arguments.has("--links") || arguments.has("--report"),
+                               .explanation = arguments.has("--explain") || arguments.has("--tuner-csv"),
+                               .brief_timeline = !arguments.has("--timeline"),
+                               .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
   }();
   if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result.collective()));
   if (arguments.has("--links")) write_file(arguments.value("--links"), links_csv(result));

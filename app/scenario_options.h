@@ -2,6 +2,7 @@
 
 #include "app/printing.h"
 #include "io/json.h"
+#include "studies/run.h"
 
 // What the commands that simulate a scenario have in common.
 namespace gradwire {
@@ -21,6 +22,7 @@ Json scenario_from(const Arguments& arguments, Json base);
 // A scenario file, or standard input for "-". The files that it names are looked for beside it first.
 Json load_scenario(const std::string& path, Console& console);
 
+int simulate_and_print(const LaidOut& laid_out, const Arguments& arguments, Console& console);
 int simulate_and_print(const Json& scenario, const Arguments& arguments, Console& console);
 
 }  // namespace gradwire

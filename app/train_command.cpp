@@ -3,6 +3,7 @@
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
+#include "io/fields.h"
 #include "studies/run.h"
 
 namespace gradwire {
@@ -30,27 +31,38 @@ std::vector<Option> training_options() {
           option("micro_batch", "Sequences in one pass"),
           option("sharding", "none, zero1, zero2, zero3 or hybrid"),
           option("recompute", "none, selective or full"),
-          {"--price", "US dollars for a node and hour (default: the cluster's)", Option::Kind::kValue,
-           "cluster.price_per_node_hour"}};
+          {"--price", "US dollars for a node and an hour, or for a GPU as 2.50/gpu (default: the cluster's)",
+           Option::Kind::kValue, "cluster.price_per_node_hour"}};
+}
+
+Option simulations_option() {
+  return {"--simulations",
+          "The most layouts to simulate in a search (default: until no other is likely to win, up to 256)",
+          Option::Kind::kValue, "simulations", false};
 }
 
 Command train_command() {
   const auto run = [](const Arguments& arguments, Console& console) {
-    const Json scenario = [&] {
+    Json request = Json::object();
+    if (arguments.has("--simulations")) request["simulations"] = arguments.value("--simulations");
+    SearchEffort effort;
+    if (!request.empty()) effort.simulations = Fields(request, "").integer("simulations", {1, 1e6});
+    const LaidOut scenario = [&] {
       Progress progress(console, "choosing a layout");
       const Json given = scenario_from(arguments, {{"cluster", Json::object()}, {"training", Json::object()}});
-      return with_best_layout(given, {.on_progress = std::bind_front(&Progress::update, &progress)});
+      return with_best_layout(given, {.on_progress = std::bind_front(&Progress::update, &progress)}, effort);
     }();
     return simulate_and_print(scenario, arguments, console);
   };
   const Option gpus{"--gpus", "Number of GPUs (default: all of the cluster's)", Option::Kind::kValue, "training.gpus"};
-  return {"train",
-          "Predict a training run's step, memory, days and dollars",
-          joined({{gpus}, training_options(), cluster_options(), output_options(Workloads::kSteps)}),
-          run,
-          {"train --cluster dgx-h100 --gpus 64 --model llama3-8b --tokens 1T",
-           "train --cluster aws-p5 --gpus 64 --model llama3-70b --tp 8 --pp 4 --global-batch 64"},
-          true};
+  return {
+      "train",
+      "Predict a training run's step, memory, days and dollars",
+      joined({{gpus, simulations_option()}, training_options(), cluster_options(), output_options(Workloads::kSteps)}),
+      run,
+      {"train --cluster dgx-h100 --gpus 64 --model llama3-8b --tokens 1T",
+       "train --cluster aws-p5 --gpus 64 --model llama3-70b --tp 8 --pp 4 --global-batch 64"},
+      true};
 }
 
 }  // namespace gradwire

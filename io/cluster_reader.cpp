@@ -11,6 +11,7 @@
 #include "io/names.h"
 #include "io/network_reader.h"
 #include "io/node_reader.h"
+#include "io/price_reader.h"
 #include "io/quantities.h"
 #include "sim/error.h"
 
@@ -28,16 +29,15 @@ void read_notes(Fields& fields) {
   }
 }
 
-NodeGroup read_group(Fields& fields, Transport transport, int gpus_wanted) {
-  NodeGroup group{.node = read_node(fields.object("node"), transport)};
+NodeGroup read_group(Fields& fields, int gpus_wanted, ClusterDescription& description) {
+  NodeGroup group{.node = read_node(fields.object("node"), description.spec.transport)};
   group.count = fields.integer("nodes", {1, kMostGpus}, std::max<int64_t>(1, ceil_div(gpus_wanted, group.node.gpus)));
-  if (fields.has("price_per_node_hour"))
-    group.price_per_node_hour = Dollars(fields.number("price_per_node_hour", {0, 1e6}));
+  read_price(fields, group, description);
   return group;
 }
 
 // A group takes only its node and price from a preset; the network is the cluster's.
-std::vector<NodeGroup> read_groups(Fields& cluster, Transport transport) {
+std::vector<NodeGroup> read_groups(Fields& cluster, ClusterDescription& description) {
   std::vector<NodeGroup> groups;
   Fields& list = cluster.list("groups");
   for (const std::string& index : list.keys()) {
@@ -51,10 +51,10 @@ std::vector<NodeGroup> read_groups(Fields& cluster, Transport transport) {
     }
     Fields& fields = list.object_as(index, merged);
     read_notes(fields);
-    groups.push_back(read_group(fields, transport, 0));
+    groups.push_back(read_group(fields, 0, description));
   }
   if (groups.empty()) cluster.fail("groups", "list at least one group, such as {\"from\": \"dgx-h100\", \"nodes\": 4}");
-  for (const char* key : {"node", "nodes", "price_per_node_hour"}) {
+  for (const char* key : {"node", "nodes", "price_per_node_hour", "price_per_gpu_hour"}) {
     if (cluster.has(key)) cluster.fail(key, "with cluster.groups this belongs in each group, as does \"from\"");
   }
   return groups;
@@ -190,8 +190,8 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
   ClusterDescription description;
   ClusterSpec& spec = description.spec;
   spec.transport = read_choice<Transport>(cluster, "transport", Transport::kInfiniband);
-  spec.groups = cluster.has("groups") ? read_groups(cluster, spec.transport)
-                                      : std::vector{read_group(cluster, spec.transport, gpus_wanted)};
+  spec.groups = cluster.has("groups") ? read_groups(cluster, description)
+                                      : std::vector{read_group(cluster, gpus_wanted, description)};
   spec.nvlink_domain = cluster.integer("nvlink_domain", {0, 576}, 0);
   check_size(cluster, spec);
   spec.aggregation = read_choice<Aggregation>(cluster, "aggregation", Aggregation::kNone);

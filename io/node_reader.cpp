@@ -7,6 +7,7 @@
 
 #include "io/catalog.h"
 #include "io/import/node.h"
+#include "io/price_reader.h"
 #include "io/quantities.h"
 #include "sim/error.h"
 #include "topologies/node.h"
@@ -63,6 +64,7 @@ Json with_base(const Json& object, const Json& presets, const InputError::Parts&
     if (from.is_null()) break;
     if (links == kLongestChain) fail_at(place, from.dump(), "the files name each other in a circle");
     Json base = base_named(from, presets, place, reads_files);
+    drop_outdated_price(base, result);
     merge_into(base, result);
     result = std::move(base);
   }

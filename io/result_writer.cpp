@@ -86,11 +86,15 @@ Json training_json(const TrainingWorkload& workload, const TrainingResult& train
             {"tokens_per_s", training.tokens_per_s},
             {"tflops_per_gpu", training.tflops_per_gpu},
             {"mfu", training.mfu}};
+  json["peak_tflops_per_gpu"] = training.peak_tflops_per_gpu;
   json["regime"] = spelling(training.profile.regime);
   if (const auto& nearest = training.nearest)
     json["nearest_measured"] = {{"id", nearest->id}, {"source", nearest->source}, {"error", nearest->error}};
   add_memory(training.memory, json);
   add_totals(training.totals, json);
+  add_unit_figures(workload, training, json);
+  if (training.budget) json["budget"] = to_json(*training.budget);
+  if (training.search) json["search"] = to_json(*training.search);
   if (training.prices) json["pricing"] = pricing_json(*training.prices, training.totals.days);
   if (workload.terms.failures) json["failures"] = failures_json(workload.terms, training.totals.days);
   json["layout"] = derived_layout_json(workload.run, training);
@@ -289,6 +293,30 @@ Json to_json(const Timeline& timeline) {
                       {"dur", span.length_us()}});
   }
   return {{"displayTimeUnit", "ms"}, {"traceEvents", std::move(events)}};
+}
+
+Json to_json(const Budget& budget) {
+  Json json{{"days", budget.days}, {"days_range", to_json(budget.days_range)}};
+  add_if_known(json, "cost_usd", budget.dollars);
+  json.update({{"step_s", budget.step_s},
+               {"goodput", budget.goodput},
+               {"node_mtbf_days", budget.node_mtbf_days},
+               {"spare_nodes", budget.spare_nodes}});
+  return json;
+}
+
+Json to_json(const SearchCounts& counts) {
+  return {{"candidates", counts.candidates}, {"fitting", counts.fitting},
+          {"simulated", counts.simulated},   {"is_exhaustive", counts.is_exhaustive},
+          {"most_left", counts.most_left},   {"likely_left", counts.likely_left}};
+}
+
+void add_unit_figures(const TrainingWorkload& workload, const TrainingResult& training, Json& object) {
+  const UnitFigures units = unit_figures(workload, training);
+  object["tokens_per_s_per_gpu"] = units.tokens_per_s_per_gpu;
+  add_if_known(object, "gpu_hours", units.gpu_hours);
+  add_if_known(object, "usd_per_gpu_hour", units.usd_per_gpu_hour);
+  add_if_known(object, "usd_per_billion_tokens", units.usd_per_billion_tokens);
 }
 
 void add_totals(const RunTotals& totals, Json& object) {

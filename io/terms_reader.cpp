@@ -16,10 +16,8 @@ void read_failures(Fields& fields, const TrainingRun& run, size_t nodes, RunTerm
   Failures& failures = terms.failures.emplace();
   failures.mean_time_between = fields.seconds("node_mtbf", {1, 1e12}) / nodes;
   failures.restart = fields.seconds("restart", {0, 1e7}, 600);
-  // The 32-bit weights and the optimizer's state, written by all nodes at once.
-  const double bytes = parameter_count(run.model) * (run.optimizer == Optimizer::kAdam ? 12 : 8);
-  const double writing = bytes / nodes / fields.rate("node_storage_rate", gigabytes_per_second(1)).count();
-  failures.checkpoint = fields.seconds("checkpoint", {1e-3, 1e7}, std::clamp(writing, 1e-3, 1e7));
+  const Rate storage = fields.rate("node_storage_rate", gigabytes_per_second(1));
+  failures.checkpoint = fields.seconds("checkpoint", {1e-3, 1e7}, checkpoint_seconds(run, nodes, storage));
   terms.checkpoint_interval =
       fields.has("checkpoint_interval") ? fields.seconds("checkpoint_interval", {1e-3, 1e9}) : failures.best_interval();
   if (!(terms.goodput() > kLeastGoodput)) {
@@ -58,6 +56,8 @@ PriceBasis read_basis(Fields& training, const std::vector<const NodeGroup*>& nod
 RunTerms read_terms(Fields& training, const TrainingRun& run, const std::vector<const NodeGroup*>& nodes) {
   RunTerms terms;
   if (training.has("tokens")) terms.tokens = training.number("tokens", {1, 1e20});
+  if (terms.tokens || training.has("tuned"))
+    terms.is_tuned = training.boolean("tuned", training.has("software") || training.has("software_year"));
   if (training.has("failures")) read_failures(training.object("failures"), run, nodes.size(), terms);
   if (training.has("reserved"))
     terms.reserved_price_per_node_hour = training.object("reserved").number("price_per_node_hour", kPrices);

@@ -118,7 +118,7 @@ std::string run_scenario(const std::string& scenario, bool links, bool timeline,
   return interruptibly([&](const Workers& workers) {
     if (draws) require_writable(report);
     const Result result = simulate(
-        read_scenario(with_missing_layout(from_python(scenario), workers)),
+        with_missing_layout(from_python(scenario), workers),
         {.timeline = timeline || draws, .links = links || draws, .explanation = explain, .brief_timeline = !timeline});
     if (draws) write_file(report, run_page("run", result));
     return with_text(to_json(result, {.links = links, .timeline = timeline}), to_text(result));

@@ -6,6 +6,7 @@
 
 #include "io/names.h"
 #include "report/table.h"
+#include "report/verdict.h"
 #include "report/wording.h"
 
 namespace gradwire {
@@ -40,15 +41,6 @@ std::string premium_text(const Figures& figures) {
   return fmt::format("USD {:+.2f} ({})", *figures.break_even_usd_per_node_hour, share);
 }
 
-std::string without_empty_columns(std::vector<Row> rows, std::string alignment) {
-  for (auto column = std::ssize(alignment) - 1; column > 0; --column) {
-    if (std::any_of(rows.begin() + 1, rows.end(), [&](const Row& row) { return !row[column].empty(); })) continue;
-    for (Row& row : rows) row.erase(row.begin() + column);
-    alignment.erase(column, 1);
-  }
-  return aligned(rows, alignment);
-}
-
 std::string seeds_text(const Range& range) {
   return range.low == range.high ? "same" : seconds_text(range.low) + " to " + seconds_text(range.high);
 }
@@ -69,7 +61,8 @@ std::string figures_text(const Comparison& comparison, bool own_layouts) {
     const Figures& figures = own_layouts ? *compared.own_layout : compared.figures;
     rows.push_back({"  " + compared.variant.name + (figures.fits ? "" : " (does not fit)"),
                     seconds_text(figures.time_s), has_seeds ? seeds_text(compared.time_range_s) : "",
-                    speedup_text(figures.speedup), figures.fabric_bytes ? bytes_text(*figures.fabric_bytes) : "",
+                    &compared == &baseline ? "" : gain_text(figures),
+                    figures.fabric_bytes ? bytes_text(*figures.fabric_bytes) : "",
                     figures.totals.days ? days_text(*figures.totals.days) : "",
                     figures.totals.dollars ? dollars_text(*figures.totals.dollars) : "",
                     &compared == &baseline ? "" : premium_text(figures),
@@ -117,15 +110,38 @@ std::string spread_text(const SpreadScan& scan, const Variants& variants) {
   return scan.flips.empty() ? text + "  No variant overtakes another in this range.\n" : text;
 }
 
-// A training run is judged on its own best layout.
-const Figures& judged(const ComparedVariant& compared) {
-  return compared.own_layout ? *compared.own_layout : compared.figures;
+std::string what_ifs_text(const Comparison& comparison) {
+  if (comparison.what_ifs.empty()) return "";
+  std::vector<Row> rows{{""}, {"  as it is"}};
+  for (const ChangedComparison& changed : comparison.what_ifs) rows.push_back({"  " + what_if_text(changed.change)});
+  for (size_t index = 1; index < comparison.variants.size(); ++index) {
+    rows[0].push_back(comparison.variants[index].variant.name);
+    rows[1].push_back(fmt::format("{:.2f}x", comparison.variants[index].judged().speedup));
+    for (size_t row = 0; row < comparison.what_ifs.size(); ++row) {
+      const std::optional<double>& speedup = comparison.what_ifs[row].speedups[index];
+      rows[2 + row].push_back(speedup ? fmt::format("{:.2f}x", *speedup) : "-");
+    }
+  }
+  return fmt::format("\nWhat would change the answer (speed-ups over {}, each variant keeping its layout)\n{}",
+                     comparison.baseline().variant.name,
+                     aligned(rows, "l" + std::string(comparison.variants.size() - 1, 'r')));
+}
+
+std::string searches_text(const Variants& variants) {
+  SearchCounts all;
+  for (const ComparedVariant& compared : variants) all.add(compared.search.value_or(SearchCounts()));
+  return all.fitting > variants.size() ? "  Over all variants, " + search_text(all) + ".\n" : "";
 }
 
 std::string comparison_setting(const ComparedVariant& baseline) {
   const Result& result = baseline.result;
   std::string setting = fmt::format("{} has {}", baseline.variant.name, cluster_text(result.scenario.cluster.spec));
-  if (result.has<TrainingResult>()) setting += "; each variant is judged on its own best layout";
+  if (result.has<TrainingResult>()) {
+    const TrainingWorkload& training = result.scenario.training();
+    setting = fmt::format("Training {} on {} GPUs, each variant on its own best layout. {}",
+                          training.model_name.value_or("this model"), training.run.gpus, setting);
+    if (result.training().prices) setting += "; " + price_text(result);
+  }
   if (result.has<CollectiveResult>())
     setting +=
         fmt::format("; {} of {}", name_of(result.collective().op), to_string(result.collective().largest().size));
@@ -137,7 +153,7 @@ std::string comparison_setting(const ComparedVariant& baseline) {
 std::string to_text(const Comparison& comparison) {
   const Variants& variants = comparison.variants;
   const Result& baseline = comparison.baseline().result;
-  std::string text = variants_text(variants);
+  std::string text = fmt::format("{}\n\n{}", fmt::join(verdict_of(comparison), "\n"), variants_text(variants));
   if (baseline.has<TrainingResult>()) {
     text += fmt::format("\nOn the common layout: {}\n{}\nEach on its own best layout\n{}",
                         layout_of(comparison.baseline().figures), figures_text(comparison, false),
@@ -151,31 +167,13 @@ std::string to_text(const Comparison& comparison) {
   }
   text += fmt::format("  \"Pays up to\" is the premium on a node-hour at which a variant costs as much as {}.\n",
                       comparison.baseline().variant.name);
+  text += "  A speed-up's range is from our error on the networks, and a star marks a difference that survives it.\n";
+  text += searches_text(variants) + what_ifs_text(comparison);
   return comparison.spread_scan ? text + spread_text(*comparison.spread_scan, variants) : text;
 }
 
 Answer answer_of(const Comparison& comparison) {
-  // One that does not fit comes last.
-  const ComparedVariant& best = *std::ranges::max_element(comparison.variants, {}, [](const ComparedVariant& compared) {
-    return std::pair(judged(compared).fits, judged(compared).speedup);
-  });
-  const Figures& figures = judged(best);
-  const std::string& baseline = comparison.baseline().variant.name;
-  const std::string setting = comparison_setting(comparison.baseline());
-  if (!figures.fits) return {"The run fits in memory on none of the variants.", setting};
-  if (figures.speedup < 1 + kTiedShare)
-    return {fmt::format("No variant is clearly faster than {}.", baseline), setting};
-
-  std::vector<std::string> tied;
-  for (const ComparedVariant& other : comparison.variants) {
-    if (&other != &best && judged(other).fits && judged(other).speedup * (1 + kTiedShare) > figures.speedup)
-      tied.push_back(other.variant.name);
-  }
-  std::string sentence =
-      fmt::format("{} is the fastest{}, at {:.2f} times the speed of {}", best.variant.name,
-                  tied.empty() ? "" : " (level with " + listed(tied) + ")", figures.speedup, baseline);
-  if (figures.totals.days) sentence += ": the run " + time_and_cost(figures.time_s, figures.totals);
-  return {sentence + ".", setting};
+  return {verdict_of(comparison).front(), comparison_setting(comparison.baseline())};
 }
 
 }  // namespace gradwire

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "io/layout_keys.h"
 #include "io/result_writer.h"
@@ -17,7 +19,7 @@ constexpr size_t kFlagLineWidth = 100;
 
 const char* name_of(Objective objective) { return objective == Objective::kDollars ? "dollars" : "days"; }
 
-Json option_json(const PlanOption& option) {
+Json option_json(const Plan& plan, const PlanOption& option) {
   const TrainingResult& training = option.training();
   const LayoutChoice choice = option.workload().layout_choice();
   Json json{{"cluster", option.site.cluster},
@@ -30,6 +32,10 @@ Json option_json(const PlanOption& option) {
             {"peak_memory_bytes", checked_round(training.memory.total())}};
   json["layout"]["dp"] = option.workload().run.dp();
   add_totals(training.totals, json);
+  add_unit_figures(option.workload(), training, json);
+  if (training.budget) json["budget"] = to_json(*training.budget);
+  if (option.on_time) json["on_time"] = *option.on_time;
+  if (const std::optional<double> price = plan.break_even_price(option)) json["break_even_usd_per_gpu_hour"] = *price;
   json["within_limits"] = option.is_within_limits;
   json["on_frontier"] = option.is_on_frontier;
   json["launch"] = option.launch ? Json{{"program", option.launch->program}, {"flags", option.launch->flags}} : Json();
@@ -40,20 +46,45 @@ Json option_json(const PlanOption& option) {
 
 bool has_misses(const Plan& plan) { return !std::ranges::all_of(plan.options, &PlanOption::is_within_limits); }
 
+// A chance is never shown as certain.
+std::string chance_text(double chance) {
+  if (chance >= 0.995) return "over 99%";
+  return chance < 0.005 ? "under 1%" : fmt::format("{:.0f}%", std::floor(100 * chance));
+}
+
 std::string options_text(const Plan& plan) {
-  std::vector<Row> rows{{"", "cluster", "GPUs", "time", "cost", "batch", "step", "MFU", "memory", "layout"}};
+  std::vector<Row> rows{
+      {"", "cluster", "GPUs", "time", "cost", "budget", "", "on time", "batch", "step", "MFU", "memory", "layout"}};
   for (const PlanOption& option : plan.options) {
     const TrainingResult& training = option.training();
     const TrainingRun& run = option.workload().run;
-    rows.push_back({option.is_within_limits ? std::to_string(rows.size()) : "x", option.site.cluster,
-                    std::to_string(option.site.gpus), training.totals.days ? days_text(option.days()) : "-",
-                    training.totals.dollars ? dollars_text(option.dollars()) : "-", std::to_string(run.global_batch),
-                    seconds_text(training.step_s), fmt::format("{:.1f}%", 100 * training.mfu),
-                    fmt::format("{:.0f} GiB", training.memory.total() / gibibytes(1).real()),
-                    layout_text(run.layout, run.dp())});
+    const std::optional<Budget>& budget = training.budget;
+    rows.push_back(
+        {option.is_within_limits ? std::to_string(rows.size()) : "x", option.site.cluster,
+         std::to_string(option.site.gpus), training.totals.days ? days_text(option.days()) : "",
+         training.totals.dollars ? dollars_text(option.dollars()) : "", budget ? days_text(budget->days) : "",
+         budget && budget->dollars ? dollars_text(*budget->dollars) : "",
+         option.on_time ? chance_text(*option.on_time) : "", std::to_string(run.global_batch),
+         seconds_text(training.step_s), fmt::format("{:.1f}%", 100 * training.mfu),
+         fmt::format("{:.0f} GiB", training.memory.total() / gibibytes(1).real()), layout_text(run.layout, run.dp())});
   }
-  return fmt::format("Ranked by {}{}\n{}", name_of(plan.objective),
-                     has_misses(plan) ? "; x misses the deadline or the budget" : "", aligned(rows, "rlrrrrrrrl"));
+  return fmt::format("Ranked by {}{}{}\n{}", name_of(plan.objective),
+                     plan.most_days < kUnlimited ? ", those with a 90% chance of the deadline first" : "",
+                     has_misses(plan) ? "; x misses the deadline or the budget" : "",
+                     without_empty_columns(std::move(rows), "rlrrrrrrrrrrl"));
+}
+
+// Of each cluster's best option.
+std::string prices_text(const Plan& plan) {
+  std::vector<Row> rows;
+  std::set<std::string> listed_clusters;
+  for (const PlanOption& option : plan.options) {
+    if (!listed_clusters.insert(option.site.cluster).second || !option.training().totals.days) continue;
+    rows.push_back({"  " + option.site.cluster, option.training().prices ? price_text(option.result) : "no price"});
+    if (const std::optional<double> price = plan.break_even_price(option); price && rows.size() > 1)
+      rows.push_back({"", fmt::format("it would cost as much as the first option at USD {:.2f} a GPU-hour", *price)});
+  }
+  return rows.empty() ? "" : "\nPrices\n" + aligned(rows, "ll");
 }
 
 std::string frontier_text(const std::vector<PlanOption>& options) {
@@ -93,32 +124,24 @@ std::string best_text(const PlanOption& best) {
 
 Json to_json(const Plan& plan) {
   Json json{{"objective", name_of(plan.objective)},
-            {"best", plan.best() != nullptr ? option_json(*plan.best()) : Json()},
+            {"best", plan.best() != nullptr ? option_json(plan, *plan.best()) : Json()},
             {"options", Json::array()},
             {"dropped", Json::array()},
-            {"search",
-             {{"candidates", plan.search.candidates},
-              {"fitting", plan.search.fitting},
-              {"simulated", plan.search.simulated},
-              {"is_exhaustive", plan.search.is_exhaustive}}},
+            {"search", to_json(plan.search)},
             {"warnings", to_json(plan.warnings)}};
-  for (const PlanOption& option : plan.options) json["options"].push_back(option_json(option));
+  for (const PlanOption& option : plan.options) json["options"].push_back(option_json(plan, option));
   for (const auto& [site, reason] : plan.dropped)
     json["dropped"].push_back({{"cluster", site.cluster}, {"gpus", site.gpus}, {"reason", reason}});
   return json;
 }
 
 std::string to_text(const Plan& plan) {
-  std::string text = plan.options.empty() ? "" : options_text(plan) + frontier_text(plan.options);
+  std::string text = plan.options.empty() ? "" : options_text(plan) + prices_text(plan) + frontier_text(plan.options);
   if (plan.best() != nullptr) text += best_text(*plan.best());
   if (!text.empty()) text += '\n';
   for (const auto& [site, reason] : plan.dropped)
     text += fmt::format("Dropped {} with {} GPUs: {}\n", site.cluster, site.gpus, reason);
-  const SearchCounts& search = plan.search;
-  return text + fmt::format("{} layouts, {} with memory to spare, {} simulated; {}.\n", search.candidates,
-                            search.fitting, search.simulated,
-                            search.is_exhaustive ? "bounds rule out the rest"
-                                                 : "--simulations tries more of the less promising");
+  return text + search_text(plan.search) + ".\n";
 }
 
 Answer answer_of(const Plan& plan) {
@@ -127,14 +150,19 @@ Answer answer_of(const Plan& plan) {
   const TrainingWorkload& workload = first.workload();
   const std::string site = fmt::format("{} GPUs of {}", first.site.gpus, first.site.cluster);
   const char* quality = plan.objective == Objective::kDollars ? "cheapest" : "fastest";
-  const std::string setting =
-      (workload.model_name ? *workload.model_name + "; " : "") + layout_text(workload.run.layout, workload.run.dp());
-  const std::string totals = time_and_cost(first.training().step_s, first.training().totals);
+  const std::string setting = layout_text(workload.run.layout, workload.run.dp()) +
+                              (first.training().prices ? "; " + price_text(first.result) : "");
+  std::string totals = time_and_cost(first.training().step_s, first.training().totals) + ".";
+  if (first.training().budget) totals += " Budget for " + budget_text(*first.training().budget) + ".";
+  if (first.on_time) totals += fmt::format(" The chance of meeting the deadline is {}.", chance_text(*first.on_time));
+  std::string task = "train " + workload.model_name.value_or("this model");
+  if (workload.terms.tokens)
+    task += fmt::format(" on {} {}", count_text(*workload.terms.tokens), workload.counts_tokens ? "tokens" : "samples");
+  if (plan.most_days < kUnlimited) task += " within " + days_text(plan.most_days);
+  if (plan.most_dollars < kUnlimited) task += " for at most " + dollars_text(plan.most_dollars);
   if (plan.best() == nullptr)
-    return {fmt::format("No option meets the limits; the {}, on {}, {}.", quality, site, totals), setting};
-  return {fmt::format("The {} option found{} is {}: it {}.", quality, has_misses(plan) ? " within the limits" : "",
-                      site, totals),
-          setting};
+    return {fmt::format("No option can {}; the {}, on {}, {}", task, quality, site, totals), setting};
+  return {fmt::format("The {} way found to {} is {}: it {}", quality, task, site, totals), setting};
 }
 
 }  // namespace gradwire

@@ -63,8 +63,10 @@ std::string training_sentence(const TrainingWorkload& workload, const TrainingRe
   const std::string model = workload.model_name.value_or(
       fmt::format("a {}-parameter model", count_text(parameter_count(workload.run.model))));
   const std::string run = fmt::format("{}{} on {} GPUs", model, work, workload.run.gpus);
-  if (training.memory.fits())
-    return fmt::format("Training {} {}.", run, time_and_cost(training.step_s, training.totals));
+  if (training.memory.fits()) {
+    const std::string budget = training.budget ? " Budget for " + budget_text(*training.budget) + "." : "";
+    return fmt::format("Training {} {}.{}", run, time_and_cost(training.step_s, training.totals), budget);
+  }
   return fmt::format("Training {} does not fit in memory: it needs {} on a GPU that has {}.", run,
                      bytes_text(training.memory.total()), bytes_text(training.memory.capacity));
 }

@@ -40,6 +40,15 @@ std::string aligned(const std::vector<Row>& rows, std::string_view alignment) {
   return text;
 }
 
+std::string without_empty_columns(std::vector<Row> rows, std::string alignment) {
+  for (auto column = std::ssize(alignment) - 1; column > 0; --column) {
+    if (std::any_of(rows.begin() + 1, rows.end(), [&](const Row& row) { return !row[column].empty(); })) continue;
+    for (Row& row : rows) row.erase(row.begin() + column);
+    alignment.erase(column, 1);
+  }
+  return aligned(rows, alignment);
+}
+
 std::string csv(const std::vector<Row>& rows) {
   std::string text;
   for (const Row& row : rows) {

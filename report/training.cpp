@@ -32,7 +32,9 @@ std::string memory_text(const Memory& memory) {
                      memory.fits() ? "" : ": DOES NOT FIT", fmt::join(parts, ", "));
 }
 
-void add_total_rows(const TrainingWorkload& workload, const TrainingResult& training, std::vector<Row>& rows) {
+void add_cost_rows(const Result& result, std::vector<Row>& rows) {
+  const TrainingWorkload& workload = result.scenario.training();
+  const TrainingResult& training = result.training();
   const auto& [days, dollars] = training.totals;
   if (!days) {
     rows.push_back({"Time, cost", "give --tokens (training.tokens) for days and dollars"});
@@ -42,19 +44,30 @@ void add_total_rows(const TrainingWorkload& workload, const TrainingResult& trai
     return fmt::format("{} ({} to {})", text(value), text(value * training.step_range_s.low / training.step_s),
                        text(value * training.step_range_s.high / training.step_s));
   };
-  rows.push_back({"Time", fmt::format("{} for {} {}", ranged(*days, days_text), count_text(*workload.terms.tokens),
-                                      unit_of(workload))});
+  const UnitFigures units = unit_figures(workload, training);
+  rows.push_back(
+      {"Time", fmt::format("{} for {} {}, {} GPU-hours", ranged(*days, days_text), count_text(*workload.terms.tokens),
+                           unit_of(workload), count_text(*units.gpu_hours))});
   if (!dollars) {
-    rows.push_back({"Cost", "this cluster has no price; give --price (cluster.price_per_node_hour)"});
+    rows.push_back({"Cost", "this cluster has no price; give --price, such as 2.50/gpu (cluster.price_per_gpu_hour)"});
     return;
   }
-  const HourlyPrices& prices = *training.prices;
-  rows.push_back({"Cost", fmt::format("{}, {} at USD {:.2f} a node-hour", ranged(*dollars, dollars_text),
-                                      spelling(prices.chosen.basis), prices.chosen.dollars / prices.nodes)});
-  for (const auto& [basis, hourly] : prices.offers) {
-    if (basis != prices.chosen.basis)
+  rows.push_back({"Cost", fmt::format("{}, {} for a billion {}", ranged(*dollars, dollars_text),
+                                      dollars_text(*units.usd_per_billion_tokens), unit_of(workload))});
+  rows.push_back({"", price_text(result)});
+  for (const auto& [basis, hourly] : training.prices->offers) {
+    if (basis != training.prices->chosen.basis)
       rows.push_back({"", dollars_text(dollars_over(*days, hourly)) + " " + spelling(basis)});
   }
+}
+
+std::string allowances_text(const Budget& budget, double step_s) {
+  std::vector<std::string> items{fmt::format("failures and checkpoints ({:.1f}%)", 100 * (1 / budget.goodput - 1))};
+  if (budget.step_s > step_s)
+    items.push_back(fmt::format("untuned software ({:.1f}%)", 100 * (budget.step_s / step_s - 1)));
+  if (budget.spare_nodes > 0)
+    items.push_back(fmt::format("{} spare node{}", budget.spare_nodes, budget.spare_nodes == 1 ? "" : "s"));
+  return listed(items);
 }
 
 std::string failures_text(const RunTerms& terms) {
@@ -101,9 +114,14 @@ std::string training_text(const Result& result) {
       {},
       {"Step", fmt::format("{} (80% interval: {} to {})", seconds_text(training.step_s),
                            seconds_text(training.step_range_s.low), seconds_text(training.step_range_s.high))},
-      {"Throughput", fmt::format("{} {}/s, {:.0f} TFLOP/s a GPU, MFU {:.1f}%", count_text(training.tokens_per_s),
-                                 unit_of(workload), training.tflops_per_gpu, 100 * training.mfu)}};
-  add_total_rows(workload, training, rows);
+      {"Throughput", fmt::format("{} {}/s, {} a GPU; {:.0f} TFLOP/s a GPU, MFU {:.1f}% of the dense {} peak of {:.0f}",
+                                 count_text(training.tokens_per_s), unit_of(workload),
+                                 count_text(training.tokens_per_s / run.gpus), training.tflops_per_gpu,
+                                 100 * training.mfu, spelling(run.precision), training.peak_tflops_per_gpu)}};
+  add_cost_rows(result, rows);
+  if (const auto& budget = training.budget)
+    rows.push_back(
+        {"Budget", fmt::format("{}, with {}", budget_text(*budget), allowances_text(*budget, training.step_s))});
   if (workload.terms.failures) rows.push_back({"Failures", failures_text(workload.terms)});
   if (const auto& even = training.even_split) {
     rows.push_back({"Mixed GPUs", fmt::format("{:.2f}x as fast as an even split{}", even->step_s / training.step_s,
@@ -111,6 +129,7 @@ std::string training_text(const Result& result) {
   }
   if (training.communication) rows.push_back({"Network", saving_text(*training.communication, training.step_s)});
   rows.push_back({"Limited by", limit_text(training, *result.cluster)});
+  if (training.search && training.search->fitting > 1) rows.push_back({"Search", search_text(*training.search)});
   if (const auto& nearest = training.nearest) {
     rows.push_back(
         {"Checked on", fmt::format("{}, the nearest measured run, whose step we predict {:.0f}% too {}", nearest->id,

@@ -46,6 +46,29 @@ std::string time_and_cost(double step_s, const RunTotals& totals) {
   return "takes " + days_text(*totals.days) + (totals.dollars ? " and costs " + dollars_text(*totals.dollars) : "");
 }
 
+std::string budget_text(const Budget& budget) {
+  const std::string days = fmt::format("{} ({} to {})", days_text(budget.days), days_text(budget.days_range.low),
+                                       days_text(budget.days_range.high));
+  return budget.dollars ? days + " and " + dollars_text(*budget.dollars) : days;
+}
+
+std::string price_text(const Result& result) {
+  const HourlyPrices& prices = result.training().prices.value();
+  const std::string text =
+      fmt::format("{} at USD {:.2f} a GPU-hour, USD {:.2f} a node-hour", spelling(prices.chosen.basis),
+                  prices.chosen.dollars / result.scenario.training().run.gpus, prices.chosen.dollars / prices.nodes);
+  if (prices.chosen.basis != PriceBasis::kOnDemand) return text;
+  return fmt::format("{} ({})", text, fmt::join(result.scenario.cluster.price_sources, "; "));
+}
+
+std::string search_text(const SearchCounts& counts) {
+  const std::string tried =
+      fmt::format("{} of the {} layouts that fit were simulated", counts.simulated, counts.fitting);
+  if (counts.most_left < 0.0005) return tried + ", and bounds rule out a faster one";
+  return fmt::format("{}; another could be at most {:.1f}% faster, and is unlikely to be more than {:.1f}%", tried,
+                     100 * counts.most_left, 100 * counts.likely_left);
+}
+
 std::string method_text(nccl::Method method) {
   return fmt::format("{} {}", name_of(method.algorithm), name_of(method.protocol));
 }

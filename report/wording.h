@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "scenario/scenario.h"
+#include "scenario/result.h"
 
 namespace gradwire {
 
@@ -22,6 +22,12 @@ std::string spaced(std::string_view key);
 
 // "takes 36.3 days and costs USD 1.36M", or as much of that as is known.
 std::string time_and_cost(double step_s, const RunTotals& totals);
+// "46.7 days (41.0 to 52.3)", and its cost if that is known.
+std::string budget_text(const Budget& budget);
+// The price that a training result was charged, with its units and its source. It needs one.
+std::string price_text(const Result& result);
+// How many layouts were simulated, and how much the others could still gain.
+std::string search_text(const SearchCounts& counts);
 // "Ring LL128".
 std::string method_text(nccl::Method method);
 // Such as "tp 8, pp 8, dp 8, micro-batch 1, zero1".

@@ -18,8 +18,9 @@ struct ClusterDescription {
   SocketSpec sockets;
   std::optional<SwitchMlSpec> switchml;
   Constants constants;
-  std::string nccl_version;  // What its image ships.
-  Warnings warnings;         // From reading it.
+  std::string nccl_version;                // What its image ships.
+  std::vector<std::string> price_sources;  // With their dates.
+  Warnings warnings;                       // From reading it.
 
   int node_count() const;
   const NodeGroup& group_of(int node) const;

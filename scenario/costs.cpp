@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sim/error.h"
+#include "workloads/training/run.h"
 
 namespace gradwire {
 namespace {
@@ -37,6 +38,11 @@ HourlyPrices::OwnedParts cost_of_owning(const Ownership& owned, const Cluster& c
 }
 
 }  // namespace
+
+double checkpoint_seconds(const TrainingRun& run, size_t nodes, Rate node_storage_rate) {
+  const double bytes = parameter_count(run.model) * (run.optimizer == Optimizer::kAdam ? 12 : 8);
+  return std::clamp(bytes / nodes / node_storage_rate.count(), 1e-3, 1e7);
+}
 
 std::optional<HourlyPrices> hourly_prices(const RunTerms& terms, const Cluster& cluster,
                                           const std::vector<int>& nodes) {

@@ -9,6 +9,8 @@
 
 namespace gradwire {
 
+struct TrainingRun;
+
 inline constexpr double kSecondsPerDay = 86400;
 
 enum class PriceBasis { kOnDemand, kReserved, kOwned };
@@ -35,10 +37,14 @@ struct RunTerms {
   double checkpoint_interval = 0;  // Seconds, if there are failures.
   std::optional<double> reserved_price_per_node_hour;
   std::optional<Ownership> owned;
+  bool is_tuned = false;            // The software is as described, so a budget allows nothing for ordinary settings.
   std::optional<PriceBasis> basis;  // Without one, the last that has a price.
 
   double goodput() const { return failures ? failures->goodput(checkpoint_interval) : 1; }
 };
+
+// The pause in which all nodes write the 32-bit weights and the optimizer's state at once.
+double checkpoint_seconds(const TrainingRun& run, size_t nodes, Rate node_storage_rate);
 
 // US dollars an hour for the nodes that a run holds.
 struct HourlyPrices {

@@ -142,6 +142,16 @@ void add_interval(const TrainingWorkload& training, const Placement& placement, 
   result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
 }
 
+Range network_factors(const Scenario& scenario) {
+  const ClusterSpec& spec = scenario.cluster.spec;
+  const Regime plain = is_tcp(spec.transport) ? Regime::kTcp : Regime::kRdma;
+  const Range own = scenario.errors->factors.at(plain).at(kLargeBand);
+  if (spec.aggregation == Aggregation::kNone) return own;
+  // The switch serves only some of a job's collectives.
+  const Range summed = scenario.errors->factors.at(Regime::kAggregation).at(kLargeBand);
+  return {std::min(own.low, summed.low), std::max(own.high, summed.high)};
+}
+
 Warnings single_source_caveats(const Constants& constants, const ValidatedErrors& errors) {
   std::vector<std::string_view> names;
   for (const auto& [name, support] : errors.support) {

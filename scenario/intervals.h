@@ -14,6 +14,9 @@ void add_interval(const std::vector<GpuId>& gpus, const Context& context, Collec
 void add_interval(const TrainingWorkload& training, const Placement& placement, const Context& context,
                   TrainingResult& result);
 
+// Factors that hold the true time of a large transfer between this cluster's nodes four times in five.
+Range network_factors(const Scenario& scenario);
+
 // Says so if a simulation has read built-in constants that rest on one source's measurements.
 Warnings single_source_caveats(const Constants& constants, const ValidatedErrors& errors);
 

@@ -17,6 +17,17 @@ std::vector<std::pair<const char*, double>> parts_of(const Memory& memory) {
           {"buffers", memory.buffers}};
 }
 
+UnitFigures unit_figures(const TrainingWorkload& workload, const TrainingResult& training) {
+  const int gpus = workload.run.gpus;
+  UnitFigures units{.tokens_per_s_per_gpu = training.tokens_per_s / gpus};
+  if (training.totals.days) units.gpu_hours = *training.totals.days * 24 * gpus;
+  if (!training.prices) return units;
+  const double hourly = training.prices->chosen.dollars;
+  units.usd_per_gpu_hour = hourly / gpus;
+  units.usd_per_billion_tokens = hourly / 3600 * 1e9 / (training.tokens_per_s * workload.terms.goodput());
+  return units;
+}
+
 bool is_transfer(TimeShare::Cause cause) {
   return cause >= TimeShare::Cause::kTensorParallel && cause <= TimeShare::Cause::kOffload;
 }

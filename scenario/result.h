@@ -8,8 +8,10 @@
 
 #include "models/bottleneck.h"
 #include "models/engine/packet.h"
+#include "scenario/budget.h"
 #include "scenario/links.h"
 #include "scenario/scenario.h"
+#include "scenario/search_counts.h"
 #include "scenario/timeline.h"
 #include "scenario/validated_errors.h"
 #include "workloads/training/breakdown.h"
@@ -77,9 +79,12 @@ struct TrainingResult {
   double tokens_per_s = 0;
   double tflops_per_gpu = 0;
   double mfu = 0;
+  double peak_tflops_per_gpu = 0;  // What `mfu` is a share of.
   Memory memory;
   RunTotals totals;
   std::optional<HourlyPrices> prices;
+  std::optional<Budget> budget;
+  std::optional<SearchCounts> search;  // Set by whoever chose the layout.
 
   std::vector<int> layers_per_stage;
   std::vector<int> layers_per_chunk;
@@ -90,6 +95,8 @@ struct TrainingResult {
   std::optional<LinkLoad> busiest_link;
   double fabric_bytes = 0;
   std::optional<Saving> communication;
+  // The step if transfers between nodes were at each end of their own 80% interval, where that was asked for.
+  std::optional<Range> step_by_network_error_s;
   std::optional<EvenSplit> even_split;
   Folding folding;
   std::optional<Timeline> timeline;
@@ -156,6 +163,15 @@ struct Result {
   // Null if there is none.
   const Timeline* timeline() const;
 };
+
+// A run in the units that buyers compare. Failures count as they do in its totals.
+struct UnitFigures {
+  double tokens_per_s_per_gpu = 0;
+  std::optional<double> gpu_hours;
+  std::optional<double> usd_per_gpu_hour;
+  std::optional<double> usd_per_billion_tokens;
+};
+UnitFigures unit_figures(const TrainingWorkload& workload, const TrainingResult& training);
 
 // Each part of a GPU's memory, by name.
 std::vector<std::pair<const char*, double>> parts_of(const Memory& memory);

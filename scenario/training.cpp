@@ -6,6 +6,7 @@
 
 #include "scenario/intervals.h"
 #include "sim/error.h"
+#include "workloads/scaled_transfers.h"
 #include "workloads/training/caveats.h"
 #include "workloads/training/step.h"
 
@@ -78,7 +79,8 @@ TrainingResult PlacedTraining::result(const JobResult& step) const {
 
   const RunTerms& terms = training_.terms;
   const double steps = terms.tokens.value_or(0) / run_.seq_len / run_.global_batch;
-  result.prices = hourly_prices(terms, context_.cluster, nodes_holding(placement_.gpus, context_.cluster));
+  const std::vector<int> nodes = nodes_holding(placement_.gpus, context_.cluster);
+  result.prices = hourly_prices(terms, context_.cluster, nodes);
   result.totals = run_totals(terms, steps, result.step_s, result.prices);
   if (context_.outputs.network_cost) {
     const JobResult unhindered = run_job(job_, context_.network, {.free_network = true});
@@ -86,6 +88,16 @@ TrainingResult PlacedTraining::result(const JobResult& step) const {
     result.communication = {saved, run_totals(terms, steps, saved, result.prices)};
     if (placement_.is_balanced) result.even_split = even_split();
   }
+  if (context_.outputs.network_cost && terms.tokens) {
+    const SteadyRun steady{steps, result.step_s, result.step_range_s, step_with_ordinary_software(result.step_s),
+                           static_cast<int>(nodes.size())};
+    result.budget = budget_for(steady, run_, terms, result.prices, context_.constants());
+    if (!result.budget)
+      context_.warnings.push_back(
+          {Warning::Code::kIncomplete,
+           "so many nodes fail too often for checkpoints to keep up, so there is no budget; see training.failures"});
+  }
+  if (context_.outputs.network_error) result.step_by_network_error_s = step_by_network_error(result.step_s);
   return result;
 }
 
@@ -99,6 +111,7 @@ void PlacedTraining::add_throughput(TrainingResult& result) const {
   result.tokens_per_s = 1.0 * run_.global_batch * run_.seq_len / result.step_s;
   result.tflops_per_gpu = flop_rate / run_.gpus / 1e12;
   result.mfu = flop_rate / peak;
+  result.peak_tflops_per_gpu = peak / run_.gpus / 1e12;
 }
 
 void PlacedTraining::add_layout(TrainingResult& result) const {
@@ -125,6 +138,20 @@ TrainingResult::EvenSplit PlacedTraining::even_split() const {
   even.balance = false;
   const Placement placement = checked_placement(even, context_);
   return {in_seconds(run_job(job_of(even, placement), context_.network).time), placement.memory.fits()};
+}
+
+double PlacedTraining::step_with_ordinary_software(double step_s) const {
+  if (training_.terms.is_tuned) return step_s;
+  const TrainingRun ordinary = with_ordinary_software(run_);
+  return in_seconds(run_job(job_of(ordinary, checked_placement(ordinary, context_)), context_.network).time);
+}
+
+Range PlacedTraining::step_by_network_error(double step_s) const {
+  const auto step_at = [&](double factor) {
+    return in_seconds(run_job(with_scaled_transfers(job_, factor, context_.cluster), context_.network).time);
+  };
+  const Range factors = network_factors(context_.scenario);
+  return {std::min(step_s, step_at(factors.low)), std::max(step_s, step_at(factors.high))};
 }
 
 TrainingResult simulate_workload(const TrainingWorkload& training, const Context& context) {

@@ -21,6 +21,8 @@ class PlacedTraining {
   void add_layout(TrainingResult& result) const;
   void add_breakdown(const JobResult& step, TrainingResult& result) const;
   TrainingResult::EvenSplit even_split() const;
+  double step_with_ordinary_software(double step_s) const;
+  Range step_by_network_error(double step_s) const;
 
   const TrainingWorkload& training_;
   const TrainingRun& run_;

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "io/layout_keys.h"
 #include "io/scenario_reader.h"
 #include "models/transport/transports.h"
 #include "scenario/simulate.h"
-#include "studies/layout_search.h"
-#include "studies/layouts.h"
+#include "studies/variant_layouts.h"
 
 namespace gradwire {
 namespace {
@@ -36,21 +34,6 @@ bool do_the_same_work(const Scenario& one, const Scenario& other) {
          (one.collective().op == other.collective().op && one.collective().sizes == other.collective().sizes);
 }
 
-// The keys that the scenario gives are kept.
-Json with_layout_where_open(const Json& scenario, const LayoutChoice& choice) {
-  Json laid = with_layout(scenario, choice);
-  for (const auto& [key, value] : scenario["training"].items()) {
-    if (!value.is_null()) laid["training"][key] = value;
-  }
-  return laid;
-}
-
-// Of two training results: one that fits beats one that does not.
-bool is_better_layout(const Result& result, const Result& other) {
-  return std::pair(!result.training().memory.fits(), work_seconds(result)) <
-         std::pair(!other.training().memory.fits(), work_seconds(other));
-}
-
 class Comparer {
  public:
   Comparer(const ComparisonRequest& request, const Workers& workers) : request_(request), workers_(workers) {
@@ -64,7 +47,10 @@ class Comparer {
     const Variant& variant;
     Json written;  // On the common layout, once that is chosen.
     Result result;
-    std::optional<Result> own_best;            // A training result on its own best layout.
+    // Of a training run, on its own best layout.
+    std::optional<Result> own_best;
+    Json own_written;
+    std::optional<SearchCounts> search;
     std::vector<Result> reseeded;              // Results with the further seeds.
     std::vector<std::vector<Result>> scanned;  // By spread and seed; empty where the spread changes nothing.
   };
@@ -75,7 +61,8 @@ class Comparer {
   };
 
   void run_all(const std::vector<Task>& tasks) const;
-  Result on_best_layout(const Side& side) const;
+  void simulate_on_layout(Side& side, const LayoutChoice& own, const LayoutChoice& common, Warnings& refusals) const;
+  ChangedComparison after(WhatIf change) const;
   void simulate_on_layouts();
   void simulate_as_written();
   void settle_scans();
@@ -103,52 +90,64 @@ void Comparer::run_all(const std::vector<Task>& tasks) const {
   parallel_for(tasks.size(), run_one, workers_);
 }
 
-Result Comparer::on_best_layout(const Side& side) const {
-  Scenario scenario = read_scenario_to_lay_out(side.written).editable();
-  TrainingWorkload& training = scenario.training();
-  // A further variant has the common layout to fall back on, so it tries only the most promising.
-  const size_t most = request_.simulations.value_or(std::max<size_t>(2, usual_simulations(training.run.gpus) / 8));
-  const auto search = [&] { return search_layouts(scenario, 1, most, workers_).fastest.front(); };
-  Result best = &side == &sides_.front() && !request_.simulations
-                    ? simulate(laid_out(scenario, best_layout(scenario, workers_)), {.network_cost = false})
-                    : search();
-  // A search leaves out unsharded layouts, which never win unless a switch serves their all-reduce.
-  const bool may_gain = scenario.cluster.spec.aggregation != Aggregation::kNone &&
-                        best.scenario.training().run.layout.sharding != Sharding::kNone &&
-                        !training.given.contains(LayoutKey::kSharding) && training.run.layout.shard_group <= 1;
-  if (!may_gain) return best;
-  training.run.layout.sharding = Sharding::kNone;
-  training.given.insert(LayoutKey::kSharding);
-  Result unsharded = search();
-  return is_better_layout(unsharded, best) ? unsharded : best;
+void Comparer::simulate_on_layout(Side& side, const LayoutChoice& own, const LayoutChoice& common,
+                                  Warnings& refusals) const {
+  const auto simulate_fully = [&](const Json& written) {
+    const Scenario scenario = read_scenario(written);
+    // The other engines take too long for further runs.
+    const bool is_quick = scenario.network.engine == EngineKind::kFlow;
+    return simulate(scenario, {.network_cost = is_quick && &side == &sides_.front(), .network_error = is_quick});
+  };
+  side.own_written = with_layout_where_open(side.written, own);
+  side.own_best = side.variant.naming([&] { return simulate_fully(side.own_written); });
+  if (own != common) {
+    try {
+      side.result = simulate_fully(with_layout_where_open(side.written, common));
+      side.written = with_layout_where_open(side.written, common);
+      return;
+    } catch (const InputError& error) {
+      refusals.push_back(
+          {Warning::Code::kAdjusted, fmt::format("{} cannot take the common layout, so it has its own throughout: {}",
+                                                 side.variant.name, error.what())});
+    }
+  }
+  side.written = side.own_written;
+  side.result = *side.own_best;
 }
 
 void Comparer::simulate_on_layouts() {
-  for (Side& side : sides_) side.own_best = side.variant.naming([&] { return on_best_layout(side); });
-  const LayoutChoice common = sides_.front().own_best->scenario.training().layout_choice();
+  const std::vector<ChosenLayout> chosen = best_layouts(request_, workers_);
   std::vector<Warnings> refusals(sides_.size());
   const auto simulate_one = [&](size_t index) {
-    Side& side = sides_[index];
-    const LayoutChoice own = side.own_best->scenario.training().layout_choice();
-    if (own != common) {
-      try {
-        side.result = simulate_written(with_layout_where_open(side.written, common));
-        side.written = with_layout_where_open(side.written, common);
-        if (!is_better_layout(*side.own_best, side.result)) side.own_best = side.result;
-        return;
-      } catch (const InputError& error) {
-        refusals[index].push_back(
-            {Warning::Code::kAdjusted, fmt::format("{} cannot take the common layout, so it has its own throughout: {}",
-                                                   side.variant.name, error.what())});
-      }
-    }
-    side.written = with_layout_where_open(side.written, own);
-    side.result = *side.own_best;
-    // The search has simulated just this scenario, but had no document for it.
-    side.result.scenario.document = read_scenario(side.written).document;
+    simulate_on_layout(sides_[index], chosen[index].choice, chosen.front().choice, refusals[index]);
+    sides_[index].search = chosen[index].counts;
+    append(sides_[index].own_best->warnings, caveats_of(chosen[index].counts));
   };
   parallel_for(sides_.size(), simulate_one, workers_);
   for (const Warnings& refusal : refusals) append(warnings_, refusal);
+}
+
+ChangedComparison Comparer::after(WhatIf change) const {
+  std::vector<std::optional<double>> times(sides_.size());
+  const auto simulate_one = [&](size_t index) {
+    const Side& side = sides_[index];
+    const Scenario& scenario = side.own_best->scenario;
+    if (!applies_to(change, scenario)) {
+      // Variants without TCP are the yardstick for slower TCP. Every other change must reach all.
+      if (change == WhatIf::kSlowerTcp) times[index] = work_seconds(*side.own_best);
+      return;
+    }
+    try {
+      times[index] = work_seconds(simulate_written(with_change(change, side.own_written, scenario)));
+    } catch (const InputError&) {
+      times[index].reset();
+    }
+  };
+  parallel_for(sides_.size(), simulate_one, workers_);
+  ChangedComparison changed{change};
+  for (const std::optional<double>& time : times)
+    changed.speedups.push_back(time && times.front() ? std::optional(*times.front() / *time) : std::nullopt);
+  return changed;
 }
 
 void Comparer::simulate_as_written() {
@@ -164,7 +163,7 @@ void Comparer::settle_scans() {
   assumes_unluckiest_ = is_quick && ranks_in_step(first) > kMostUnlikeRanks;
   seeds_ = request_.seeds.value_or(is_quick ? 3 : 1);
   if (std::ranges::none_of(sides_, has_drawn_flow_rates, &Side::result)) {
-    if (request_.spreads)
+    if (request_.spreads && !request_.spreads->empty())
       warnings_.push_back({Warning::Code::kNoEffect, "spreads has no effect: no variant has sockets with drawn rates"});
   } else if (request_.spreads) {
     spreads_.assign(request_.spreads->begin(), request_.spreads->end());
@@ -236,6 +235,7 @@ ComparedVariant Comparer::compared(const Side& side) const {
   Range& range = variant.time_range_s = {variant.figures.time_s, variant.figures.time_s};
   for (const Result& result : side.reseeded)
     range = {std::min(range.low, headline_seconds(result)), std::max(range.high, headline_seconds(result))};
+  variant.search = side.search;
   if (side.own_best) variant.own_layout = figures_against(*side.own_best, baseline);
   if (!baseline.has<CollectiveResult>()) return variant;
   for (size_t index = 0; index < baseline.collective().points.size(); ++index) {
@@ -288,6 +288,13 @@ Comparison Comparer::run() {
   Comparison comparison{.seeds = seeds_, .warnings = warnings_};
   for (const Side& side : sides_) comparison.variants.push_back(compared(side));
   if (!spreads_.empty()) comparison.spread_scan = spread_scan();
+  for (const WhatIf change : kWhatIfs) {
+    const auto applies = [&](const Side& side) { return side.own_best && applies_to(change, side.own_best->scenario); };
+    const bool is_quick = sides_.front().result.scenario.network.engine == EngineKind::kFlow;
+    if (!request_.asks_what_if || !is_quick || std::ranges::none_of(sides_, applies)) continue;
+    if (ChangedComparison changed = after(change); changed.speedups.front())
+      comparison.what_ifs.push_back(std::move(changed));
+  }
   const auto stays_inside = [](const ComparedVariant& variant) { return variant.figures.fabric_bytes == 0.0; };
   if (std::ranges::all_of(comparison.variants, stays_inside)) {
     comparison.warnings.push_back(

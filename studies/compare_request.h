@@ -33,6 +33,7 @@ struct ComparisonRequest {
   std::optional<int64_t> seeds;
   std::optional<std::set<double>> spreads;  // Values of cluster.socket.flow_spread to try.
   std::optional<size_t> simulations;        // The most layouts to try for each variant.
+  bool asks_what_if = true;
 };
 
 // The request has `scenario` and `variants`, and optionally `seeds`, `spreads` and `simulations`. A variant is text

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "scenario/result.h"
+#include "studies/spread_scan.h"
 
 namespace gradwire {
 
@@ -16,15 +17,21 @@ double work_seconds(const Result& result);
 struct Figures {
   double time_s = 0;
   double speedup = 1;
+  Range speedup_range{1, 1};  // An 80% interval, from our error on the two networks.
   std::optional<double> fabric_bytes;
   RunTotals totals;
   // At this much more for each node and hour than the baseline's price, the same work costs the same.
   double break_even_premium = 0;
   std::optional<double> break_even_usd_per_node_hour;
+  std::optional<double> break_even_usd_per_gpu_hour;  // The whole price, not the premium.
   // Of a training run.
   bool fits = true;
   std::optional<LayoutChoice> layout;
   int dp = 1;
+
+  // Whether the difference is more than a tie, and survives that error.
+  bool is_really_faster() const { return speedup > 1 + kTiedShare && speedup_range.low > 1; }
+  bool is_really_slower() const { return speedup < 1 / (1 + kTiedShare) && speedup_range.high < 1; }
 };
 
 Figures figures_against(const Result& result, const Result& baseline);

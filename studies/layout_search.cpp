@@ -1,14 +1,24 @@
 #include "studies/layout_search.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <mutex>
-#include <span>
+#include <cmath>
 
 #include "scenario/simulate.h"
+#include "studies/gaussian_process.h"
 #include "studies/layouts.h"
 
 namespace gradwire {
 namespace {
+
+constexpr size_t kUsualMostSimulations = 256;
+constexpr size_t kFewestSimulations = 16;
+// A fixed number, so that the answer does not depend on the number of cores.
+constexpr size_t kSimulationsAtOnce = 4;
+constexpr double kOptimism = 2;       // Standard deviations by which an estimate is lowered.
+constexpr double kLeastGain = 0.005;  // A layout that is unlikely to save this share is not worth simulating.
+constexpr double kNotableGain = 0.02;
 
 double sample_seconds(const Result& result) {
   return result.training().step_s / result.scenario.training().run.global_batch;
@@ -21,64 +31,151 @@ std::vector<LayoutCandidate> worth_simulating(std::vector<LayoutCandidate> candi
   return candidates.empty() ? std::vector{smallest} : candidates;
 }
 
-struct SearchEffort {
-  size_t wanted;
-  size_t most_simulations;
-  double least_gain;  // A layout that cannot beat those in hand by this share is not worth simulating.
+// Layouts that lie near each other here exceed their bounds by about the same factor.
+std::vector<std::vector<double>> coordinates_of(const std::vector<LayoutCandidate>& candidates) {
+  std::vector<std::vector<double>> points;
+  for (const LayoutCandidate& candidate : candidates) {
+    const Layout& layout = candidate.choice.layout;
+    const auto doublings = [](double degree) { return std::log2(std::max(1.0, degree)); };
+    points.push_back({doublings(layout.tp) / 4, doublings(layout.pp) / 4, doublings(layout.vpp) / 6,
+                      doublings(layout.cp) / 4, doublings(layout.ep) / 4, doublings(layout.micro_batch) / 8,
+                      doublings(layout.shard_group) / 6, layout.sharding >= Sharding::kZero3 ? 1.0 : 0.0,
+                      layout.pp > 1 ? 0.25 : 0.0, static_cast<double>(layout.recompute) / 8});
+  }
+  return points;
+}
+
+// A bound takes every link at its full rate, so it is loose where the network binds, and by different factors for
+// different layouts. The search learns the logarithm of that factor as it goes, and always simulates next the layouts
+// that could plausibly be fastest. Only the bounds themselves ever rule one out for certain.
+class LayoutSearcher {
+ public:
+  LayoutSearcher(const Scenario& scenario, const std::vector<LayoutCandidate>& candidates, const SearchEffort& effort)
+      : scenario_(scenario),
+        candidates_(candidates),
+        effort_(effort),
+        excess_(coordinates_of(candidates)),
+        is_tried_(candidates.size()) {}
+
+  LayoutSearch run(const Workers& workers) {
+    for (std::vector<size_t> batch = next_batch(); !batch.empty(); batch = next_batch()) {
+      std::vector<Result> results(batch.size());
+      const auto try_one = [&](size_t i) {
+        results[i] = simulate(laid_out(scenario_, candidates_[batch[i]].choice), {.network_cost = false});
+      };
+      const auto report = [&](size_t done, size_t /*total*/) {
+        if (workers.on_progress) workers.on_progress(tried_ - batch.size() + done, most_simulations());
+      };
+      parallel_for(batch.size(), try_one, {workers.threads, report});
+      for (size_t i = 0; i < batch.size(); ++i) take(candidates_[batch[i]], std::move(results[i]));
+    }
+    const SearchCounts found = counts();
+    return {std::move(fastest_), found};
+  }
+
+ private:
+  size_t most_simulations() const {
+    return std::min(candidates_.size(), effort_.simulations.value_or(std::max(kUsualMostSimulations, effort_.wanted)));
+  }
+  double time_to_beat() const {
+    return fastest_.size() < effort_.wanted ? kUnlimited : sample_seconds(fastest_.back());
+  }
+  bool may_win(size_t index) const {
+    return !is_tried_[index] && candidates_[index].least_sample_seconds() < time_to_beat();
+  }
+
+  double optimistic_seconds(size_t index) const {
+    const double excess = excess_.mean(index) - kOptimism * excess_.deviation(index);
+    return candidates_[index].least_sample_seconds() * std::exp(std::max(0.0, excess));
+  }
+
+  // Empty if bounds rule out all that are left.
+  std::optional<size_t> most_promising() const {
+    std::optional<size_t> best;
+    double least = kUnlimited;
+    for (size_t index = 0; index < candidates_.size(); ++index) {
+      if (!may_win(index) || optimistic_seconds(index) >= least) continue;
+      least = optimistic_seconds(index);
+      best = index;
+    }
+    return best;
+  }
+
+  std::vector<size_t> next_batch() {
+    const bool may_stop = !effort_.simulations && tried_ >= kFewestSimulations;
+    std::vector<size_t> batch;
+    while (batch.size() < kSimulationsAtOnce && tried_ < most_simulations()) {
+      const std::optional<size_t> next = most_promising();
+      if (!next || (may_stop && optimistic_seconds(*next) > time_to_beat() * (1 - kLeastGain))) break;
+      excess_.expect(*next);
+      is_tried_[*next] = true;
+      ++tried_;
+      batch.push_back(*next);
+    }
+    return batch;
+  }
+
+  void take(const LayoutCandidate& candidate, Result result) {
+    const double time = sample_seconds(result);
+    excess_.observe(std::log(time / candidate.least_sample_seconds()));
+    fastest_.insert(std::ranges::upper_bound(fastest_, time, {}, sample_seconds), std::move(result));
+    if (fastest_.size() > effort_.wanted) fastest_.pop_back();
+  }
+
+  SearchCounts counts() const {
+    SearchCounts counts{.simulated = tried_, .is_exhaustive = !most_promising()};
+    const double best = sample_seconds(fastest_.front());
+    for (size_t index = 0; index < candidates_.size(); ++index) {
+      if (!may_win(index)) continue;
+      counts.most_left = std::max(counts.most_left, 1 - candidates_[index].least_sample_seconds() / best);
+      counts.likely_left = std::max(counts.likely_left, 1 - optimistic_seconds(index) / best);
+    }
+    // So few layouts say too little about the others.
+    if (tried_ < kFewestSimulations) counts.likely_left = counts.most_left;
+    return counts;
+  }
+
+  const Scenario& scenario_;
+  const std::vector<LayoutCandidate>& candidates_;
+  SearchEffort effort_;
+  GaussianProcess excess_;
+  std::vector<bool> is_tried_;
+  size_t tried_ = 0;
+  std::vector<Result> fastest_;
 };
 
-LayoutSearch search_among(const Scenario& scenario, const std::vector<LayoutCandidate>& candidates,
-                          const SearchEffort& effort, const Workers& workers) {
-  std::vector<Result> results(std::min(candidates.size(), effort.most_simulations));
-  std::vector<double> times(results.size(), kUnlimited);
-  // Only earlier candidates count, so that threads simulate all that one thread would, and perhaps a few more.
-  const auto may_win = [&](size_t index) {
-    if (index < effort.wanted) return true;
-    std::vector<double> best(effort.wanted);
-    std::ranges::partial_sort_copy(std::span(times).first(index), best);
-    return candidates[index].least_sample_seconds() < best.back() * (1 - effort.least_gain);
-  };
-  std::mutex mutex;
-  const auto try_one = [&](size_t index) {
-    std::unique_lock lock(mutex);
-    if (!may_win(index)) return;
-    lock.unlock();
-    results[index] = simulate(laid_out(scenario, candidates[index].choice), {.network_cost = false});
-    lock.lock();
-    times[index] = sample_seconds(results[index]);
-  };
-  parallel_for(results.size(), try_one, workers);
-
-  // Candidates are in the order of their bounds, so after the first that cannot win, none can.
-  size_t needed = 0;
-  while (needed < results.size() && may_win(needed)) ++needed;
-  const bool is_exhaustive = needed == candidates.size() || !may_win(needed);
-  results.resize(needed);
-  std::ranges::stable_sort(results, {}, sample_seconds);
-  results.resize(std::min(needed, effort.wanted));
-  return {std::move(results), {.simulated = needed, .is_exhaustive = is_exhaustive}};
+SearchCounts with_totals(SearchCounts counts, const std::vector<LayoutCandidate>& all) {
+  counts.candidates = all.size();
+  counts.fitting = std::ranges::count_if(all, &LayoutCandidate::fits);
+  return counts;
 }
 
 }  // namespace
 
-LayoutSearch search_layouts(const Scenario& scenario, size_t wanted, size_t most_simulations, const Workers& workers) {
+LayoutSearch search_layouts(const Scenario& scenario, const SearchEffort& effort, const Workers& workers) {
   const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
-  LayoutSearch search = search_among(scenario, worth_simulating(all), {wanted, most_simulations, 0}, workers);
-  search.counts.candidates = all.size();
-  search.counts.fitting = std::ranges::count_if(all, &LayoutCandidate::fits);
+  LayoutSearch search = LayoutSearcher(scenario, worth_simulating(all), effort).run(workers);
+  search.counts = with_totals(search.counts, all);
   return search;
 }
 
-size_t usual_simulations(int64_t gpus) { return std::clamp<int64_t>(4096 / gpus, 16, 96); }
-
-LayoutChoice best_layout(const Scenario& scenario, const Workers& workers) {
-  const std::vector<LayoutCandidate> candidates = worth_simulating(candidate_layouts(scenario, workers));
-  if (candidates.size() == 1) return candidates.front().choice;
-  // Packets would take minutes for each layout tried, so they play only the one that `flow` finds.
+ChosenLayout best_layout(const Scenario& scenario, const SearchEffort& effort, const Workers& workers) {
+  const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
+  const std::vector<LayoutCandidate> candidates = worth_simulating(all);
+  if (candidates.size() == 1) return {candidates.front().choice, with_totals({}, all)};
+  // Packets would take minutes for each layout tried.
   Scenario searched = scenario.editable();
   if (searched.network.engine == EngineKind::kPacket) searched.network.engine = EngineKind::kFlow;
-  const SearchEffort effort{1, usual_simulations(scenario.training().run.gpus), 0.01};
-  return search_among(searched, candidates, effort, workers).fastest.front().scenario.training().layout_choice();
+  const LayoutSearch search = LayoutSearcher(searched, candidates, effort).run(workers);
+  return {search.fastest.front().scenario.training().layout_choice(), with_totals(search.counts, all)};
+}
+
+Warnings caveats_of(const SearchCounts& counts) {
+  if (counts.likely_left < kNotableGain) return {};
+  return {{Warning::Code::kIncomplete,
+           fmt::format(
+               "the search stopped after {} layouts, and another could well be {:.0f}% faster; try --simulations {}",
+               counts.simulated, 100 * counts.likely_left, std::max(4 * counts.simulated, kUsualMostSimulations))}};
 }
 
 }  // namespace gradwire

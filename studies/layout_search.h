@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "scenario/result.h"
@@ -7,11 +8,11 @@
 
 namespace gradwire {
 
-struct SearchCounts {
-  size_t candidates = 0;
-  size_t fitting = 0;
-  size_t simulated = 0;
-  bool is_exhaustive = true;  // Bounds ruled out all that were not simulated.
+struct SearchEffort {
+  size_t wanted = 1;  // How many of the fastest layouts to return.
+  // With a number, the search goes on until bounds rule out the rest, or until it has simulated so many. Without, it
+  // also stops once no other layout is likely to be faster.
+  std::optional<size_t> simulations;
 };
 
 struct LayoutSearch {
@@ -19,15 +20,19 @@ struct LayoutSearch {
   SearchCounts counts;
 };
 
-// Tries values for the layout keys that a training scenario leaves out, and returns the `wanted` fastest layouts that
-// fit in memory. If none fits, the one that comes nearest.
-LayoutSearch search_layouts(const Scenario& scenario, size_t wanted, size_t most_simulations,
-                            const Workers& workers = {});
+// Tries values for the layout keys that a training scenario leaves out, and returns the fastest layouts that fit in
+// memory. If none fits, the one that comes nearest.
+LayoutSearch search_layouts(const Scenario& scenario, const SearchEffort& effort = {}, const Workers& workers = {});
 
-// The fastest, from a search of the usual length that passes over gains below 1%.
-LayoutChoice best_layout(const Scenario& scenario, const Workers& workers = {});
+struct ChosenLayout {
+  LayoutChoice choice;
+  SearchCounts counts;
+};
 
-// How many layouts that simulates at most. Small runs are quick to simulate, and their bounds are loose.
-size_t usual_simulations(int64_t gpus);
+// The fastest. It simulates nothing if there is no choice, and never uses the packet engine.
+ChosenLayout best_layout(const Scenario& scenario, const SearchEffort& effort = {}, const Workers& workers = {});
+
+// Says so if the search stopped while a better layout was still likely.
+Warnings caveats_of(const SearchCounts& counts);
 
 }  // namespace gradwire

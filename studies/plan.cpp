@@ -1,27 +1,20 @@
 #include "studies/plan.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "io/scenario_reader.h"
+#include "scenario/simulate.h"
+#include "studies/size_search.h"
 
 namespace gradwire {
 namespace {
 
-constexpr size_t kSimulationsForOneSite = 96;
-
-void add_counts(const SearchCounts& counts, SearchCounts& total) {
-  total.candidates += counts.candidates;
-  total.fitting += counts.fitting;
-  total.simulated += counts.simulated;
-  total.is_exhaustive = total.is_exhaustive && counts.is_exhaustive;
-}
-
 void add_options(const PlanRequest& request, const PlanSite& site, const Workers& workers, Plan& plan) {
-  const size_t usual = request.sites.size() == 1 ? kSimulationsForOneSite : usual_simulations(site.gpus);
-  LayoutSearch search = search_layouts(read_scenario_to_lay_out(*site.scenario), request.top,
-                                       request.simulations.value_or(std::max(request.top, usual)), workers);
-  add_counts(search.counts, plan.search);
-  for (Result& result : search.fastest) {
+  const LayoutSearch search =
+      search_layouts(read_scenario_to_lay_out(*site.scenario), {request.top, request.simulations}, workers);
+  plan.search.add(search.counts);
+  for (const Result& result : search.fastest) {
     if (const Memory& memory = result.training().memory; !memory.fits()) {
       plan.dropped.push_back(
           {site, "no layout fits; the smallest needs " + to_string(Bytes(checked_round(memory.total()))) + " a GPU"});
@@ -30,9 +23,29 @@ void add_options(const PlanRequest& request, const PlanSite& site, const Workers
     PlanOption& option = plan.options.emplace_back();
     option.site = site;
     option.launch = launch_settings(result);
-    option.result = std::move(result);
+    // Again, with the further runs that a search leaves out and a budget needs.
+    option.result = result.scenario.training().terms.tokens ? simulate(result.scenario) : result;
+    if (const auto& budget = option.training().budget; request.most_days < kUnlimited)
+      option.on_time = budget ? budget->chance_within(request.most_days) : 0;
     option.is_within_limits = option.days() <= request.most_days && option.dollars() <= request.most_dollars;
   }
+}
+
+void add_sought_sizes(const PlanRequest& request, const PlanSite& site, const Workers& workers, Plan& plan) {
+  const auto overrun_at = [&](int64_t gpus) -> std::optional<double> {
+    const size_t first = plan.options.size();
+    const PlanSite sized = site.at_size(gpus);
+    try {
+      add_options(request, sized, workers, plan);
+    } catch (const InputError& error) {
+      // Only the first size tells a wrong scenario from a size that has no layout.
+      if (gpus == site.gpus) throw;
+      plan.dropped.push_back({sized, error.what()});
+    }
+    if (plan.options.size() == first || !plan.options[first].training().budget) return {};
+    return plan.options[first].training().budget->days_range.high / request.most_days;
+  };
+  seek_smallest_size(site.gpus, site.gpus_per_node, overrun_at);
 }
 
 void settle_objective(const PlanRequest& request, Plan& plan) {
@@ -59,14 +72,21 @@ void rank_options(Plan& plan) {
     cheapest = std::min(cheapest, option.dollars());
   }
   std::ranges::stable_sort(plan.options, {}, [&](const PlanOption& option) {
-    return std::pair(!option.is_within_limits, plan.objective == Objective::kDollars ? option.dollars() : 0);
+    return std::tuple(!option.is_within_limits, option.is_within_limits && !option.is_likely_on_time(),
+                      plan.objective == Objective::kDollars ? option.dollars() : 0);
   });
 }
 
 }  // namespace
 
+std::optional<double> Plan::break_even_price(const PlanOption& option) const {
+  const std::optional<double> gpu_hours = unit_figures(option.workload(), option.training()).gpu_hours;
+  if (!gpu_hours || !options.front().training().totals.dollars) return {};
+  return options.front().dollars() / *gpu_hours;
+}
+
 Plan plan(const PlanRequest& request, const Workers& workers) {
-  Plan found;
+  Plan found{.most_days = request.most_days, .most_dollars = request.most_dollars};
   const size_t sites = request.sites.size();
   std::vector<InputError::Parts> errors;
   for (size_t index = 0; index < sites; ++index) {
@@ -74,7 +94,8 @@ Plan plan(const PlanRequest& request, const Workers& workers) {
       if (workers.on_progress) workers.on_progress(sites == 1 ? done : index, sites == 1 ? total : sites);
     };
     try {
-      add_options(request, request.sites[index], {workers.threads, report}, found);
+      const PlanSite& site = request.sites[index];
+      (site.seeks_size ? add_sought_sizes : add_options)(request, site, {workers.threads, report}, found);
     } catch (const InputError& error) {
       errors.push_back(error.parts());
       found.dropped.push_back({request.sites[index], error.what()});
@@ -83,8 +104,13 @@ Plan plan(const PlanRequest& request, const Workers& workers) {
   if (errors.size() == sites) throw InputError(errors.front());
   settle_objective(request, found);
   rank_options(found);
+  append(found.warnings, caveats_of(found.search));
   if (const PlanOption* best = found.best()) {
     append(found.warnings, best->result.warnings);
+    if (!best->is_likely_on_time())
+      found.warnings.push_back(
+          {Warning::Code::kIncomplete,
+           "no option has a 90% chance of meeting the deadline, once failures and our error are allowed for"});
   } else if (found.options.empty()) {
     found.warnings.push_back({Warning::Code::kDoesNotFit, "no layout fits in memory; try more GPUs"});
   } else {

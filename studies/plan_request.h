@@ -17,6 +17,11 @@ struct PlanSite {
   std::string cluster;
   int64_t gpus = 0;
   std::shared_ptr<const Json> scenario;  // As a user would write it; it may be one that cannot be read.
+  int64_t gpus_per_node = 8;
+  // There is a deadline and no size, so `gpus` is only where the search for the smallest that meets it starts.
+  bool seeks_size = false;
+
+  PlanSite at_size(int64_t size) const;
 };
 
 struct PlanRequest {

@@ -91,8 +91,7 @@ Result simulate_task(const Json& task) {
     assign_setting(scenario, is_cluster_name ? "cluster.from" : setting.key(), setting.value());
   }
   // The second run, on a free network, is made only for a column that may need it.
-  return simulate(read_scenario(with_missing_layout(scenario, {.threads = 1})),
-                  {.network_cost = !task["extra_columns"].empty()});
+  return simulate(with_missing_layout(scenario, {.threads = 1}), {.network_cost = !task["extra_columns"].empty()});
 }
 
 // A row is a line of a file.

@@ -65,8 +65,21 @@ void FinishedRun::break_down(TaskId last, CriticalPath& result) const {
   const auto& [actor, kernels] = *std::ranges::max_element(kernels_on_path, {}, compute_of);
   std::vector<Duration> busiest(result.parts.size());
   for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) busiest.at(step_of(id).part) += length_of(id);
+  // Other ranks' kernels on the path are a bubble, and so are the transfers that go with that many kernels. What a
+  // transfer takes beyond that is its own doing, as on a slow link, and stays under its own name.
+  std::vector<bool> is_kernel_part(busiest.size());
+  for (const TaskId id : kernels) is_kernel_part.at(step_of(id).part) = true;
+  Duration own;
+  Duration on_path;
   for (size_t part = 0; part < busiest.size(); ++part) {
-    const Duration excess = std::max(Duration(), result.parts[part] - busiest[part]);
+    if (!is_kernel_part[part]) continue;
+    own += busiest[part];
+    on_path += result.parts[part];
+  }
+  for (size_t part = 0; part < busiest.size(); ++part) {
+    Duration excess = std::max(Duration(), result.parts[part] - busiest[part]);
+    if (own > Duration() && !is_kernel_part[part])
+      excess = std::min(excess, busiest[part] * std::max(0.0, on_path / own - 1));
     result.parts[part] -= excess;
     result.waiting += excess;
   }

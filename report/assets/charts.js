@@ -46,11 +46,11 @@ const bytes = (value) => withUnit(value, [" B", " KiB", " MiB", " GiB", " TiB", 
 const seconds = (value) => (value === 0 ? "0 s" : withUnit(value, [[1e-6, " µs"], [1e-3, " ms"], [1, " s"]]));
 const days = (value) => withUnit(value, [[1 / 86400, " s"], [1 / 1440, " min"], [1 / 24, " hours"], [1, " days"]]);
 const percent = (share) => (100 * share).toFixed(1) + "%";
-const signedPercent = (share) => (share >= 0 ? "+" : "") + percent(share);
+const signedPercent = (share) => (Math.abs(share) < 0.0005 ? "0.0%" : (share > 0 ? "+" : "") + percent(share));
 const times = (ratio) => ratio.toFixed(2) + "×";
 const spaced = (name) => name.replaceAll("_", " ");
 
-// Scales. An axis is {title, format, log, tight}: `log` is its base, and a tight one need not start at zero.
+// Scales. An axis is {title, format, log}: `log` is its base. Any other starts at zero.
 
 function linearTicks(low, high) {
   const rough = (high - low || Math.abs(high) || 1) / 7;
@@ -71,7 +71,7 @@ function logTicks(low, high, base) {
 
 function scale(axis, values, from, to) {
   const [low, high] = values.length > 0 ? [least(values), most(values)] : [1, 1];
-  const ticks = axis.log ? logTicks(low, high, axis.log) : linearTicks(axis.tight ? low * 0.97 : Math.min(0, low), high);
+  const ticks = axis.log ? logTicks(low, high, axis.log) : linearTicks(Math.min(0, low), high);
   const warp = axis.log ? Math.log : (value) => value;
   const at = (value) => from + ((to - from) * (warp(value) - warp(ticks[0]))) / (warp(ticks.at(-1)) - warp(ticks[0]));
   return { format: number, ...axis, ticks, at, from, to };
@@ -95,12 +95,12 @@ const yAxis = (y, left, right) => [
 
 // Charts
 
-// A series is {name, points: [{x, y, tip, text}], line, hollow, dashed, radius, colour}.
+// A series is {name, points: [{x, y, tip, text, xRange, yRange}], line, hollow, dashed, radius, colour}.
 function xyChart(across, up, allSeries, height = 360) {
   const isShown = (point) => (!across.log || point.x > 0) && (!up.log || point.y > 0);
   const points = allSeries.flatMap((series) => series.points).filter(isShown);
-  const x = scale(across, points.map((point) => point.x), 76, WIDTH - 36);
-  const y = scale(up, points.map((point) => point.y), height - 44, 12);
+  const x = scale(across, points.flatMap((point) => [point.x, ...(point.xRange ?? [])]), 76, WIDTH - 36);
+  const y = scale(up, points.flatMap((point) => [point.y, ...(point.yRange ?? [])]), height - 44, 12);
   const draw = (series, index) => {
     const { colour = colourAt(index), radius = 3.5 } = series;
     const shown = series.points.filter(isShown);
@@ -111,8 +111,10 @@ function xyChart(across, up, allSeries, height = 360) {
         svg("polyline", { points: path.join(" "), fill: "none", stroke: colour, "stroke-width": series.dashed ? 1 : 2,
                           "stroke-dasharray": series.dashed ? "5 4" : undefined }),
       radius > 0 && shown.map((point) => [
+        point.xRange && svg("path", { d: `M${x.at(point.xRange[0])} ${y.at(point.y)}H${x.at(point.xRange[1])}`, stroke: colour }),
+        point.yRange && svg("path", { d: `M${x.at(point.x)} ${y.at(point.yRange[0])}V${y.at(point.yRange[1])}`, stroke: colour }),
         svg("circle", { cx: x.at(point.x), cy: y.at(point.y), r: radius, ...look, tip: point.tip }),
-        point.text && label(x.at(point.x), y.at(point.y) - 13, point.text, "middle"),
+        point.text && label(x.at(point.x) + 7, y.at(point.y) - 11, point.text),
       ]),
     ];
   };

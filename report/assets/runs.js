@@ -2,6 +2,7 @@
 "use strict";
 
 const section = (title, note, ...parts) => html("section", {}, html("h2", {}, title), note && html("p", {}, note), parts);
+const folded = (title, ...parts) => html("details", {}, html("summary", {}, title), parts);
 const optional = (value, format) => (value === undefined || value === null ? undefined : format(value));
 const keyFigures = (...figures) =>
   html("div", { class: "figures" }, figures.filter(Boolean).map(([name, value, note]) =>
@@ -22,14 +23,31 @@ function timeAndCostFigures(run) {
   return [
     run.days && ["Time", days(run.days), interval(run.days, days)],
     run.cost_usd && ["Cost", dollars(run.cost_usd), interval(run.cost_usd, count)],
+    run.budget && ["Budget", present([days(run.budget.days), optional(run.budget.cost_usd, dollars)]).join(", "),
+      `80%: ${run.budget.days_range.map(days).join(" to ")}`],
+    run.on_time !== undefined && ["Chance of the deadline", run.on_time > 0.995 ? "over 99%" : Math.floor(100 * run.on_time) + "%"],
     ["Step", seconds(run.step_s), interval(run.step_s, seconds)],
   ];
 }
 
+// The few assumptions that move the answer most. `run` is a training result, or an option of a plan.
+function mainAssumptions(run, { cluster, training }) {
+  const { budget, nearest_measured: nearest } = run;
+  return section("What this rests on", null, html("ul", {}, present([
+    optional(run.usd_per_gpu_hour, (price) => `A GPU costs USD ${price.toFixed(2)} an hour` +
+      (cluster.price_source && (run.pricing?.basis ?? "on-demand") === "on-demand" ? ` (${cluster.price_source})` : "") +
+      `, so a billion tokens cost ${dollars(run.usd_per_billion_tokens)}.`),
+    budget && `Time and cost are for steady running${training.failures ? " with the failures given" : ""}. The budget has a node failing every ` +
+      `${number(budget.node_mtbf_days)} days (${percent(1 / budget.goodput - 1)} more time), ${budget.spare_nodes} spare nodes` +
+      (budget.step_s > run.step_s ? `, and untuned software (${percent(budget.step_s / run.step_s - 1)} more).` : "."),
+    "Ranges hold four of five measured runs of this kind that were left out of gradwire's fit." +
+      (nearest ? ` The nearest, ${nearest.id}, is predicted ${signedPercent(nearest.error)} off.` : ""),
+  ]).map((text) => html("li", {}, text))));
+}
+
 function trainingFigures(training) {
   return keyFigures(...timeAndCostFigures(training),
-    ["Model FLOPs utilisation", percent(training.mfu), `${number(training.tflops_per_gpu)} TFLOP/s a GPU`],
-    ["Memory of a GPU", bytes(training.peak_memory_bytes), `${training.fits ? "of" : "does not fit in"} ${bytes(training.gpu_memory_bytes)}`]);
+    ["Model FLOPs utilisation", percent(training.mfu), `${number(training.tflops_per_gpu)} of ${number(training.peak_tflops_per_gpu)} TFLOP/s`]);
 }
 
 // `totals` has step_s and breakdown_s, and may have days, cost_usd and communication.
@@ -49,7 +67,7 @@ function breakdownSection(totals) {
 
 function memorySection(training) {
   const bars = Object.entries(training.memory_bytes).map(([name, size]) => ({ name, value: size / 2 ** 30, text: bytes(size) }));
-  return section("Memory of the fullest GPU", `It has ${bytes(training.gpu_memory_bytes)}.`, barChart({ title: "Memory (GiB)" }, bars));
+  return section("Memory of the fullest GPU", `It needs ${bytes(training.peak_memory_bytes)}, and has ${bytes(training.gpu_memory_bytes)}.`, barChart({ title: "Memory (GiB)" }, bars));
 }
 
 function timelineSection({ ranks, end_s: end }) {
@@ -151,11 +169,10 @@ const settingsList = (pairs) =>
 
 function assumptionsSection({ scenario, constants = {} }, ...more) {
   const read = Object.entries(constants).map(([name, { value, unit, status }]) => [name, `${number(value, 4)} ${unit} (${status})`]);
-  const isFailureFree = scenario?.training?.tokens && !scenario.training.failures;
-  return section("Assumptions", "This is a simulation, not a measurement." + (isFailureFree ? " Days and dollars assume that nothing fails." : ""),
+  return section("Assumptions", "This is a simulation, not a measurement.",
     more,
-    scenario && [html("h3", {}, "The scenario"), settingsList(flattened(scenario))],
-    read.length > 0 && [html("h3", {}, "The constants that it used"), settingsList(read)]);
+    scenario && folded("Every key of the scenario", settingsList(flattened(scenario))),
+    read.length > 0 && folded("The constants that it used", settingsList(read)));
 }
 
 function runPage({ result, timeline, fabric, published }) {
@@ -163,7 +180,7 @@ function runPage({ result, timeline, fabric, published }) {
   const [bandwidth, sizes] = collective ? collectiveSections(collective, published) : [];
   const period = collective ? `at the last size, ${bytes(collective.points.at(-1).bytes)}` : "over one step";
   return [
-    training && [trainingFigures(training), breakdownSection(training)],
+    training && [trainingFigures(training), mainAssumptions(training, result.scenario), breakdownSection(training)],
     trace && breakdownSection(trace),
     bandwidth,
     jobs && jobsSection(jobs),

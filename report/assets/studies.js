@@ -14,13 +14,14 @@ function variantsSection(title, note, rows) {
     const value = hasDays ? row.days : row.time_s;
     const figures = [hasDays ? days(value) : seconds(value), optional(row.cost_usd, dollars), times(row.speedup), row.fits === false && "does not fit"];
     return { name: row.name, value, colour: colourAt(index), text: present(figures).join(" · "),
-      range: row.time_range_s?.map((time) => (value * time) / row.time_s) };
+      range: row.speedup_range.map((speedup) => (value * row.speedup) / speedup).toReversed() };
   });
-  const premium = (row) => (row === rows[0] ? undefined
-    : present([optional(row.break_even_usd_per_node_hour, (usd) => `USD ${usd.toFixed(2)}`), signedPercent(row.break_even_premium)]).join(", "));
+  const premium = (row) => (row === rows[0] ? undefined : Math.abs(row.break_even_premium) < 0.0005 ? "nothing"
+    : present([optional(row.break_even_usd_per_node_hour, (usd) => `USD ${number(usd)}`), signedPercent(row.break_even_premium)]).join(", "));
   return section(title, note, barChart(hasDays ? { title: "Time (days)" } : { title: "Time (s, ms or µs)", format: seconds }, bars),
     table([["Variant", (row) => row.name], [rows[0].layout ? "Step" : "Time", (row) => seconds(row.time_s), true],
       ["On the fabric", (row) => optional(row.fabric_bytes, bytes), true], ["Pays up to, a node-hour", premium, true],
+      ["Break-even price, a GPU-hour", (row) => optional(row.break_even_usd_per_gpu_hour, (usd) => `USD ${usd.toFixed(2)}`), true],
       ["Layout", (row) => optional(row.layout, layoutText)]], rows));
 }
 
@@ -33,14 +34,44 @@ function spreadSection({ points, flips, seeds }, variants) {
     xyChart({ title: "Spread of the flows' rates (relative)" }, { title: "Time (s, ms or µs)", format: seconds }, series, 300));
 }
 
-function comparePage({ result: { workload, baseline, seeds, variants, flow_spread: spread } }) {
-  const note = `"Pays up to" is the premium at which a variant costs as much as ${baseline}.` + (seeds > 1 ? ` Whiskers, if any, span ${seeds} seeds.` : "");
+// A cell's colour grows with its gain or loss. One whose difference does not survive our error stays grey.
+function gainCell({ speedup, speedup_range: range, differs, fits }) {
+  if (fits === false) return html("td", { class: "cell" }, "does not fit");
+  const strength = Math.min(0.65, 0.12 + Math.abs(Math.log2(speedup)) / 2);
+  const colour = !differs ? "#eef1f4" : speedup > 1 ? `rgba(0, 114, 178, ${strength})` : `rgba(213, 94, 0, ${strength})`;
+  return html("td", { class: "cell", style: `background:${colour}` }, html("b", {}, times(speedup)), range.map((end) => end.toFixed(2)).join(" to "));
+}
+
+function surveyPage({ baseline, workloads }) {
+  const names = workloads.find((one) => one.variants).variants.slice(1).map(({ name }) => name);
+  const row = ({ name, variants, error }) => html("tr", {}, html("th", {}, name),
+    variants?.[0].fits
+      ? [html("td", { class: "number" }, seconds(variants[0].time_s)), variants.slice(1).map((variant) => gainCell(variant.own_layout))]
+      : html("td", { colspan: names.length + 1 }, error ?? "It does not fit in memory."));
+  return [
+    section(`Speed-up over ${baseline}`, "Each variant has its own best layout. The range is from our measured error on those networks. " +
+      "Blue is a gain and orange a loss; grey is a difference that does not survive that error.",
+      html("table", { class: "map" }, html("thead", {}, html("tr", {}, ["", `Step on ${baseline}`, ...names].map((name) => html("th", {}, name)))),
+        html("tbody", {}, workloads.map(row)))),
+    section("Why", null, table([["Workload", (one) => one.name], ["Verdict", (one) => one.verdict?.join(" ")]], workloads)),
+  ];
+}
+
+function comparePage({ result }) {
+  if (result.workloads) return surveyPage(result);
+  const { workload, baseline, variants, verdict, what_if: whatIfs, flow_spread: spread } = result;
+  const note = `Whiskers span our error on the networks. "Pays up to" is the premium at which a variant costs as much as ${baseline}.`;
+  const shareOneLayout = variants.every((variant) => variant.own_layout?.time_s === variant.time_s);
   const title = { training: "On the common layout", collective: "At the largest size" }[workload] ?? "Side by side";
   const hardware = ({ scenario: { cluster } }) => (cluster.groups ?? [cluster]).map(({ nodes, node }) =>
     `${nodes} × (${node.gpus} ${node.gpu.name}, ${node.nics} × ${node.nic_rate})`).join(" + ");
   return [
+    verdict.slice(1).map((sentence) => html("p", { class: "verdict" }, sentence)),
     workload === "training" && variantsSection("Each on its own best layout", note, variants.map(({ name, own_layout: own }) => ({ name, ...own }))),
-    variantsSection(title, note, variants),
+    whatIfs && section("What would change the answer", `Speed-ups over ${baseline}, each variant keeping its layout.`,
+      table([["Change", (one) => one.change], ...variants.slice(1).map(({ name }) => [name, (one) => optional(one.speedup[name], times), true])], whatIfs)),
+    workload !== "training" ? variantsSection(title, note, variants)
+      : !shareOneLayout && folded("All on the baseline's layout", variantsSection(title, note, variants)),
     workload === "collective" && section("Bandwidth against size", null,
       xyChart(SIZE_AXIS, BANDWIDTH_AXIS, variants.map(({ name, points }) => simulatedSeries(name, points)))),
     spread && spreadSection(spread, variants),
@@ -88,45 +119,51 @@ function frontierSection(options) {
       barChart({ title: "Throughput (tokens or samples/s)", format: count }, bars.slice(0, 30)));
   }
   const clusters = [...new Set(priced.map((option) => option.cluster))];
-  const dot = (option) => ({ x: option.days, y: option.cost_usd, text: option.on_frontier && `${option.gpus} GPUs`,
+  const ranged = (option, value) => option.step_range_s.map((end) => (value * end) / option.step_s);
+  const dot = (option) => ({ x: option.days, y: option.cost_usd, xRange: ranged(option, option.days), yRange: ranged(option, option.cost_usd),
+    text: option.on_frontier && `${option.gpus} GPUs`,
     tip: `${site(option)}\n${days(option.days)}, ${dollars(option.cost_usd)}\n${layoutText(option.layout)}` });
   const series = (cluster, index) => [true, false].map((isWithin) => ({ name: isWithin && cluster, colour: colourAt(index), radius: 5,
     hollow: !isWithin, points: priced.filter((option) => option.cluster === cluster && option.within_limits === isWithin).map(dot) }));
   const frontier = { name: "frontier", colour: "#1c2430", line: true, dashed: true, radius: 0, points: priced.filter((option) => option.on_frontier).map(dot) };
   const spread = most(priced.map((option) => option.days)) / least(priced.map((option) => option.days));
   return section("Cost against time",
-    "Nothing is both faster and cheaper than an option on the frontier." +
+    "Nothing is both faster and cheaper than an option on the frontier. Bars are 80% intervals." +
       (priced.every((option) => option.within_limits) ? "" : " Hollow dots miss the deadline or the budget."),
-    xyChart({ title: "Time (days)", log: spread > 16 ? 2 : undefined }, { title: "Cost (USD)", format: count, tight: true }, [frontier, ...clusters.flatMap(series)]));
+    xyChart({ title: "Time (days)", log: spread > 16 ? 2 : undefined }, { title: "Cost (USD)", format: count }, [frontier, ...clusters.flatMap(series)]));
 }
 
 function planPage({ result: { options, best, dropped, search } }) {
   return [
     best && keyFigures(...timeAndCostFigures(best), ["Model FLOPs utilisation", percent(best.mfu)]),
+    best && mainAssumptions(best, { cluster: {}, training: best.scenario.training }),
     options.length > 0 && [frontierSection(options), section("The options, best first", null, table([
       ["Cluster", (option) => option.cluster], ["GPUs", (option) => option.gpus, true],
       ["Time", (option) => optional(option.days, days), true], ["Cost", (option) => optional(option.cost_usd, dollars), true],
+      ["Budget", (option) => optional(option.budget?.days, days), true], ["On time", (option) => optional(option.on_time, (chance) => percent(Math.min(chance, 0.999))), true],
+      ["Price, a GPU-hour", (option) => optional(option.usd_per_gpu_hour, (usd) => `USD ${usd.toFixed(2)}`), true],
       ["Step", (option) => seconds(option.step_s), true], ["MFU", (option) => percent(option.mfu), true],
       ["Layout", (option) => layoutText(option.layout)], ["Limits", (option) => (option.within_limits ? undefined : "missed")]], options))],
     dropped.length > 0 && section("Dropped", null,
       table([["Cluster", (site) => site.cluster], ["GPUs", (site) => site.gpus, true], ["Why", (site) => site.reason]], dropped)),
-    best?.launch && section(`Settings for ${best.launch.program}`, null, html("pre", {}, best.launch.flags.join("\n"))),
+    best?.launch && folded(`Settings for ${best.launch.program}`, html("pre", {}, best.launch.flags.join("\n"))),
     assumptionsSection({ scenario: options[0]?.scenario }, html("p", {},
       `Of ${number(search.candidates)} layouts, ${number(search.fitting)} fit and ${number(search.simulated)} were simulated. ` +
-        (search.is_exhaustive ? "Bounds rule out the rest." : "The rest looked less promising, but one of them may be better."))),
+        (search.is_exhaustive ? "Bounds rule out the rest." : `Another could be at most ${percent(search.most_left)} faster, and is unlikely to be more than ${percent(search.likely_left)}.`))),
   ];
 }
 
 const METRIC_NAMES = {
   small: "Below 1 MiB", medium: "1 to 64 MiB", large: "From 64 MiB", at_scale: "Large, on 8 nodes or more", step: "Step time",
+  kernel: "Kernel time", pair: "Ratio of a pair",
   memory: "Memory", false_oom: "Wrongly out of memory", missed_oom: "Missed out of memory", outside_range: "Outside the 80% interval",
   range_width: "Width of the interval",
 };
 const metricName = (metric) => METRIC_NAMES[metric] ?? spaced(metric);
 
-function parityChart(points) {
+function parityChart(points, unsized) {
   const groupOf = ({ bytes: size }) =>
-    metricName(size === undefined ? "step" : size < 2 ** 20 ? "small" : size < 2 ** 26 ? "medium" : "large");
+    metricName(size === undefined ? unsized : size < 2 ** 20 ? "small" : size < 2 ** 26 ? "medium" : "large");
   const groups = [...new Set(points.toSorted((a, b) => a.bytes - b.bytes).map(groupOf))];
   const chart = (up, valueOf, exact) => {
     const dot = (point) => ({ x: point.measured_s, y: valueOf(point),
@@ -158,7 +195,7 @@ function scoresSection(kind, scores) {
   return section(`Predicted against measured: ${kind}`,
     "The charts use the constants as shipped." + (scores.left_out ? " Brackets in the table give the error with that source left out of the fit." : ""),
     keyFigures(...metrics.map(headline)),
-    scores.points.length > 0 && parityChart(scores.points),
+    scores.points.length > 0 && parityChart(scores.points, kind === "kernels" ? "kernel" : "step"),
     table([["Source", (row) => row.name], ["Cases", (row) => row.cases, true], ...metrics.map(errorColumn)], rows),
     scores.worst.length > 0 && table([["Worst cases", (one) => one.id], ["Errors", (one) => errorsText(one.errors)]], scores.worst),
     scores.failures.length > 0 && table([["Cases that failed", (one) => one.id], ["Why", (one) => one.error]], scores.failures));

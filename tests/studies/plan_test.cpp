@@ -33,6 +33,8 @@ Json planned(Json request) {
   return to_json(plan(read_plan_request(request)));
 }
 
+Json laid_out_best(const Json& scenario) { return *with_best_layout(scenario).scenario; }
+
 double step_seconds_of(const Json& scenario) {
   return test::simulated(scenario, {.network_cost = false})["training"]["step_s"];
 }
@@ -48,27 +50,28 @@ TEST(Plan, BoundsHoldSoPruningKeepsTheBestLayout) {
       EXPECT_LE(candidate.least_step_seconds, step) << written;
       if (candidate.fits()) best = std::min(best, step);
     }
-    const LayoutSearch search = search_layouts(read_scenario_to_lay_out(scenario), 1, 1000);
+    const LayoutSearch search = search_layouts(read_scenario_to_lay_out(scenario), {.simulations = 1000});
     EXPECT_EQ(search.fastest.front().training().step_s, best);
     EXPECT_LT(search.counts.simulated, search.counts.fitting);
     EXPECT_TRUE(search.counts.is_exhaustive);
-    EXPECT_LE(step_seconds_of(with_best_layout(scenario)), best / 0.99);
+    EXPECT_LE(step_seconds_of(laid_out_best(scenario)), best / 0.99);
   }
 }
 
 TEST(Plan, TrainComesNearALongSearchForAMixtureOfExperts) {
   const Json scenario =
       test::scenario(R"({"cluster": "aws-p4de", "training": {"model": "mixtral-8x22b", "gpus": 256}})");
-  const double best = search_layouts(read_scenario_to_lay_out(scenario), 1, 96).fastest.front().training().step_s;
-  EXPECT_LT(step_seconds_of(with_best_layout(scenario)), 1.05 * best);
+  const double best =
+      search_layouts(read_scenario_to_lay_out(scenario), {.simulations = 96}).fastest.front().training().step_s;
+  EXPECT_LT(step_seconds_of(laid_out_best(scenario)), 1.05 * best);
 }
 
 TEST(Plan, AJobAmongOthersGetsTheLayoutThatItWouldAlone) {
-  const Json alone = with_missing_layout(test::scenario(kRunToPlan))["training"];
+  const Json alone = with_missing_layout(test::scenario(kRunToPlan)).scenario->at("training");
   Json shared = test::scenario(R"({"cluster": {"from": "aws-p4d", "nodes": 4},
       "jobs": [{"nodes": 2, "collective": {"sizes": "1MiB"}}, {"nodes": 2}]})");
   shared["jobs"][1]["training"] = test::scenario(kRunToPlan)["training"];
-  EXPECT_EQ(with_missing_layout(shared)["jobs"][1]["training"], alone);
+  EXPECT_EQ(with_missing_layout(shared).scenario->at("jobs")[1]["training"], alone);
 }
 
 TEST(Plan, TheAnswerDoesNotDependOnTheThreads) {
@@ -78,7 +81,7 @@ TEST(Plan, TheAnswerDoesNotDependOnTheThreads) {
 
 TEST(Plan, KeysThatAreGivenAreKept) {
   const Json chosen =
-      with_best_layout(test::scenario(kRunToPlan, {"training.tp=4", "training.recompute=full"}))["training"];
+      laid_out_best(test::scenario(kRunToPlan, {"training.tp=4", "training.recompute=full"}))["training"];
   EXPECT_EQ(chosen["tp"], 4);
   EXPECT_EQ(chosen["recompute"], "full");
 }
@@ -86,8 +89,8 @@ TEST(Plan, KeysThatAreGivenAreKept) {
 TEST(Plan, OnlyADefaultBatchMovesToSuitTheGpus) {
   const std::string_view odd =
       R"({"cluster": "dgx-h100", "training": {"model": "gpt2-124m", "gpus": 24, "tp": 1, "pp": 1}})";
-  EXPECT_EQ(with_best_layout(test::scenario(odd))["training"]["global_batch"], 21 * 24);
-  EXPECT_THROW(with_best_layout(test::scenario(odd, {"training.global_batch=512"})), InputError);
+  EXPECT_EQ(laid_out_best(test::scenario(odd))["training"]["global_batch"], 21 * 24);
+  EXPECT_THROW(laid_out_best(test::scenario(odd, {"training.global_batch=512"})), InputError);
 }
 
 TEST(Plan, LimitsDecideBetweenCheapAndFast) {
