@@ -42,7 +42,8 @@ Case::Kernel read_timed_kernel(Fields& line) {
   const auto kind = line.choice<KernelKind>("kind", {"gemm", "grouped_gemm", "attention"});
   if (kind == KernelKind::kAttention) return read_timed_attention(line);
   const Gemm shape = read_timed_gemm(line);
-  if (kind == KernelKind::kGroupedGemm) return Case::GroupedGemm{shape};
+  // Block-scaled FP8 comes from DeepGEMM, which runs all groups as one batched kernel.
+  if (kind == KernelKind::kGroupedGemm && line.text("dtype") != "fp8_block") return Case::GroupedGemm{shape};
   return line.boolean("includes_cast", false) ? Case::Kernel(Case::CastGemm{shape}) : shape;
 }
 

@@ -24,8 +24,10 @@ struct KernelTimer {
   Duration operator()(const Case::MemoryBound& kernel) const { return model.memory_bound(kernel.moved_bytes); }
   Duration operator()(const Case::GroupedGemm& gemm) const { return model.grouped_gemm(gemm.shape); }
   Duration operator()(const Case::CastGemm& gemm) const {
-    const double elements = 1.0 * gemm.shape.m * gemm.shape.k;
-    return model.memory_bound(elements * (2 + bytes_per_element(gemm.shape.format))) + model.gemm(gemm.shape);
+    // The 16-bit input is read once to find its scale, and again to cast it.
+    const double bytes = 1.0 * gemm.shape.m * gemm.shape.k * (2 + 2 + bytes_per_element(gemm.shape.format));
+    return model.memory_bound(bytes / model.constants().number("software.elementwise_efficiency")) +
+           model.gemm(gemm.shape);
   }
   Duration operator()(const Case::Attention& attention) const {
     return attention.is_backward ? model.attention_backward(attention.shape, attention.kernel)
