@@ -23,8 +23,8 @@ function timeAndCostFigures(run) {
   return [
     run.days && ["Time", days(run.days), interval(run.days, days)],
     run.cost_usd && ["Cost", dollars(run.cost_usd), interval(run.cost_usd, count)],
-    run.budget && ["Budget", present([days(run.budget.days), optional(run.budget.cost_usd, dollars)]).join(", "),
-      `80%: ${run.budget.days_range.map(days).join(" to ")}`],
+    run.budget && ["Budget", days(run.budget.days),
+      present([`80%: ${run.budget.days_range.map((end) => number(end)).join(" to ")} days`, optional(run.budget.cost_usd, dollars)]).join("; ")],
     run.on_time !== undefined && ["Chance of the deadline", run.on_time > 0.995 ? "over 99%" : Math.floor(100 * run.on_time) + "%"],
     ["Step", seconds(run.step_s), interval(run.step_s, seconds)],
   ];

@@ -17,7 +17,7 @@ function variantsSection(title, note, rows) {
       range: row.speedup_range.map((speedup) => (value * row.speedup) / speedup).toReversed() };
   });
   const premium = (row) => (row === rows[0] ? undefined : Math.abs(row.break_even_premium) < 0.0005 ? "nothing"
-    : present([optional(row.break_even_usd_per_node_hour, (usd) => `USD ${number(usd)}`), signedPercent(row.break_even_premium)]).join(", "));
+    : present([optional(row.break_even_usd_per_node_hour, (usd) => (Math.abs(usd) < 0.005 ? undefined : `USD ${usd.toFixed(2)}`)), signedPercent(row.break_even_premium)]).join(", "));
   return section(title, note, barChart(hasDays ? { title: "Time (days)" } : { title: "Time (s, ms or µs)", format: seconds }, bars),
     table([["Variant", (row) => row.name], [rows[0].layout ? "Step" : "Time", (row) => seconds(row.time_s), true],
       ["On the fabric", (row) => optional(row.fabric_bytes, bytes), true], ["Pays up to, a node-hour", premium, true],
@@ -29,6 +29,8 @@ function spreadSection({ points, flips, seeds }, variants) {
   const series = variants.map(({ name }) => ({ name, line: true, points: points.map((point) => ({ x: point.flow_spread, y: point.time_s[name],
     tip: `${name} at a spread of ${point.flow_spread}\n${seconds(point.time_s[name])}, ${times(point.speedup[name])}` })) }));
   const turns = flips.map((flip) => `${flip.faster_above} overtakes ${flip.faster_below} at about ${flip.flow_spread.toFixed(2)}.`);
+  const moves = series.some((line) => most(line.points.map(({ y }) => y)) > 1.005 * least(line.points.map(({ y }) => y)));
+  if (!moves) return section("If TCP flows are unequal", "No public source says how unequal they are, and no spread that we tried changes the answer.");
   return section("If TCP flows are unequal",
     `No public source says how unequal they are. Seeds at each point: ${seeds}. ` + (turns.join(" ") || "No variant overtakes another in this range."),
     xyChart({ title: "Spread of the flows' rates (relative)" }, { title: "Time (s, ms or µs)", format: seconds }, series, 300));
@@ -59,14 +61,13 @@ function surveyPage({ baseline, workloads }) {
 
 function comparePage({ result }) {
   if (result.workloads) return surveyPage(result);
-  const { workload, baseline, variants, verdict, what_if: whatIfs, flow_spread: spread } = result;
+  const { workload, baseline, variants, what_if: whatIfs, flow_spread: spread } = result;
   const note = `Whiskers span our error on the networks. "Pays up to" is the premium at which a variant costs as much as ${baseline}.`;
   const shareOneLayout = variants.every((variant) => variant.own_layout?.time_s === variant.time_s);
   const title = { training: "On the common layout", collective: "At the largest size" }[workload] ?? "Side by side";
   const hardware = ({ scenario: { cluster } }) => (cluster.groups ?? [cluster]).map(({ nodes, node }) =>
     `${nodes} × (${node.gpus} ${node.gpu.name}, ${node.nics} × ${node.nic_rate})`).join(" + ");
   return [
-    verdict.slice(1).map((sentence) => html("p", { class: "verdict" }, sentence)),
     workload === "training" && variantsSection("Each on its own best layout", note, variants.map(({ name, own_layout: own }) => ({ name, ...own }))),
     whatIfs && section("What would change the answer", `Speed-ups over ${baseline}, each variant keeping its layout.`,
       table([["Change", (one) => one.change], ...variants.slice(1).map(({ name }) => [name, (one) => optional(one.speedup[name], times), true])], whatIfs)),
@@ -211,6 +212,8 @@ const validatePage = ({ result }) => [
 function drawReport() {
   const data = JSON.parse(document.getElementById("data").textContent);
   const page = { run: runPage, compare: comparePage, diagnose: diagnosePage, plan: planPage, validate: validatePage }[data.page];
+  // The rest of a verdict belongs with the headline, above the warnings.
+  document.querySelector("h1 + p").after(...(data.result?.verdict ?? []).slice(1).map((sentence) => html("p", { class: "verdict" }, sentence)));
   filled(document.querySelector("main"), {}, page(data));
   showTips();
 }
