@@ -45,6 +45,7 @@ void add_memory(const Memory& memory, Json& json) {
   json["peak_memory_bytes"] = checked_round(memory.total());
   json["gpu_memory_bytes"] = checked_round(memory.capacity);
   for (const auto& [name, bytes] : parts_of(memory)) json["memory_bytes"][name] = checked_round(bytes);
+  if (memory.host > 0) json["offloaded_bytes_per_gpu"] = checked_round(memory.host);
 }
 
 Json pricing_json(const HourlyPrices& prices, std::optional<double> days) {
@@ -99,6 +100,8 @@ Json training_json(const TrainingWorkload& workload, const TrainingResult& train
   if (workload.terms.failures) json["failures"] = failures_json(workload.terms, training.totals.days);
   json["layout"] = derived_layout_json(workload.run, training);
   for (const TimeShare& share : training.breakdown) json["breakdown_s"][name_of(share.cause)] = in_seconds(share.time);
+  const ComputeSplit& compute = training.compute;
+  json["compute_s"] = {{"gemms", compute.gemms_s}, {"attention", compute.attention_s}, {"other", compute.other_s}};
   json["busiest_link"] = describe(training.busiest_link, cluster);
   json["bottleneck"] = describe_bottleneck(training, cluster);
   if (training.communication) {

@@ -28,8 +28,9 @@ std::string model_text(const TrainingWorkload& workload) {
 std::string memory_text(const Memory& memory) {
   std::vector<std::string> parts;
   for (const auto& [name, bytes] : parts_of(memory)) parts.push_back(fmt::format("{} {}", name, gibibytes_text(bytes)));
-  return fmt::format("{} of {} GiB{} ({})", gibibytes_text(memory.total()), gibibytes_text(memory.capacity),
-                     memory.fits() ? "" : ": DOES NOT FIT", fmt::join(parts, ", "));
+  const std::string host = fmt::format(", and {} GiB of the host's for each GPU", gibibytes_text(memory.host));
+  return fmt::format("{} of {} GiB{} ({}){}", gibibytes_text(memory.total()), gibibytes_text(memory.capacity),
+                     memory.fits() ? "" : ": DOES NOT FIT", fmt::join(parts, ", "), memory.host > 0 ? host : "");
 }
 
 void add_cost_rows(const Result& result, std::vector<Row>& rows) {
@@ -91,11 +92,18 @@ std::string limit_text(const TrainingResult& training, const Cluster& cluster) {
 
 std::string breakdown_text(const TrainingResult& training) {
   std::vector<Row> rows;
+  const auto add = [&](const std::string& label, double time_s, bool has_bar) {
+    const double share = time_s / training.step_s;
+    if (share < 0.0005) return;
+    rows.push_back({label, seconds_text(time_s), fmt::format("{:.1f}%", 100 * share),
+                    std::string(has_bar ? std::lround(share * kBreakdownBarWidth) : 0, '#')});
+  };
   for (const auto& [cause, time] : training.breakdown) {
-    const double share = in_seconds(time) / training.step_s;
-    if (share < 0.0005) continue;
-    rows.push_back({"  " + spaced(name_of(cause)), to_string(time), fmt::format("{:.1f}%", 100 * share),
-                    std::string(std::lround(share * kBreakdownBarWidth), '#')});
+    add("  " + spaced(name_of(cause)), in_seconds(time), true);
+    if (cause != TimeShare::Cause::kCompute) continue;
+    add("    GEMMs", training.compute.gemms_s, false);
+    add("    attention", training.compute.attention_s, false);
+    add("    other kernels", training.compute.other_s, false);
   }
   return "Where a step goes (transfers count only where nothing hides them)\n" + aligned(rows, "lrrl");
 }

@@ -91,6 +91,7 @@ struct TrainingResult {
   std::vector<int64_t> batch_per_replica;  // Only where they differ.
 
   std::vector<TimeShare> breakdown;
+  ComputeSplit compute;
   TimeShare::Cause bottleneck = TimeShare::Cause::kCompute;
   std::optional<LinkLoad> busiest_link;
   double fabric_bytes = 0;

@@ -125,6 +125,7 @@ void PlacedTraining::add_layout(TrainingResult& result) const {
 void PlacedTraining::add_breakdown(const JobResult& step, TrainingResult& result) const {
   result.breakdown = breakdown(run_, placement_, job_, context_.cluster, step);
   const std::vector<TimeShare>& shares = result.breakdown;
+  result.compute = split_compute(shares.front().time, placement_);
   // Kernels are nearly always the largest part, so they are named only when little else is left to gain.
   const bool is_mostly_kernels = shares.front().time > step.time * (2.0 / 3);
   result.bottleneck =

@@ -182,6 +182,17 @@ TEST(Verdict, ASurveyHasACellForEveryWorkloadAndVariant) {
     EXPECT_EQ(workload.at("variants").at(1)["own_layout"]["speedup_range"].size(), 2);
 }
 
+TEST(Breakdown, ComputeSplitsIntoGemmsAttentionAndTheRest) {
+  const TrainingResult whole = priced().training();
+  const ComputeSplit& parts = whole.compute;
+  EXPECT_NEAR(parts.gemms_s + parts.attention_s + parts.other_s, in_seconds(whole.breakdown.front().time), 1e-9);
+  // The same tokens in sequences of half the length need the same GEMMs and half the attention.
+  const ComputeSplit halves =
+      priced({"training.seq_len=4096", "training.micro_batch=2", "training.global_batch=128"}).training().compute;
+  EXPECT_NEAR(halves.gemms_s / parts.gemms_s, 1, 0.01);
+  EXPECT_NEAR(halves.attention_s / parts.attention_s, 0.5, 0.1);
+}
+
 TEST(Breakdown, ASlowNicIsBlamedAndNotTheBubbleBehindIt) {
   const test::Changes pipeline{"training.pp=4", "training.tp=4", R"(cluster={"from": "dgx-h100"})"};
   test::Changes faulty = pipeline;

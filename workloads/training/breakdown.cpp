@@ -38,6 +38,17 @@ std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placem
           {run.layout.pp > 1 ? kPipelineBubble : kWaiting, result.waiting}};
 }
 
+ComputeSplit split_compute(Duration compute, const Placement& placement) {
+  const auto work_of = [](const Stage& stage) { return stage.micro_batch_time() * stage.batch.micro_batches; };
+  PassCost passes;
+  for (const ModelChunk& chunk : std::ranges::max_element(placement.stages, {}, work_of)->chunks) {
+    passes.add(chunk.total.forward);
+    passes.add(chunk.total.backward);
+  }
+  const auto part = [&](Duration time) { return in_seconds(compute) * (time / passes.compute); };
+  return {part(passes.gemms), part(passes.attention), part(passes.compute - passes.gemms - passes.attention)};
+}
+
 std::string_view name_of(TimeShare::Cause cause) {
   constexpr std::array kNames{"compute",         "stragglers",       "overlap_slowdown", "host",
                               "tensor_parallel", "context_parallel", "expert_parallel",  "pipeline_parallel",

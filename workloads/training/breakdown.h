@@ -26,6 +26,16 @@ struct TimeShare {
   Duration time;
 };
 
+// The parts of "compute", in seconds. Unfused attention is GEMMs and a softmax, and counts as those.
+struct ComputeSplit {
+  double gemms_s = 0;
+  double attention_s = 0;
+  double other_s = 0;
+};
+
+// In the proportions of the busiest stage.
+ComputeSplit split_compute(Duration compute, const Placement& placement);
+
 // As the keys of a result's `breakdown_s`.
 std::string_view name_of(TimeShare::Cause cause);
 

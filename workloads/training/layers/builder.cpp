@@ -43,9 +43,9 @@ void LayerBuilder::add(const FusedAttentionOperator& op) {
     save(tensor(shape.heads * shape.queries, shape.key_width + shape.value_width));
   }
   const Duration forward = kernels_.attention_forward(shape, kernel) * op.calls;
-  cost.forward.add_kernels(forward, op.calls);
-  cost.backward.add_kernels(kernels_.attention_backward(shape, kernel) * op.calls, op.calls);
-  if (run_.recomputes(&RecomputedModules::core_attn)) cost.backward.add_kernels(forward, op.calls);
+  cost.forward.add_attention(forward, op.calls);
+  cost.backward.add_attention(kernels_.attention_backward(shape, kernel) * op.calls, op.calls);
+  if (run_.recomputes(&RecomputedModules::core_attn)) cost.backward.add_attention(forward, op.calls);
   for (const Tensor& saved : op.saves) save(saved);
 }
 
@@ -54,11 +54,11 @@ GemmTimes LayerBuilder::add(const GemmOperator& op) {
     return (op.is_grouped ? kernels_.grouped_gemm(shape) : kernels_.gemm(shape)) * op.slowdown;
   };
   GemmTimes times{time_of(op.forward), time_of(op.input_gradient()), {}};
-  cost.forward.add_kernels(times.forward);
-  cost.backward.add_kernels(times.input_gradient);
+  cost.forward.add_gemm(times.forward);
+  cost.backward.add_gemm(times.input_gradient);
   if (op.is_frozen) return times;
   times.weight_gradient = time_of(op.weight_gradient());
-  cost.backward.add_kernels(times.weight_gradient);
+  cost.backward.add_gemm(times.weight_gradient);
   return times;
 }
 

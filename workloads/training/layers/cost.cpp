@@ -9,6 +9,16 @@ void PassCost::add_kernels(Duration time, int kernels) {
   launches += kernels;
 }
 
+void PassCost::add_gemm(Duration time) {
+  add_kernels(time);
+  gemms += time;
+}
+
+void PassCost::add_attention(Duration time, int kernels) {
+  add_kernels(time, kernels);
+  attention += time;
+}
+
 void PassCost::add_collective(const LayerCollective& added) {
   const auto same = std::ranges::find_if(collectives, [&](const LayerCollective& known) {
     return known.group == added.group && known.call == added.call && known.overlapped == added.overlapped &&
@@ -26,6 +36,8 @@ void PassCost::add(const PassCost& other, int times) {
   // The other's launches already include those of its collectives.
   const int64_t all_launches = launches + other.launches * times;
   compute += other.compute * times;
+  gemms += other.gemms * times;
+  attention += other.attention * times;
   routed_launching += other.routed_launching * times;
   host_stall += other.host_stall * times;
   weight_gradients += other.weight_gradients * times;

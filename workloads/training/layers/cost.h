@@ -25,6 +25,8 @@ struct LayerCollective {
 // One micro-batch's way through some layers, forward or backward, on one GPU.
 struct PassCost {
   Duration compute;
+  Duration gemms;  // This and the next are parts of `compute`; the rest is bound by memory.
+  Duration attention;
   Duration weight_gradients;  // The part of `compute` that no earlier layer waits for.
   std::array<Duration, kLayerGroups.size()> overlap_windows;
   int64_t launches = 0;
@@ -35,6 +37,8 @@ struct PassCost {
   std::vector<LayerCollective> collectives;
 
   void add_kernels(Duration time, int kernels = 1);
+  void add_gemm(Duration time);
+  void add_attention(Duration time, int kernels);
   void add_collective(const LayerCollective& added);
   void add(const PassCost& other, int times = 1);
   // What the host needs to launch it all.
