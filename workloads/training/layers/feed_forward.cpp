@@ -15,7 +15,7 @@ void add_mlp_activation(TransformerBuilder& layer, const Mlp& mlp, const WeightM
   if (layer.recomputes_elementwise()) activation.saves = {input};
   if (layer.recomputes_gemms() && fc1_time > Duration()) {
     // Every other GEMM runs again. PyTorch has the gate and the up projection as two, so that is half of fc1.
-    layer.cost.backward.add_kernels(fc1_time / 2);
+    layer.cost.backward.add_gemm(fc1_time / 2);
     activation.saves = {input.half()};
   }
   // The gradients of these four are alive together.

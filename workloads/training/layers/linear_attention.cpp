@@ -57,8 +57,8 @@ void add_scan(TransformerBuilder& layer, const LinearAttention& attention, const
       {attention.block(), aligned_length(attention.value_dim), aligned_length(depth), scan.blocks, format});
   constexpr int kForwardKernels = 3;  // Each block's own state, the states passed on, and the outputs.
   constexpr int kBackwardPasses = 3;
-  layer.cost.forward.add_kernels(gemms, kForwardKernels);
-  layer.cost.backward.add_kernels(gemms * kBackwardPasses, kForwardKernels * kBackwardPasses);
+  layer.cost.forward.add_attention(gemms, kForwardKernels);
+  layer.cost.backward.add_attention(gemms * kBackwardPasses, kForwardKernels * kBackwardPasses);
 
   // That batch reads its operands, states included. What remains is to write the states and the decays' running sums,
   // and under the delta rule the transformed keys and values.

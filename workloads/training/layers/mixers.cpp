@@ -48,7 +48,7 @@ void add_projections(TransformerBuilder& layer, const SelfAttention& attention) 
   }
   layer.enter_tensor_parallel_region(layer.tokens(), column_parallel);
   layer.leave_tensor_parallel_region(layer.tokens(), row_parallel);
-  if (layer.recomputes_gemms()) layer.cost.backward.add_kernels(row_parallel.forward);
+  if (layer.recomputes_gemms()) layer.cost.backward.add_gemm(row_parallel.forward);
 }
 
 LayerCost fused_core_cost(const CoreAttention& core, const TrainingRun& run, const KernelModel& kernels) {
@@ -104,9 +104,9 @@ void add_indexer(TransformerBuilder& layer, const Indexer& indexer, const CoreAt
                        .key_width = indexer.head_dim,
                        .value_width = 0,
                        .causal = core.shape.causal};
-  layer.cost.forward.add_kernels(kernels.attention_forward(shape, kernel));
+  layer.cost.forward.add_attention(kernels.attention_forward(shape, kernel), 1);
   shape.window = indexer.top_k;
-  layer.cost.backward.add_kernels(kernels.attention_backward(shape, kernel));
+  layer.cost.backward.add_attention(kernels.attention_backward(shape, kernel), 1);
 
   const Tensor scores{(shape.causal ? 0.5 : 1.0) * shape.queries * shape.keys, sizeof(float)};
   const Tensor chosen{1.0 * shape.queries * std::min(indexer.top_k, shape.keys), sizeof(int32_t)};

@@ -122,7 +122,7 @@ void recompute_up_projections(TransformerBuilder& layer, const Mixer& mixer) {
   for (const auto& [inputs, width] :
        {std::pair{mla.q_rank > 0 ? mla.q_rank : layer.model().hidden, attention->key_width()},
         {mla.kv_rank, mla.nope_width + mla.value_width}}) {
-    layer.cost.backward.add_kernels(layer.kernels().gemm({layer.tokens(), heads * width, inputs, 1, format}));
+    layer.cost.backward.add_gemm(layer.kernels().gemm({layer.tokens(), heads * width, inputs, 1, format}));
   }
   const Tensor qkv = layer.tensor(layer.tokens(), heads * (2 * attention->key_width() + attention->value_width()));
   layer.add(MemoryBoundOperator{.backward = rewrites(qkv), .scratch = {qkv}});  // The rotation, and joining the parts.
@@ -177,7 +177,10 @@ LayerCost decoder_layer_cost(TransformerBuilder layer, const TransformerLayer& p
   if (run.layout.recompute == Recompute::kFull) {
     layer.recompute_from(layer.residual_stream());
     // Dropout would need the last GEMM's output for its mask.
-    if (run.software.recompute_stops_early && !run.software.dropout) layer.cost.backward.compute -= last_gemm;
+    if (run.software.recompute_stops_early && !run.software.dropout) {
+      layer.cost.backward.compute -= last_gemm;
+      layer.cost.backward.gemms -= last_gemm;
+    }
   }
   return std::move(layer.cost);
 }
