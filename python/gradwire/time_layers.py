@@ -125,7 +125,9 @@ def saved_tensors(model: Any, step: Callable[[], None]) -> list[dict[str, Any]]:
         if storage.data_ptr() not in seen:
             seen.add(storage.data_ptr())
             dtype = str(tensor.dtype).removeprefix("torch.")
-            saved.append({"module": running[-1], "shape": list(tensor.shape), "dtype": dtype, "bytes": storage.nbytes()})
+            saved.append(
+                {"module": running[-1], "shape": list(tensor.shape), "dtype": dtype, "bytes": storage.nbytes()}
+            )
         return tensor.detach()
 
     hooks = []

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from gradwire import time_layers
 
 CAPTURES = Path(__file__).parents[2] / "validate/measurements/h200-layers"

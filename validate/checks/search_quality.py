@@ -50,7 +50,9 @@ def main(program: str, jobs: int) -> int:
         for command, step in found.items():
             gaps[command].append(step / best - 1)
             if gaps[command][-1] > MOST_GAP:
-                print(f"{command} is {gaps[command][-1]:.1%} above the best on {transport}: {' '.join(job)}", flush=True)
+                print(
+                    f"{command} is {gaps[command][-1]:.1%} above the best on {transport}: {' '.join(job)}", flush=True
+                )
     for command, own in gaps.items():
         exact = sum(gap < 1e-9 for gap in own)
         print(f"{command}: the best layout in {exact} of {jobs} jobs, and at worst {max(own):.1%} above it")
