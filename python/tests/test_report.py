@@ -177,10 +177,21 @@ def test_compare_names_the_fastest_and_draws_each_variant(report, collective):
         "compare", "--scenario=-", "--variants=socket,roce", "--seeds=1", "--spreads=0,0.3", scenario=collective
     )
     speedup = result["variants"][1]["speedup"]
-    assert page.locator("h1").inner_text() == f"roce is the fastest, at {speedup:.2f} times the speed of socket."
+    assert page.locator("h1").inner_text() == result["verdict"][0]
+    assert "roce" in result["verdict"][0] and f"{speedup:.2f} times" in result["verdict"][0]
     assert f"{speedup:.2f}" in hover(page, page.locator("rect").nth(1))
     assert section(page, "Bandwidth against size").locator("polyline").count() == 2
     assert section(page, "If TCP flows are unequal").locator("circle").count() == 4
+
+
+def test_a_survey_is_a_map_with_a_cell_for_each_gain(report):
+    layout = ["--tp=1", "--cp=1", "--vpp=1", "--global-batch=16", "--simulations=1"]
+    page, result = report("compare", "--survey", "--cluster=dgx-b200", "--gpus=16", "--variants=base,roce", *layout)
+    fitting = [one["variants"] for one in result["workloads"] if one["variants"][0]["fits"]]
+    assert fitting
+    assert page.locator(".cell b").all_inner_texts() == [
+        f"{one[1]['own_layout']['speedup']:.2f}\u00d7" for one in fitting
+    ]
 
 
 def test_plan_draws_its_frontier(report):
@@ -193,15 +204,14 @@ def test_plan_draws_its_frontier(report):
         "--simulations=2",
     ]
     page, result = report(*arguments)
-    assert (
-        "cheapest option found is {gpus} GPUs of {cluster}".format(**result["best"]) in page.locator("h1").inner_text()
-    )
+    best = result["best"]
+    assert f"llama3-8b on 10B tokens is {best['gpus']} GPUs of {best['cluster']}" in page.locator("h1").inner_text()
     chart = section(page, "Cost against time")
     assert chart.locator("circle").count() == len(result["options"])
     corners = chart.locator("polyline").get_attribute("points").split()
     assert len(corners) == sum(option["on_frontier"] for option in result["options"])
     page, _ = report(*arguments, "--deadline=1min")
-    assert page.locator("h1").inner_text().startswith("No option meets the limits")
+    assert page.locator("h1").inner_text().startswith("No option can train llama3-8b")
 
 
 @pytest.mark.parametrize(
@@ -223,7 +233,7 @@ def test_python_writes_reports_too(training, open_page, tmp_path):
         training, {MARKUP: {"cluster.node.nic_rate": "1Gb/s"}, "as it is": {}}, seeds=1, simulations=1, report=path
     )
     page = open_page(path)
-    assert f"the speed of {MARKUP}: the run takes" in page.locator("h1").inner_text()
+    assert f"the speed of {MARKUP}, and" in page.locator("h1").inner_text()
     assert section(page, "own best layout").locator("rect").count() == 2
 
 

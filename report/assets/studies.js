@@ -56,6 +56,8 @@ function surveyPage({ baseline, workloads }) {
       html("table", { class: "map" }, html("thead", {}, html("tr", {}, ["", `Step on ${baseline}`, ...names].map((name) => html("th", {}, name)))),
         html("tbody", {}, workloads.map(row)))),
     section("Why", null, table([["Workload", (one) => one.name], ["Verdict", (one) => one.verdict?.join(" ")]], workloads)),
+    section("Assumptions", "This is a simulation, not a measurement. The workloads are standard ones at their usual batches, on tuned software; " +
+      "compare your own job before you buy."),
   ];
 }
 
