@@ -12,9 +12,9 @@ namespace {
 
 // Healthy machines of one kind differ far more at small sizes, so each band gets this many tolerances.
 constexpr std::array kTolerancesByBand{12.0, 6.0, 1.0};
-// One healthy cluster in ten is beyond the top of an 80% interval, so a verdict needs twice that distance in
-// logarithms. Smaller sizes get four times, as their errors have a long slow tail.
-constexpr std::array kIntervalsByBand{4.0, 4.0, 2.0};
+// Large sizes are slow beyond the top of their interval. Smaller ones get twice that distance in logarithms, as their
+// errors have a long slow tail.
+constexpr std::array kIntervalsByBand{2.0, 2.0, 1.0};
 // However well a regime is predicted, healthy machines differ by a few percent.
 constexpr double kLeastTolerance = 0.1;
 constexpr double kSuspiciouslyFast = 0.7;

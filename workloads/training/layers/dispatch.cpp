@@ -10,7 +10,7 @@ namespace gradwire {
 namespace {
 
 // So many copies of each of the busiest rank's tokens.
-Tensor token_copies(const TransformerBuilder& block, const Routing& routing, double copies) {
+Tensor token_copies(const TransformerBuilder& block, const TokenRouting& routing, double copies) {
   Tensor tensor = block.tensor(routing.tokens, block.model().hidden);
   tensor.elements *= copies * routing.busiest_load(block, block.layout().ep);
   return tensor;
@@ -71,7 +71,7 @@ void add_all_to_alls(TransformerBuilder& block, Tensor routed) {
 
 // DeepEP and HybridEP send a token once to each NVLink domain that has its experts, along its own rail, and there once
 // to each GPU. The two legs run side by side. `scale` is for values that travel in fewer bits.
-void add_deduplicated_transfer(TransformerBuilder& block, const Routing& routing, double scale) {
+void add_deduplicated_transfer(TransformerBuilder& block, const TokenRouting& routing, double scale) {
   const TrainingRun& run = block.run();
   const Constants& constants = block.kernels().constants();
   const Gpu& gpu = block.kernels().gpu();
@@ -106,13 +106,13 @@ void add_expert_tensor_collectives(TransformerBuilder& block, Tensor gathered) {
 
 // A place's load is the mean of its experts' independent loads, so its relative deviation is theirs over the root of
 // their number. At the most it gets every token, once for each of its experts that a token can choose.
-double Routing::busiest_load(const TransformerBuilder& block, int places) const {
+double TokenRouting::busiest_load(const TransformerBuilder& block, int places) const {
   const double experts = 1.0 * block.model().experts / places;
   const double most = places * std::min<double>(experts, top_k) / top_k;
   return std::min(most, 1 + block.run().expert_load_spread / std::sqrt(experts) * expected_largest_draw(places));
 }
 
-void add_dispatch_and_combine(TransformerBuilder& block, const Routing& routing) {
+void add_dispatch_and_combine(TransformerBuilder& block, const TokenRouting& routing) {
   const TrainingRun& run = block.run();
   const int ep = run.layout.ep;
   const int etp = run.layout.expert_tp();

@@ -5,7 +5,7 @@
 namespace gradwire {
 
 // What one GPU's router sends out, and what its experts get, in one micro-batch.
-struct Routing {
+struct TokenRouting {
   int64_t tokens = 0;
   int64_t top_k = 0;
   int64_t fc1_outputs = 0;  // Of an expert's first GEMM, on this GPU.
@@ -15,6 +15,6 @@ struct Routing {
 };
 
 // Adds what takes tokens to their experts and back: the sorts, and the transfers between GPUs.
-void add_dispatch_and_combine(TransformerBuilder& block, const Routing& routing);
+void add_dispatch_and_combine(TransformerBuilder& block, const TokenRouting& routing);
 
 }  // namespace gradwire

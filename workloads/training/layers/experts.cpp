@@ -67,8 +67,8 @@ void add_routed_experts(TransformerBuilder& block, const MixtureOfExperts& mixtu
   const Layout& layout = block.layout();
   const int64_t local_experts = block.model().experts / layout.ep;
   precondition(local_experts > 0 && local_experts * layout.ep == block.model().experts, "ep divides the experts");
-  const Routing routing{tokens, mixture.top_k,
-                        weights_of(mixture.expert, block.model().hidden, layout.expert_tp()).front().outputs};
+  const TokenRouting routing{tokens, mixture.top_k,
+                             weights_of(mixture.expert, block.model().hidden, layout.expert_tp()).front().outputs};
   const double load = routing.busiest_load(block, layout.ep);
   add_dispatch_and_combine(block, routing);
 
