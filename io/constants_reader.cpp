@@ -26,6 +26,8 @@ Range settable_range(const Constant& constant) {
 
 Constants read_constants(Fields& fields, Warnings& warnings) {
   Constants constants = default_constants();
+  // A result lists what it read itself, not what others read of the shared defaults.
+  for (const auto& entry : constants.table()) entry.second.was_read = false;
   std::map<std::string, std::string> set_by;
   for (const std::string& written : fields.keys()) {
     const auto former = former_constants().find(written);

@@ -95,6 +95,7 @@ Software default_software(Json defaults, Fields& written, const TrainingRun& run
   Software software = read_software(fields, {.bucket = mebibytes(1)});
   // Sums in fp16 are scaled instead, and pure 16-bit training has none in 32 bits.
   if (run.precision == Precision::kFp16 || run.weights == Weights::kPure) software.fp32_gradients = false;
+  if (run.precision < Precision::kFp8) software.fp8_gather = false;
   if (!defaults.contains("bucket")) {
     const double parameters = std::max(defaults["bucket_parameters"].get<double>(),
                                        defaults["bucket_parameters_per_rank"].get<double>() * run.data_ranks());

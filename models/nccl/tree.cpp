@@ -26,7 +26,9 @@ void connect_trees(ChannelBuilder& builder) {
   const bool in_switches = is_chain_to_switch(builder.choice.method.algorithm);
   // The ring's last GPU is beside the NIC too. It can come second in the chain only if any order will do.
   const bool is_balanced = comm.nodes() > 1 && comm.is_switched && !in_switches && has_balanced_tree(comm);
-  const double share = builder.constants().number("nccl.tree.block_share");
+  // SwitchML is published to reach the line's rate on Volta, which its blocks would miss at a tree's pace.
+  const bool is_switchml = builder.choice.method.algorithm == Algorithm::kSwitchMl;
+  const double share = is_switchml ? 1 : builder.constants().number("nccl.tree.block_share");
   builder.wiring().depth = 2 * (comm.most_members - 1 + (in_switches ? 1 : tree_levels(comm) * (is_balanced ? 2 : 1)));
 
   for (int channel = 0; channel < builder.choice.channels; ++channel) {

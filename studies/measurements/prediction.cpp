@@ -26,8 +26,7 @@ struct KernelTimer {
   Duration operator()(const Case::CastGemm& gemm) const {
     // The 16-bit input is read once to find its scale, and again to cast it.
     const double bytes = 1.0 * gemm.shape.m * gemm.shape.k * (2 + 2 + bytes_per_element(gemm.shape.format));
-    return model.memory_bound(bytes / model.constants().number("software.elementwise_efficiency")) +
-           model.gemm(gemm.shape);
+    return model.memory_bound(bytes) + model.gemm(gemm.shape);
   }
   Duration operator()(const Case::Attention& attention) const {
     return attention.is_backward ? model.attention_backward(attention.shape, attention.kernel)

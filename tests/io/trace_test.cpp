@@ -154,7 +154,8 @@ TEST_F(TraceReplay, AFasterNetworkTakesBackTheRecordedWaitOfHostAndGpu) {
 
 TEST_F(TraceReplay, OneRankStandsForAnyNumberOfGpus) {
   const Json trace = replay(save("step.json", overlapped_step(false).text()), R"(, "gpus": 16)", 10, 16);
-  EXPECT_NEAR(step_of(trace), 0.015 + alone("all_reduce", kBucketBytes, 10, 16), 1e-4);
+  // In a job, each of the ring's 30 steps also stalls for some microseconds.
+  EXPECT_NEAR(step_of(trace), 0.015 + alone("all_reduce", kBucketBytes, 10, 16), 1e-3);
 }
 
 TEST_F(TraceReplay, InnerGroupsKeepTheirSizeAndOuterOnesGrow) {

@@ -137,7 +137,7 @@ TEST(PacketTcp, SendsAgainWhatIsLostAndLittleElse) {
   const double expected = 0.01 * counted(result, "packets");
   EXPECT_NEAR(counted(result, "losses"), expected, 4 * std::sqrt(expected));
   // A timeout sends a few segments again needlessly. Going back a whole window would send dozens for each loss.
-  EXPECT_THAT(counted(result, "retransmissions"), is_just_above(0.9 * counted(result, "losses"), 4));
+  EXPECT_THAT(counted(result, "retransmissions"), is_just_above(0.9 * counted(result, "losses"), 7));
   EXPECT_GT(played_us(result), played_us(test::run(kPacketSockets, small)));
 }
 

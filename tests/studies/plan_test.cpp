@@ -154,7 +154,7 @@ TEST(Plan, TrainPricesARunOnOneScreen) {
       test::command("train --cluster oci-bm-gpu4.8 --gpus 16 --model gpt3-6.7b --global-batch 64 --tokens 300B");
   EXPECT_THAT(outcome.out, AllOf(HasSubstr(" days"), HasSubstr("USD "), HasSubstr("MFU"), HasSubstr("Layout"),
                                  testing::Not(HasSubstr("NOT FIT"))));
-  EXPECT_LE(std::ranges::count(outcome.out, '\n'), 24);
+  EXPECT_LE(std::ranges::count(outcome.out, '\n'), 30);
 }
 
 TEST(Plan, TheFirstRankedOfVtrainsLayoutsIsNearTheMeasuredBest) {

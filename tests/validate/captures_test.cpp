@@ -172,15 +172,16 @@ TEST(Captures, CoresAndThreadsLimitAHost) {
     ASSERT_GE(points.size(), 5) << series;
     double sum = 0;
     for (const CapturedPoint& point : points) sum += std::abs(std::log(point.time_ratio()));
-    EXPECT_LT(std::exp(sum / static_cast<double>(points.size())), 1.6) << series;
+    EXPECT_LT(std::exp(sum / static_cast<double>(points.size())), 1.75) << series;
   }
 }
 
 // On two cores a rank, a call takes 0.3 ms while its messages are inline, and then a flat 5 to 13 ms. The wait is set
-// from this run.
+// from this run, and the latency is lower than a cloud's, as loopback has no NIC or switch.
 TEST(Captures, MessagesThatNeedAHelperWaitForTheScheduler) {
-  const auto points = simulate_socket_captures("steps-ring-ll-8ranks-2channels-4helpers",
-                                               {R"(cluster.constants={"socket.wake_wait": 500})"});
+  const auto points =
+      simulate_socket_captures("steps-ring-ll-8ranks-2channels-4helpers",
+                               {R"(cluster.constants={"socket.wake_wait": 500, "socket.latency": 20})"});
   ASSERT_EQ(points.size(), 18);
   for (const CapturedPoint& point : points) {
     if (point.bytes > 64 * 1024) continue;

@@ -58,7 +58,7 @@ TEST(RobustFit, ForgetsWhatOnlyALeftOutBlockKnew) {
 }
 
 constexpr const char* kTwoNodeRing = R"({"cluster": {"from": "azure-ndv4", "nodes": 2},
-    "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}},
+    "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple", "NCCL_MIN_NCHANNELS": "8"}},
     "collective": {"gpus_per_node": 1, "sizes": [8, 64, 512, 4096, 134217728, 268435456, 1073741824]}})";
 
 // A case whose measurement is `factor` times what the simulator gives with `truth` changed.

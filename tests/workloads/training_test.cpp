@@ -259,9 +259,9 @@ TEST(Training, TheIntervalWidensWhereNothingWasValidated) {
   const auto width = [](const Json& result) {
     return result["training"]["step_range_s"][1].get<double>() / result["training"]["step_range_s"][0].get<double>();
   };
-  const Json sockets = test::run(kEvenRun, {"cluster.transport=socket"});
-  EXPECT_GT(width(sockets), width(test::run(kEvenRun)) * 1.05);
-  EXPECT_THAT(sockets["warnings"].dump(), HasSubstr("interval is widened"));
+  const Json faulty = test::run(kEvenRun, {R"(cluster.faults=[{"kind": "slow-nic", "node": 0, "factor": 0.99}])"});
+  EXPECT_GT(width(faulty), width(test::run(kEvenRun)) * 1.05);
+  EXPECT_THAT(faulty["warnings"].dump(), HasSubstr("interval is widened"));
 }
 
 TEST(Training, ImpossibleLayoutsNameTheKeyAndTheNearestFix) {
