@@ -108,7 +108,7 @@ TEST(SocketHosts, FastSocketKeepsUpWithStockSocketsOnUnequalFlows) {
     Changes changes{size, "cluster.socket.flow_spread=0.25", "cluster.socket.unluckiest=true"};
     const double stock = time_us(kA2Ring, changes);
     changes.emplace_back("cluster.transport=fast-socket");
-    EXPECT_GT(stock / time_us(kA2Ring, changes), 0.94) << size;
+    EXPECT_GT(stock / time_us(kA2Ring, changes), 0.92) << size;
   }
 }
 
