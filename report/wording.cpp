@@ -57,7 +57,7 @@ std::string budget_text(const Budget& budget) {
 
 std::string price_text(const Result& result) {
   const HourlyPrices& prices = result.training().prices.value();
-  const std::string text =
+  std::string text =
       fmt::format("{} at USD {:.2f} a GPU-hour, USD {:.2f} a node-hour", spelling(prices.chosen.basis),
                   prices.chosen.dollars / result.scenario.training().run.gpus, prices.chosen.dollars / prices.nodes);
   if (prices.chosen.basis != PriceBasis::kOnDemand) return text;

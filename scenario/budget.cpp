@@ -44,8 +44,11 @@ Goodputs goodputs_of(const TrainingRun& run, const RunTerms& terms, int nodes, c
 int spares_for(double mean_out) {
   int spares = 0;
   double log_chance = -mean_out;
-  for (double covered = std::exp(log_chance); covered < kSparesSuffice; covered += std::exp(log_chance))
+  double covered = std::exp(log_chance);
+  while (covered < kSparesSuffice) {
     log_chance += std::log(mean_out / ++spares);
+    covered += std::exp(log_chance);
+  }
   return spares;
 }
 

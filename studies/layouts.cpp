@@ -106,7 +106,7 @@ class LayoutLister {
         continue;
       }
       splits.emplace_back(ep, 1);
-      if (can_follow_tp && (is_given(kEp) || experts % (ep * tp) != 0)) splits.emplace_back(ep, 0);
+      if (can_follow_tp && (is_given(kEp) || experts % (int64_t{ep} * tp) != 0)) splits.emplace_back(ep, 0);
     }
     return splits;
   }

@@ -15,9 +15,9 @@
 namespace gradwire {
 namespace {
 
-const std::string kCaptures = "validate/measurements/";
+std::string captures() { return "validate/measurements/"; }
 
-Json capture(const std::string& name) { return Json::parse(std::ifstream(kCaptures + name + ".json")); }
+Json capture(const std::string& name) { return Json::parse(std::ifstream(captures() + name + ".json")); }
 
 // A rank is a node, and has its share of the host's cores.
 Json scenario_of_capture(const Json& run) {
@@ -29,7 +29,7 @@ Json scenario_of_capture(const Json& run) {
 }
 
 // NCCL takes loopback for a link of 10 Gb/s, and chooses by that.
-const test::Changes kAsNcclSeesLoopback{"cluster.node.nic_rate=10Gb/s"};
+constexpr const char* kAsNcclSeesLoopback = "cluster.node.nic_rate=10Gb/s";
 
 struct CapturedPoint {
   std::string label;
@@ -66,7 +66,7 @@ std::vector<CapturedPoint> simulate_captures(const std::vector<std::string>& nam
 
 // The runs of `record sockets` whose names begin with `series`. They force the algorithm and the protocol.
 std::vector<CapturedPoint> simulate_socket_captures(const std::string& series, const test::Changes& changes = {}) {
-  std::ifstream file(kCaptures + "h100-sockets.jsonl");
+  std::ifstream file(captures() + "h100-sockets.jsonl");
   std::string line;
   std::getline(file, line);
   const Json common = Json::parse(line).at("common").at("scenario");
@@ -109,7 +109,8 @@ int expect_times_within(double tolerance, double from_bytes, const std::vector<C
 
 // The counts of disagreements below are today's. Lower them as the model learns more of NCCL's rules.
 TEST(Captures, NcclChoosesAsTheModelDoesExceptWhereLlGivesWayToSimple) {
-  const auto points = simulate_captures({"loopback-2ranks", "loopback-3ranks", "loopback-4ranks"}, kAsNcclSeesLoopback);
+  const auto points =
+      simulate_captures({"loopback-2ranks", "loopback-3ranks", "loopback-4ranks"}, {kAsNcclSeesLoopback});
   ASSERT_EQ(points.size(), 374);
   EXPECT_LE(disagreements(points, {"algorithm", "protocol"}).size(), 12);
   const auto wrong = disagreements(points, {"algorithm", "protocol", "channels"});
@@ -119,13 +120,13 @@ TEST(Captures, NcclChoosesAsTheModelDoesExceptWhereLlGivesWayToSimple) {
 
 TEST(Captures, NcclChoosesTheRestAsTheModelDoesWhenAnAlgorithmIsForced) {
   const auto points =
-      simulate_captures({"tree-2ranks", "tree-4ranks", "ring-ll-2ranks", "ring-ll-4ranks"}, kAsNcclSeesLoopback);
+      simulate_captures({"tree-2ranks", "tree-4ranks", "ring-ll-2ranks", "ring-ll-4ranks"}, {kAsNcclSeesLoopback});
   ASSERT_EQ(points.size(), 92);
   EXPECT_LE(disagreements(points, {"algorithm", "protocol", "channels"}).size(), 1);
 }
 
 TEST(Captures, NcclSpreadsSmallCallsOverAsManyChannelsAsTheModelDoes) {
-  const auto points = simulate_socket_captures("", kAsNcclSeesLoopback);
+  const auto points = simulate_socket_captures("", {kAsNcclSeesLoopback});
   ASSERT_EQ(points.size(), 739);
   EXPECT_EQ(disagreements(points, {"channels"}).size(), 0);
 }
@@ -191,7 +192,7 @@ TEST(Captures, MessagesThatNeedAHelperWaitForTheScheduler) {
 
 test::Outcome diagnose_capture(const Json& run) {
   const test::Scratch scratch;
-  return test::command("diagnose --json --cluster " + kCaptures + "loopback-cluster.json " +
+  return test::command("diagnose --json --cluster " + captures() + "loopback-cluster.json " +
                        scratch.write("run.json", run.dump()));
 }
 
