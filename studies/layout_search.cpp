@@ -16,7 +16,7 @@ constexpr size_t kUsualMostSimulations = 256;
 constexpr size_t kFewestSimulations = 16;
 // A fixed number, so that the answer does not depend on the number of cores.
 constexpr size_t kSimulationsAtOnce = 4;
-constexpr double kOptimism = 2;       // Standard deviations by which an estimate is lowered.
+constexpr double kOptimism = 3;       // Standard deviations by which an estimate is lowered.
 constexpr double kLeastGain = 0.005;  // A layout that is unlikely to save this share is not worth simulating.
 constexpr double kNotableGain = 0.02;
 
