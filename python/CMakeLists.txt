@@ -2,6 +2,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings.cpp)
+# clang-tidy looks a file up by its own name.
+set_target_properties(_core nanobind-static PROPERTIES UNITY_BUILD OFF)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_options(_core PRIVATE ${GRADWIRE_COLD_FLAGS})
 target_compile_definitions(_core PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
