@@ -64,7 +64,7 @@ class Mechanism:
 
 
 MECHANISMS = (
-    Mechanism("per-hop latency", "efa.latency", "us", 60, (5, 2000)),
+    Mechanism("per-hop latency", "efa.latency", "us", 250, (5, 2000)),
     Mechanism("stragglers", "gpu.speed_spread", "spread", 0.05, (0.001, 1)),
     Mechanism("fabric contention", "cluster.fabric.oversubscription", "to 1", 6, (1, 64)),
     Mechanism("host offload", "software.host_update_rate", "GB/s", 20, (1, 200)),

@@ -155,7 +155,7 @@ def test_a_users_text_stays_text(report):
     assert page.title() != "run"
     assert MARKUP in page.locator("h1 + p").inner_text()
     assert MARKUP in hover(page, page.locator("rect").first)
-    assert MARKUP in section(page, "Assumptions").inner_text()
+    assert MARKUP in section(page, "Assumptions").text_content()
 
 
 def test_validate_draws_predicted_against_measured(report, collective, command, tmp_path):
@@ -173,6 +173,7 @@ def test_validate_draws_predicted_against_measured(report, collective, command, 
 
 
 def test_compare_names_the_fastest_and_draws_each_variant(report, collective):
+    collective["cluster"]["from"] = "gcp-a2"  # Where the spread of TCP flows matters.
     page, result = report(
         "compare", "--scenario=-", "--variants=socket,roce", "--seeds=1", "--spreads=0,0.3", scenario=collective
     )

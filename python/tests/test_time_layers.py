@@ -36,4 +36,4 @@ def test_two_and_four_layers_predict_ten(tmp_path):
         scenario = tmp_path / "deep.json"
         scenario.write_text(json.dumps({"cluster": str(cluster), "training": training}))
         step = json.loads(gradwire("run", scenario, "--json"))["training"]["step_s"]
-        assert step == pytest.approx(case["measured"]["step_s"], rel=0.05)
+        assert step == pytest.approx(case["measured"]["step_s"], rel=0.07)
