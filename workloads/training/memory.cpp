@@ -40,6 +40,7 @@ double saved_activations(const TrainingRun& run, const PipelineSchedule& schedul
   // A stage also holds the output that it sent.
   const double sent = layout.pp == 1 ? 0 : stage.p2p_bytes.real() * (layout.sequence_parallel ? 1 : layout.tp);
   std::vector<double> scratch;
+  scratch.reserve(stage.chunks.size());
   for (const ModelChunk& chunk : stage.chunks) scratch.push_back(with_scratch ? backward_excess(chunk, run, 0) : 0);
   const int micro_batches = schedule.micro_batches_to_peak(stage.batch.micro_batches);
   double live = 0;
