@@ -47,8 +47,8 @@ std::string time_and_cost(double step_s, const RunTotals& totals) {
 }
 
 std::string budget_text(const Budget& budget) {
-  const std::string days = fmt::format("{} ({} to {})", days_text(budget.days), days_text(budget.days_range.low),
-                                       days_text(budget.days_range.high));
+  std::string days = fmt::format("{} ({} to {})", days_text(budget.days), days_text(budget.days_range.low),
+                                 days_text(budget.days_range.high));
   if (!budget.dollars) return days;
   const auto cost_of = [&](double length) { return dollars_text(*budget.dollars * length / budget.days); };
   return fmt::format("{} and {} ({} to {})", days, dollars_text(*budget.dollars), cost_of(budget.days_range.low),
