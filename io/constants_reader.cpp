@@ -25,9 +25,7 @@ Range settable_range(const Constant& constant) {
 }  // namespace
 
 Constants read_constants(Fields& fields, Warnings& warnings) {
-  Constants constants = default_constants();
-  // A result lists what it read itself, not what others read of the shared defaults.
-  for (const auto& entry : constants.table()) entry.second.was_read = false;
+  Constants constants = default_constants().unread();
   std::map<std::string, std::string> set_by;
   for (const std::string& written : fields.keys()) {
     const auto former = former_constants().find(written);

@@ -30,4 +30,10 @@ Bytes Constants::bytes(std::string_view name) const {
   return constant.unit == "MiB" ? mebibytes(1) * constant.value : Bytes(1) * value_in(constant, name, "B");
 }
 
+Constants Constants::unread() const {
+  Constants copy = *this;
+  for (const auto& entry : copy.table_) entry.second.was_read = false;
+  return copy;
+}
+
 }  // namespace gradwire

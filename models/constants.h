@@ -40,6 +40,8 @@ class Constants {
 
   void set(const std::string& name, double value) { table_.at(name).value = value; }
   const Table& table() const { return table_; }
+  // A copy in which none has been read, so that a result lists only what it read itself.
+  Constants unread() const;
 
  private:
   const Constant& read(std::string_view name) const;

@@ -1,14 +1,13 @@
 #include "scenario/budget.h"
 
 #include <algorithm>
+#include <boost/math/distributions/normal.hpp>
 #include <cmath>
-#include <numbers>
 
 namespace gradwire {
 namespace {
 
-// The 90th percentile of the standard normal, which is where an 80% interval ends.
-constexpr double kIntervalDeviations = 1.2815515655446004;
+constexpr double kTopOfInterval = 0.9;  // Where an 80% interval ends.
 constexpr double kSparesSuffice = 0.9;
 constexpr double kLeastUsefulGoodput = 0.01;
 
@@ -57,8 +56,9 @@ int spares_for(double mean_out) {
 // Days are taken as log-normal, with one deviation below the median and another above.
 double Budget::chance_within(double most_days) const {
   const double end = most_days >= days ? days_range.high : days_range.low;
-  const double deviation = std::max(1e-9, std::abs(std::log(end / days)) / kIntervalDeviations);
-  return std::erfc(-std::log(most_days / days) / deviation / std::numbers::sqrt2) / 2;
+  const boost::math::normal standard;
+  const double deviation = std::max(1e-9, std::abs(std::log(end / days)) / quantile(standard, kTopOfInterval));
+  return cdf(standard, std::log(most_days / days) / deviation);
 }
 
 TrainingRun with_ordinary_software(TrainingRun run) {

@@ -34,6 +34,9 @@ bool do_the_same_work(const Scenario& one, const Scenario& other) {
          (one.collective().op == other.collective().op && one.collective().sizes == other.collective().sizes);
 }
 
+// The other engines take too long for further runs.
+bool is_quick(const Scenario& scenario) { return scenario.network.engine == EngineKind::kFlow; }
+
 class Comparer {
  public:
   Comparer(const ComparisonRequest& request, const Workers& workers) : request_(request), workers_(workers) {
@@ -94,9 +97,8 @@ void Comparer::simulate_on_layout(Side& side, const LayoutChoice& own, const Lay
                                   Warnings& refusals) const {
   const auto simulate_fully = [&](const Json& written) {
     const Scenario scenario = read_scenario(written);
-    // The other engines take too long for further runs.
-    const bool is_quick = scenario.network.engine == EngineKind::kFlow;
-    return simulate(scenario, {.network_cost = is_quick && &side == &sides_.front(), .network_error = is_quick});
+    return simulate(scenario, {.network_cost = is_quick(scenario) && &side == &sides_.front(),
+                               .network_error = is_quick(scenario)});
   };
   side.own_written = with_layout_where_open(side.written, own);
   side.own_best = side.variant.naming([&] { return simulate_fully(side.own_written); });
@@ -159,15 +161,14 @@ void Comparer::simulate_as_written() {
 
 void Comparer::settle_scans() {
   const Result& first = sides_.front().result;
-  const bool is_quick = first.scenario.network.engine == EngineKind::kFlow;
-  assumes_unluckiest_ = is_quick && ranks_in_step(first) > kMostUnlikeRanks;
-  seeds_ = request_.seeds.value_or(is_quick ? 3 : 1);
+  assumes_unluckiest_ = is_quick(first.scenario) && ranks_in_step(first) > kMostUnlikeRanks;
+  seeds_ = request_.seeds.value_or(is_quick(first.scenario) ? 3 : 1);
   if (std::ranges::none_of(sides_, has_drawn_flow_rates, &Side::result)) {
     if (request_.spreads && !request_.spreads->empty())
       warnings_.push_back({Warning::Code::kNoEffect, "spreads has no effect: no variant has sockets with drawn rates"});
   } else if (request_.spreads) {
     spreads_.assign(request_.spreads->begin(), request_.spreads->end());
-  } else if (is_quick) {
+  } else if (is_quick(first.scenario)) {
     spreads_ = assumes_unluckiest_ ? std::vector{0.0, 0.25, 0.5} : std::vector{0.0, 0.1, 0.2, 0.3, 0.4, 0.5};
   } else {
     warnings_.push_back(
@@ -290,8 +291,8 @@ Comparison Comparer::run() {
   if (!spreads_.empty()) comparison.spread_scan = spread_scan();
   for (const WhatIf change : kWhatIfs) {
     const auto applies = [&](const Side& side) { return side.own_best && applies_to(change, side.own_best->scenario); };
-    const bool is_quick = sides_.front().result.scenario.network.engine == EngineKind::kFlow;
-    if (!request_.asks_what_if || !is_quick || std::ranges::none_of(sides_, applies)) continue;
+    if (!request_.asks_what_if || !is_quick(sides_.front().result.scenario) || std::ranges::none_of(sides_, applies))
+      continue;
     if (ChangedComparison changed = after(change); changed.speedups.front())
       comparison.what_ifs.push_back(std::move(changed));
   }

@@ -94,8 +94,9 @@ class LayoutSearcher {
     std::optional<size_t> best;
     double least = kUnlimited;
     for (size_t index = 0; index < candidates_.size(); ++index) {
-      if (!may_win(index) || optimistic_seconds(index) >= least) continue;
-      least = optimistic_seconds(index);
+      const double seconds = may_win(index) ? optimistic_seconds(index) : kUnlimited;
+      if (seconds >= least) continue;
+      least = seconds;
       best = index;
     }
     return best;
@@ -152,6 +153,12 @@ SearchCounts with_totals(SearchCounts counts, const std::vector<LayoutCandidate>
 
 }  // namespace
 
+Scenario for_searching(const Scenario& scenario) {
+  Scenario searched = scenario.editable();
+  if (searched.network.engine == EngineKind::kPacket) searched.network.engine = EngineKind::kFlow;
+  return searched;
+}
+
 LayoutSearch search_layouts(const Scenario& scenario, const SearchEffort& effort, const Workers& workers) {
   const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
   LayoutSearch search = LayoutSearcher(scenario, worth_simulating(all), effort).run(workers);
@@ -163,9 +170,7 @@ ChosenLayout best_layout(const Scenario& scenario, const SearchEffort& effort, c
   const std::vector<LayoutCandidate> all = candidate_layouts(scenario, workers);
   const std::vector<LayoutCandidate> candidates = worth_simulating(all);
   if (candidates.size() == 1) return {candidates.front().choice, with_totals({}, all)};
-  // Packets would take minutes for each layout tried.
-  Scenario searched = scenario.editable();
-  if (searched.network.engine == EngineKind::kPacket) searched.network.engine = EngineKind::kFlow;
+  const Scenario searched = for_searching(scenario);
   const LayoutSearch search = LayoutSearcher(searched, candidates, effort).run(workers);
   return {search.fastest.front().scenario.training().layout_choice(), with_totals(search.counts, all)};
 }

@@ -35,4 +35,7 @@ ChosenLayout best_layout(const Scenario& scenario, const SearchEffort& effort = 
 // Says so if the search stopped while a better layout was still likely.
 Warnings caveats_of(const SearchCounts& counts);
 
+// The same on `flow` if it is on `packet`, which would take minutes for each layout tried.
+Scenario for_searching(const Scenario& scenario);
+
 }  // namespace gradwire

@@ -17,13 +17,6 @@ std::pair<double, double> demerit_of(const Result& result) {
   return {std::max(LayoutCandidate::kFullestMemory, memory.total() / memory.capacity), work_seconds(result)};
 }
 
-// Packets would take minutes for each layout tried.
-Scenario for_searching(const Scenario& read) {
-  Scenario scenario = read.editable();
-  if (scenario.network.engine == EngineKind::kPacket) scenario.network.engine = EngineKind::kFlow;
-  return scenario;
-}
-
 LayoutSearch search_variant(const Variant& variant, const SearchEffort& effort, const Workers& workers) {
   Scenario scenario = for_searching(read_scenario_to_lay_out(*variant.scenario));
   TrainingWorkload& training = scenario.training();

@@ -33,20 +33,6 @@ Scan scan_of(const TransformerBuilder& layer, const LinearAttention& attention) 
           .states = layer.tensor(blocks, attention.key_dim * attention.value_dim)};
 }
 
-void add_scan_projections(TransformerBuilder& layer, const LinearAttention& attention) {
-  using enum WeightMatrix::Parallel;
-  GemmTimes column_parallel;
-  GemmTimes row_parallel;
-  for (const WeightMatrix& weight : weights_of(attention, layer.model().hidden, layer.layout().tp)) {
-    const GemmTimes times =
-        layer.add_linear(weight, weight.parallel == kDuplicated ? layer.local_tokens() : layer.tokens());
-    if (weight.parallel == kColumn) column_parallel = times;
-    if (weight.parallel == kRow) row_parallel = times;
-  }
-  layer.enter_tensor_parallel_region(layer.tokens(), column_parallel);
-  layer.leave_tensor_parallel_region(layer.tokens(), row_parallel);
-}
-
 // The block-wise kernels keep only their inputs, so the backward pass first makes the states again. It then has two
 // GEMMs for each of the forward pass's.
 void add_scan(TransformerBuilder& layer, const LinearAttention& attention, const Scan& scan) {
@@ -97,7 +83,7 @@ void add_head_exchanges(TransformerBuilder& layer, const Scan& scan) {
 
 void add_mixer(TransformerBuilder& layer, const LinearAttention& attention) {
   precondition(attention.heads % layer.layout().tp == 0, "tp divides the heads");
-  add_scan_projections(layer, attention);
+  layer.add_projections(weights_of(attention, layer.model().hidden, layer.layout().tp));
   const Scan scan = scan_of(layer, attention);
   // A short convolution along the sequence is fused with the activation, and moves no more bytes.
   layer.add(operators::activation(scan.inputs()));

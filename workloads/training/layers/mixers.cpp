@@ -37,17 +37,7 @@ CoreAttention core_of(const TransformerBuilder& layer, const SelfAttention& atte
 }
 
 void add_projections(TransformerBuilder& layer, const SelfAttention& attention) {
-  GemmTimes column_parallel;
-  GemmTimes row_parallel;
-  for (const WeightMatrix& weight : weights_of(attention, layer.model().hidden, layer.layout().tp)) {
-    using enum WeightMatrix::Parallel;
-    const GemmTimes times =
-        layer.add_linear(weight, weight.parallel == kDuplicated ? layer.local_tokens() : layer.tokens());
-    if (weight.parallel == kColumn) column_parallel = times;
-    if (weight.parallel == kRow) row_parallel = times;
-  }
-  layer.enter_tensor_parallel_region(layer.tokens(), column_parallel);
-  layer.leave_tensor_parallel_region(layer.tokens(), row_parallel);
+  const GemmTimes row_parallel = layer.add_projections(weights_of(attention, layer.model().hidden, layer.layout().tp));
   if (layer.recomputes_gemms()) layer.cost.backward.add_gemm(row_parallel.forward);
 }
 

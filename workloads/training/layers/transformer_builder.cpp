@@ -126,4 +126,18 @@ void TransformerBuilder::leave_tensor_parallel_region(int64_t rows, const GemmTi
   add_pipelined_collective(cost.backward, Op::kAllGather, rows, gemms.input_gradient);
 }
 
+GemmTimes TransformerBuilder::add_projections(const std::vector<WeightMatrix>& weights) {
+  using enum WeightMatrix::Parallel;
+  GemmTimes column_parallel;
+  GemmTimes row_parallel;
+  for (const WeightMatrix& weight : weights) {
+    const GemmTimes times = add_linear(weight, weight.parallel == kDuplicated ? local_tokens() : tokens());
+    if (weight.parallel == kColumn) column_parallel = times;
+    if (weight.parallel == kRow) row_parallel = times;
+  }
+  enter_tensor_parallel_region(tokens(), column_parallel);
+  leave_tensor_parallel_region(tokens(), row_parallel);
+  return row_parallel;
+}
+
 }  // namespace gradwire

@@ -41,6 +41,8 @@ class TransformerBuilder : public LayerBuilder {
   // The collectives before a column-parallel layer and after a row-parallel one. They may overlap `gemms`.
   void enter_tensor_parallel_region(int64_t rows, const GemmTimes& gemms = {});
   void leave_tensor_parallel_region(int64_t rows, const GemmTimes& gemms = {});
+  // A mixer's matrices, with the region around them. Returns the times of the row-parallel one.
+  GemmTimes add_projections(const std::vector<WeightMatrix>& weights);
 
  private:
   GemmTimes add_weight_gemms(GemmOperator gemms);
