@@ -7,6 +7,7 @@
 
 #include "io/catalog.h"
 #include "io/constants_reader.h"
+#include "io/fabric_reader.h"
 #include "io/import/fabric.h"
 #include "io/names.h"
 #include "io/network_reader.h"
@@ -18,9 +19,6 @@
 namespace gradwire {
 namespace {
 
-constexpr Range kIndex{0, kMostGpus};
-constexpr int kLeafPortsDown = 32;
-constexpr int kSpinePorts = 64;
 constexpr int kCoresPerGpu = 8;
 
 void read_notes(Fields& fields) {
@@ -46,7 +44,7 @@ std::vector<NodeGroup> read_groups(Fields& cluster, ClusterDescription& descript
     place.key += ".from";
     Json merged = with_base(written, cluster_presets(), place, true);
     for (const char* key :
-         {"transport", "aggregation", "fabric", "socket", "nccl_version", "nvlink_domain", "constants"}) {
+         {"transport", "aggregation", "fabric", "sites", "socket", "nccl_version", "nvlink_domain", "constants"}) {
       if (merged.is_object() && !written.contains(key)) merged.erase(key);
     }
     Fields& fields = list.object_as(index, merged);
@@ -58,62 +56,6 @@ std::vector<NodeGroup> read_groups(Fields& cluster, ClusterDescription& descript
     if (cluster.has(key)) cluster.fail(key, "with cluster.groups this belongs in each group, as does \"from\"");
   }
   return groups;
-}
-
-int usual_leaves_per_pod(const FabricSpec& fabric, int nodes, int nics) {
-  const int blocks = static_cast<int>(ceil_div(nodes, fabric.nodes_per_leaf));
-  const int rails = fabric.kind == FabricKind::kRail ? nics : 1;
-  if (fabric.kind == FabricKind::kFatTree || fabric.kind == FabricKind::kDragonfly) {
-    return std::min(kLeafPortsDown, static_cast<int>(std::ceil(std::sqrt(blocks))));
-  }
-  if (fabric.kind == FabricKind::kMultiPlane) return blocks <= kSpinePorts ? blocks : kSpinePorts / 2;
-  // Two tiers reach as many leaves as a spine has ports; beyond that a third is needed.
-  return blocks * rails <= kSpinePorts ? 0 : std::max(1, kSpinePorts / 2 / rails) * rails;
-}
-
-FabricSpec read_fabric(Fields& fields, const std::vector<NodeGroup>& groups) {
-  int nodes = 0;
-  int nics = 1;
-  for (const NodeGroup& group : groups) {
-    nodes += group.count;
-    nics = std::max(nics, group.node.nics);
-  }
-  FabricSpec fabric;
-  const bool is_listed = fields.has("file") || fields.has("switches");
-  fabric.kind = read_choice<FabricKind>(fields, "kind", is_listed ? FabricKind::kExplicit : FabricKind::kRail);
-  if (is_listed != (fabric.kind == FabricKind::kExplicit))
-    fields.fail("kind", "\"explicit\" goes with \"file\" or \"switches\", and they with no other kind");
-  fabric.routing = fields.choice<Routing>("routing", {"ecmp", "adaptive", "ideal"}, Routing::kAdaptive);
-  fabric.mtu = fields.bytes("mtu", {128, 65536}, fabric.mtu);
-  if (is_listed) return fabric;
-  const bool has_rails = fabric.kind == FabricKind::kRail || fabric.kind == FabricKind::kMultiPlane;
-  fabric.nodes_per_leaf =
-      fields.integer("nodes_per_leaf", {1, kMostGpus}, has_rails ? kLeafPortsDown : std::max(1, kLeafPortsDown / nics));
-  fabric.leaves_per_pod = fields.integer("leaves_per_pod", {0, 4096}, usual_leaves_per_pod(fabric, nodes, nics));
-  fabric.oversubscription = fields.number("oversubscription", {0.1, 1e4}, 1);
-  fabric.uplink_latency = seconds(fields.seconds("uplink_latency", {0, 10}, 0));
-  return fabric;
-}
-
-Fault read_fault(Fields& fields) {
-  using Part = Fault::Part;
-  constexpr std::array kParts{Part::kNic,  Part::kUplink, Part::kSpine,  Part::kGpu,  Part::kNvlink,
-                              Part::kPcie, Part::kNic,    Part::kUplink, Part::kSpine};
-  const Names kinds{"slow-nic",  "slow-link", "slow-spine", "slow-gpu",  "slow-nvlink",
-                    "slow-pcie", "dead-nic",  "dead-link",  "dead-spine"};
-  const auto kind = fields.choice<size_t>("kind", kinds);
-  Fault fault{.part = kParts.at(kind)};
-  if (fault.part == Part::kNic) {
-    fault.owner = fields.integer("node", kIndex);
-    fault.index = fields.integer("nic", kIndex, 0);
-  } else if (fault.part == Part::kUplink) {
-    fault.owner = fields.integer("leaf", kIndex);
-    fault.index = fields.integer("uplink", kIndex, 0);
-  } else {
-    fault.index = fields.integer(fault.part == Part::kSpine ? "spine" : "rank", kIndex);
-  }
-  fault.factor = kinds[kind].starts_with("dead") ? 0 : fields.number("factor", {1e-4, 1});
-  return fault;
 }
 
 SocketSpec read_sockets(Fields& fields, const NodeSpec& node) {
@@ -195,7 +137,8 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
   spec.nvlink_domain = cluster.integer("nvlink_domain", {0, 576}, 0);
   check_size(cluster, spec);
   spec.aggregation = read_choice<Aggregation>(cluster, "aggregation", Aggregation::kNone);
-  spec.fabric = read_fabric(cluster.object("fabric"), spec.groups);
+  if (cluster.has("sites")) spec.sites = read_sites(cluster.object("sites"), spec);
+  spec.fabric = read_fabric(cluster.object("fabric"), spec);
   if (spec.fabric.kind == FabricKind::kExplicit)
     read_explicit_fabric(cluster.object("fabric"), std::move(listing), spec);
   Fields& faults = cluster.list("faults");

@@ -22,6 +22,8 @@ Json value_of(LayoutKey key, const LayoutChoice& choice) {
     case LayoutKey::kSharding: return spelling(layout.sharding);
     case LayoutKey::kRecompute: return spelling(layout.recompute);
     case LayoutKey::kSequenceParallel: return layout.sequence_parallel;
+    case LayoutKey::kAcrossSites:
+      return layout.across_sites == SiteSplit::kData ? Json(spelling(layout.across_sites)) : Json();
     case LayoutKey::kShardGroup: break;
   }
   return layout.shard_group > 0 ? Json(layout.shard_group) : Json();
@@ -46,10 +48,10 @@ Json with_layout(Json scenario, const LayoutChoice& choice) {
 
 bool lacks_layout(const Json& owner) {
   if (!owner.contains("training") || !owner["training"].is_object()) return false;
-  // A batch, or the size of a sharding group, alone settles no layout.
+  // A batch, the size of a sharding group or what crosses sites alone settles no layout.
   return std::ranges::all_of(names_of(LayoutKey()), [&](const std::string& key) {
     return key == spelling(LayoutKey::kGlobalBatch) || key == spelling(LayoutKey::kShardGroup) ||
-           owner["training"].value(key, Json()).is_null();
+           key == spelling(LayoutKey::kAcrossSites) || owner["training"].value(key, Json()).is_null();
   });
 }
 

@@ -23,6 +23,7 @@ Names names_of(PriceBasis);
 Names names_of(Recompute);
 Names names_of(Schedule);
 Names names_of(Sharding);
+Names names_of(SiteSplit);
 Names names_of(SwitchChip);
 Names names_of(Transport);
 Names names_of(Weights);

@@ -245,7 +245,8 @@ Json to_json(const Warnings& warnings) {
 Json to_json(const Range& range) { return {range.low, range.high}; }
 
 Json to_json(const FabricParts& parts) {
-  return {{"switches", parts.switches}, {"cables", parts.cables}, {"optics", parts.optics}};
+  return {{"switches", parts.switches}, {"cables", parts.cables}, {"optics", parts.optics},
+          {"radix", parts.radix},       {"spines", parts.spines}, {"cores", parts.cores}};
 }
 
 Json to_json(const CollectivePoint& point, const Cluster& cluster) {

@@ -49,6 +49,14 @@ void read_tenant_workload(Fields& job, const ClusterDescription& cluster, Tenant
   tenant.workload = collective;
 }
 
+int read_traffic_class(Fields& job, const FabricSpec& fabric) {
+  const std::string name = job.text("traffic_class");
+  const auto found = std::ranges::find(fabric.traffic_classes, name, &TrafficClass::name);
+  if (found == fabric.traffic_classes.end())
+    job.fail("traffic_class", fmt::format("give it a weight, as in cluster.fabric.traffic_classes.{}=1", name));
+  return 1 + static_cast<int>(found - fabric.traffic_classes.begin());
+}
+
 std::vector<Tenant> read_tenants(Fields& fields, const Scenario& scenario) {
   Fields& list = fields.list("jobs");
   const std::vector<std::string> indexes = list.keys();
@@ -59,6 +67,7 @@ std::vector<Tenant> read_tenants(Fields& fields, const Scenario& scenario) {
     Fields& job = list.object(index);
     Tenant& tenant = tenants.emplace_back();
     tenant.name = job.text("name", "job " + index);
+    if (job.has("traffic_class")) tenant.traffic_class = read_traffic_class(job, scenario.cluster.spec.fabric);
     if (free.empty()) list.fail(index, "no node is left for this job; raise cluster.nodes");
     const int64_t count = job.is_list("placement") ? 0 : job.integer("nodes", {1, static_cast<double>(free.size())});
     tenant.nodes = read_placement(job, free, static_cast<int>(count), scenario.network.seed);

@@ -179,6 +179,7 @@ void SchemaExplorer::add_what_is_read_directly() {
   *schema_at("training.model.from") = presets(embedded_json("workloads/data/models.json"));
   for (const char* path : {"cluster", "cluster.node.gpu", "training.model", "cluster.fabric.switches[0]"})
     add_once((*schema_at(path))["type"], "string");
+  *schema_at("cluster.fabric.traffic_classes") = {{"type", "object"}, {"additionalProperties", {{"type", "number"}}}};
   Json& constants = *schema_at("cluster.constants");
   constants["additionalProperties"] = false;
   for (const auto& [name, constant] : default_constants().table())

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -35,6 +36,24 @@ std::vector<const NodeGroup*> read_gpus(Fields& training, const ClusterDescripti
   for (int held = 0; held < run.gpus; held += used.back()->node.gpus)
     used.push_back(&cluster.group_of(nodes[used.size()]));
   return used;
+}
+
+void read_site_keys(Fields& training, const ClusterDescription& cluster, const std::vector<int>& nodes,
+                    TrainingRun& run) {
+  std::map<int, int> gpus_at;
+  const int node_count = cluster.node_count();
+  for (int left = run.gpus, next = 0; cluster.spec.sites.count > 1 && left > 0; ++next) {
+    const int gpus = std::min(left, cluster.group_of(nodes[next]).node.gpus);
+    gpus_at[cluster.spec.sites.site_of(nodes[next], node_count)] += gpus;
+    left -= gpus;
+  }
+  for (const auto& [site, gpus] : gpus_at) {
+    if (gpus_at.size() > 1) run.site_gpus.push_back(gpus);
+  }
+  if (run.sites() > 1 || training.has("sync_every")) run.sync_every = training.integer("sync_every", {1, 1e6}, 1);
+  if (run.sites() == 1 && !training.has("across_sites")) return;
+  run.layout.across_sites =
+      read_choice<SiteSplit>(training, "across_sites", run.sync_every > 1 ? SiteSplit::kData : SiteSplit::kPipeline);
 }
 
 Sharding usual_sharding(Framework framework) {
@@ -150,6 +169,7 @@ TrainingWorkload read_training(Fields& training, const ClusterDescription& clust
   run.framework = workload.framework = read_choice<Framework>(training, "framework", model.framework);
   const int gpus_per_node = used.front()->node.gpus;
   run.nvlink_domain_gpus = gpus_in_first_domain(cluster.spec, nodes, gpus_per_node);
+  read_site_keys(training, cluster, nodes, run);
   read_layout(training, gpus_per_node, run);
   read_batch(training, model, workload);
   workload.given = given_layout_keys(training);

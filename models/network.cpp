@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "models/aggregation/switch_memory.h"
 #include "models/call_warnings.h"
 #include "models/engine/chunk.h"
 #include "models/engine/flow.h"
@@ -62,6 +63,7 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
       hardware_{cluster, constants, options_.nccl, transports_, options_.switchml, engine_->traits().folds_channels},
       communicators_(cluster, transports_, options_.nccl) {
   options_.shortcuts = engine_->traits().shortcuts;
+  if (std::optional<Warning> warning = fit_pools_to_switches(options_.switchml, cluster)) warn(std::move(*warning));
 }
 
 Warnings Network::warnings() const {

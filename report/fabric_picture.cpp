@@ -20,12 +20,15 @@ class FabricPainter {
       : cluster_(cluster), loads_(cluster.link_count()) {
     for (const LinkLoad& load : links) loads_[load.link] = load.utilisation;
     for (ResourceId link = 0; link < cluster.first_fabric_link(); ++link) add_node_link(link);
-    std::map<Fabric::Owner, std::vector<ResourceId>> uplinks;
+    std::map<LinkOwner, std::vector<ResourceId>> uplinks;
     for (ResourceId link = cluster.first_fabric_link(); link < cluster.link_count(); ++link)
       uplinks[cluster.fabric().owner_of(link - cluster.first_fabric_link())].push_back(link);
     const std::map<int, Place> leaves = leaf_places();
     for (const auto& [owner, owned] : uplinks) {
-      if (owner.is_pod) {
+      if (owner.tier == LinkOwner::Tier::kSite) {
+        const double nodes = 1.0 * cluster.node_count() / cluster.spec().sites.count;
+        add_uplinks({Tier::kSite, 0, nodes * (owner.number + 0.5), nodes * (owner.number + 1.5)}, owned);
+      } else if (owner.tier == LinkOwner::Tier::kPod) {
         add_uplinks(pod_place(owner.number, leaves), owned);
       } else if (leaves.contains(owner.number)) {
         add_uplinks(leaves.at(owner.number), owned);
@@ -34,7 +37,8 @@ class FabricPainter {
   }
 
   Json tiers() const {
-    constexpr std::array kNames{"Between pods", "Leaf uplinks", "NIC ports", "PCIe and CPU links", "NVLink"};
+    constexpr std::array kNames{"Between sites", "Between pods",       "Leaf uplinks",
+                                "NIC ports",     "PCIe and CPU links", "NVLink"};
     Json tiers = Json::array();
     for (const auto& [tier, rows] : cells_) {
       Json& drawn = tiers.emplace_back(Json{{"name", kNames.at(static_cast<size_t>(tier))}})["rows"];
@@ -50,7 +54,7 @@ class FabricPainter {
   }
 
  private:
-  enum class Tier { kPod, kLeaf, kNic, kPcie, kNvlink };
+  enum class Tier { kSite, kPod, kLeaf, kNic, kPcie, kNvlink };
 
   struct Place {
     Tier tier;
@@ -80,11 +84,10 @@ class FabricPainter {
   }
 
   Place pod_place(int pod, const std::map<int, Place>& leaves) const {
-    const int size = cluster_.fabric().spec().leaves_per_pod;
     Place place{Tier::kPod, std::numeric_limits<int>::max(), cluster_.node_count() - 1.0, 0};
-    for (auto leaf = leaves.lower_bound(pod * size); leaf != leaves.lower_bound((pod + 1) * size); ++leaf) {
-      place = {Tier::kPod, std::min(place.row, leaf->second.row), std::min(place.from, leaf->second.from),
-               std::max(place.to, leaf->second.to)};
+    for (const auto& [leaf, own] : leaves) {
+      if (cluster_.fabric().pod_of(leaf) != pod) continue;
+      place = {Tier::kPod, std::min(place.row, own.row), std::min(place.from, own.from), std::max(place.to, own.to)};
     }
     return place;
   }

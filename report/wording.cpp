@@ -88,6 +88,7 @@ std::string layout_text(const Layout& layout, int dp) {
   if (layout.shard_group > 0) parts.back() += fmt::format(" over {}", layout.shard_group);
   if (layout.recompute != Recompute::kNone) parts.push_back(spelling(layout.recompute) + " recompute");
   if (layout.schedule != Layout().schedule) parts.push_back(spelling(layout.schedule));
+  if (layout.across_sites == SiteSplit::kData) parts.emplace_back("whole replicas at each site");
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
@@ -99,14 +100,15 @@ std::string cluster_text(const ClusterSpec& cluster) {
     groups.push_back(fmt::format("{} x ({} {}, {} x {}Gb/s)", group.count, node.gpus, node.gpu.name, node.nics,
                                  node.nic_rate / gigabits_per_second(1)));
   }
-  return fmt::format("{}, {}, {} fabric", fmt::join(groups, " + "), spelling(cluster.transport),
-                     spelling(cluster.fabric.kind));
+  const std::string sites = cluster.sites.count > 1 ? fmt::format(" at each of {} sites", cluster.sites.count) : "";
+  return fmt::format("{}, {}, {} fabric{}", fmt::join(groups, " + "), spelling(cluster.transport),
+                     spelling(cluster.fabric.kind), sites);
 }
 
 std::string cluster_heading(const Cluster& cluster) {
   const FabricParts parts = cluster.fabric().parts();
-  return fmt::format("# {} ({} switch{}, {} cables, {} optics)\n", cluster_text(cluster.spec()), parts.switches,
-                     parts.switches == 1 ? "" : "es", parts.cables, parts.optics);
+  return fmt::format("# {} ({} switch{} of {} ports, {} cables, {} optics)\n", cluster_text(cluster.spec()),
+                     parts.switches, parts.switches == 1 ? "" : "es", parts.radix, parts.cables, parts.optics);
 }
 
 }  // namespace gradwire

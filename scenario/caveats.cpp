@@ -19,12 +19,30 @@ Warnings cluster_caveats(const ClusterDescription& description, const Cluster& c
   Warnings warnings;
   const FabricSpec& fabric = cluster.fabric().spec();
   const bool is_one_switch = fabric.kind == FabricKind::kSwitch;
-  const bool has_spines =
-      !is_one_switch && cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf);
-  if (has_spines && (fabric.routing == Routing::kEcmp || fabric.oversubscription > 1)) {
+  const FabricParts& parts = cluster.fabric().parts();
+  const bool has_uplinks = cluster.node_count() > (fabric.kind == FabricKind::kExplicit ? 1 : fabric.nodes_per_leaf);
+  if (!is_one_switch && has_uplinks && fabric.is_contended()) {
     warnings.push_back(
         {kUnvalidated,
          "no published measurement checks hash collisions or oversubscription here; with ECMP, try several seeds"});
+  }
+  if (fabric.routing == Routing::kSpray && parts.switches > 1) {
+    warnings.push_back({kUnvalidated,
+                        "no measurement checks spraying. It needs NICs that accept packets out of order; the constants "
+                        "fabric.spray.* say how many, and how long queues are"});
+  }
+  if (description.spec.sites.count > 1) {
+    warnings.push_back({kUnvalidated,
+                        "no measurement checks a run across sites. The long links are taken to lose nothing, and what "
+                        "they carry depends on NCCL_BUFFSIZE and the number of channels"});
+  }
+  const bool has_pods = parts.cores > 0 || (fabric.kind == FabricKind::kDragonfly && fabric.leaves_per_pod > 0);
+  if (!has_pods && (fabric.core_oversubscription != 1 || fabric.core_latency > Duration()))
+    warnings.push_back({kNoEffect, "the fabric has no core, so the core's keys have no effect; see leaves_per_pod"});
+  if (description.spec.aggregation == Aggregation::kSharp && fabric.uplink_latency + fabric.core_latency > Duration()) {
+    warnings.push_back({kAssumed,
+                        "SHARP's root is taken to lie at one end of the longest path; a root midway would halve what "
+                        "the long cables add"});
   }
   if (description.switchml && description.spec.aggregation != Aggregation::kSwitchml)
     warnings.push_back({kNoEffect, "cluster.switchml has no effect unless cluster.aggregation is \"switchml\""});

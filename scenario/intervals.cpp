@@ -61,8 +61,9 @@ std::vector<std::string> features_of(const TrainingRun& run, const Placement& pl
   note(std::ranges::any_of(placement.stages, [](const Stage& stage) { return stage.gpu->is_card; }), "PCIe cards");
   note(placement.is_balanced, "mixed GPUs");
   note(uses_fabric && !is_verbs(spec.transport), fmt::format("the transport {}", name_of(spec.transport)));
-  note(uses_fabric && (spec.fabric.oversubscription > 1 || spec.fabric.routing == Routing::kEcmp),
-       "ECMP or oversubscription");
+  note(uses_fabric && spec.fabric.is_contended(), "ECMP or oversubscription");
+  note(uses_fabric && spec.fabric.routing == Routing::kSpray, "spraying");
+  note(run.sites() > 1, "several sites");
   note(uses_fabric && spec.aggregation != Aggregation::kNone, "in-network aggregation");
   note(!spec.faults.empty(), "faults");
   note(!is_transformer(run.model) && !has_batch_norm(run.model), "this kind of model");

@@ -44,6 +44,7 @@ enum class LayoutKey {
   kSequenceParallel,
   kShardGroup,
   kEtp,
+  kAcrossSites,
 };
 
 // Their values.
@@ -84,6 +85,7 @@ struct Tenant {
   std::string name;
   std::vector<int> nodes;
   std::variant<CollectiveWorkload, TrainingWorkload> workload;
+  int traffic_class = 0;  // See Rank.
 };
 
 using Workload = std::variant<CollectiveWorkload, TrainingWorkload, TraceWorkload, std::vector<Tenant>>;

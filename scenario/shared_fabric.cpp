@@ -1,5 +1,7 @@
 #include "scenario/shared_fabric.h"
 
+#include <utility>
+
 #include "scenario/collective.h"
 #include "scenario/training.h"
 #include "workloads/job_runner.h"
@@ -25,10 +27,14 @@ Job run_alone(const Tenant& tenant, const Context& whole, TenantResult& result) 
     job = placed.job();
     // Among its neighbours it is played whole, so alone it must be too.
     job.periods.reset();
+    if (std::exchange(job.interlude, std::nullopt))
+      warnings.push_back(
+          {Warning::Code::kApproximated, "among other jobs, the synchronisation of its sites is left out"});
     const JobResult step = run_job(job, whole.network);
     result.time_alone = step.time;
     result.alone = placed.result(step);
   }
+  for (Rank& rank : job.ranks) rank.traffic_class = tenant.traffic_class;
   for (const Warning& warning : warnings) whole.warnings.push_back(warning.about(tenant.name));
   return job;
 }
@@ -45,11 +51,11 @@ std::vector<TenantResult> simulate_workload(const std::vector<Tenant>& tenants, 
   }
   for (size_t index = 0; index < tenants.size(); ++index) {
     results[index].time_shared = time_among_neighbours(jobs, alone, index, whole_cluster.network);
-    if (results[index].slowdown() <= kCrowdedOutSlowdown) continue;
+    if (results[index].slowdown() <= kCrowdedOutSlowdown || tenants[index].traffic_class != 0) continue;
     const Warning warning{
         Warning::Code::kApproximated,
         "a full link is shared by connection here, so a job with many, such as an all-to-all, crowds out one with "
-        "few; switches that share by port or traffic class would slow it less"};
+        "few; cluster.fabric.traffic_classes would shield it"};
     whole_cluster.warnings.push_back(warning.about(tenants[index].name));
   }
   return results;

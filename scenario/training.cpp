@@ -21,8 +21,10 @@ Placement checked_placement(const TrainingRun& run, const Context& context) {
 
 std::vector<int> nodes_holding(const std::vector<GpuId>& gpus, const Cluster& cluster) {
   std::vector<int> nodes;
+  std::vector<bool> is_listed(cluster.node_count());
   for (const GpuId gpu : gpus) {
-    if (nodes.empty() || nodes.back() != cluster.node_of(gpu)) nodes.push_back(cluster.node_of(gpu));
+    if (!is_listed[cluster.node_of(gpu)]) nodes.push_back(cluster.node_of(gpu));
+    is_listed[cluster.node_of(gpu)] = true;
   }
   return nodes;
 }
@@ -35,6 +37,19 @@ void warn_of_batch(const TrainingWorkload& training, Warnings& warnings) {
       {Warning::Code::kAdjusted,
        fmt::format("training.global_batch: the published {} does not divide among {} replicas, so {} is used",
                    training.usual_batch, run.dp(), run.global_batch)});
+}
+
+void warn_of_synchronisation(const TrainingRun& run, const JobResult& step, Warnings& warnings) {
+  if (run.sync_every == 1) return;
+  if (run.sites() == 1) {
+    warnings.push_back({Warning::Code::kNoEffect, "training.sync_every has no effect on one site; see cluster.sites"});
+    return;
+  }
+  warnings.push_back(
+      {Warning::Code::kApproximated,
+       fmt::format("the step is a mean over {} steps and one synchronisation of {}. Training sites apart "
+                   "changes the optimisation, which is not modelled: the same loss may take more tokens",
+                   run.sync_every, to_string(step.interlude))});
 }
 
 void warn_of_memory(const Memory& memory, Warnings& warnings) {
@@ -66,6 +81,7 @@ TrainingResult PlacedTraining::result(const JobResult& step) const {
   append(context_.warnings, training_.warnings);
   warn_of_batch(training_, context_.warnings);
   append(context_.warnings, caveats(run_, placement_, context_.cluster));
+  warn_of_synchronisation(run_, step, context_.warnings);
   warn_of_memory(placement_.memory, context_.warnings);
 
   TrainingResult result;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sim/traffic_classes.h"
+
 namespace gradwire {
 
 ResourceId FairShare::add_resource(double capacity) {
@@ -77,7 +79,7 @@ std::span<const ActivityId> FairShare::solve() {
         if (resource.is_contended() && resource.visit != visit_) visit_resource(use.resource);
       }
     }
-    if (!component_.empty()) fill(first);
+    if (!component_.empty()) has_several_classes(first) ? fill_by_class(first) : fill(first);
   }
   changed_resources_.clear();
   changed_activities_.clear();
@@ -140,6 +142,36 @@ void FairShare::fill(size_t first_activity) {
     }
     for (const Member& member : resource.members) stop(member.activity);
   }
+}
+
+bool FairShare::has_several_classes(size_t first_activity) const {
+  const auto class_of = [&](ActivityId id) { return activities_[id].demand.traffic_class; };
+  return !class_weights_.empty() &&
+         std::ranges::any_of(std::span(reached_).subspan(first_activity),
+                             [&](ActivityId id) { return class_of(id) != class_of(reached_.back()); });
+}
+
+void FairShare::fill_by_class(size_t first_activity) {
+  std::ranges::sort(component_);
+  std::vector<double> capacities;
+  capacities.reserve(component_.size());
+  for (const ResourceId id : component_) capacities.push_back(resources_[id].capacity);
+  const auto members = std::span(reached_).subspan(first_activity);
+  std::vector<Uses> uses(members.size());
+  std::vector<Demand> demands;
+  demands.reserve(members.size());
+  for (const ActivityId id : members) {
+    const Activity& activity = activities_[id];
+    Uses& own = uses[demands.size()];
+    for (const Use& use : activity.demand.uses) {
+      const auto place = std::ranges::lower_bound(component_, use.resource);
+      if (place != component_.end() && *place == use.resource)
+        own.push_back({static_cast<ResourceId>(place - component_.begin()), use.coefficient});
+    }
+    demands.push_back({own, activity.solo_rate, activity.demand.weight, activity.demand.traffic_class});
+  }
+  const std::vector<double> rates = rates_by_class(demands, capacities, class_weights_);
+  for (size_t member = 0; member < members.size(); ++member) activities_[members[member]].rate = rates[member];
 }
 
 void FairShare::freeze(ActivityId id, double rate) {

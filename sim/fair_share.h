@@ -14,10 +14,14 @@ struct Demand {
   std::span<const Use> uses;  // Each resource at most once. Must outlive the activity.
   double cap = kUnlimited;
   double weight = 1;
+  int traffic_class = 0;
 };
 
 // Weighted max-min fairness. Rates x satisfy sum(coefficient * x) <= capacity on every resource and x <= cap, and
 // each activity is at its cap or uses a full resource on which no other has a higher x / weight.
+//
+// With traffic classes, a full resource is first shared among the classes that want more, by their weights, and the
+// rule above holds within each class.
 //
 // Only what a change can reach is solved again. A resource that could serve all its activities at their solo rates
 // constrains nobody, so changes do not spread across it.
@@ -25,6 +29,8 @@ class FairShare {
  public:
   ResourceId add_resource(double capacity);
   void set_capacity(ResourceId id, double capacity);
+  // By traffic class, before any activity is added. Without them all activities are of one.
+  void set_class_weights(std::vector<double> weights) { class_weights_ = std::move(weights); }
 
   // The id is free for reuse once removed.
   ActivityId add(const Demand& demand);
@@ -70,10 +76,13 @@ class FairShare {
   void visit_activity(ActivityId id);
   void visit_resource(ResourceId id);
   void fill(size_t first_activity);
+  bool has_several_classes(size_t first_activity) const;
+  void fill_by_class(size_t first_activity);
   void freeze(ActivityId id, double rate);
 
   std::vector<Resource> resources_;
   std::vector<Activity> activities_;
+  std::vector<double> class_weights_;
   std::vector<ActivityId> free_ids_;
   std::vector<ResourceId> changed_resources_;
   std::vector<ActivityId> changed_activities_;

@@ -28,6 +28,7 @@ class Simulation {
 
   ResourceId add_resource(double capacity) { return shares_.add_resource(capacity); }
   void set_capacity(ResourceId id, double capacity) { shares_.set_capacity(id, capacity); }
+  void set_class_weights(std::vector<double> weights) { shares_.set_class_weights(std::move(weights)); }
 
   void after(Duration delay, Wakeup wakeup);
   void start(double work, const Demand& demand, Wakeup done);

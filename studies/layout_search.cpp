@@ -40,7 +40,8 @@ std::vector<std::vector<double>> coordinates_of(const std::vector<LayoutCandidat
     points.push_back({doublings(layout.tp) / 4, doublings(layout.pp) / 4, doublings(layout.vpp) / 6,
                       doublings(layout.cp) / 4, doublings(layout.ep) / 4, doublings(layout.micro_batch) / 8,
                       doublings(layout.shard_group) / 6, layout.sharding >= Sharding::kZero3 ? 1.0 : 0.0,
-                      layout.pp > 1 ? 0.25 : 0.0, static_cast<double>(layout.recompute) / 8});
+                      layout.pp > 1 ? 0.25 : 0.0, static_cast<double>(layout.recompute) / 8,
+                      layout.across_sites == SiteSplit::kData ? 1.0 : 0.0});
   }
   return points;
 }

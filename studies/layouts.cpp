@@ -46,7 +46,7 @@ class LayoutLister {
           TrainingRun run = training_.run;
           run.layout = splits[i];
           run.global_batch = batch_near(global_batch, run.dp());
-          for (const Layout& layout : shardings_of(splits[i])) {
+          for (const Layout& layout : with_site_splits(shardings_of(splits[i]))) {
             run.layout = layout;
             add_micro_batches(run, constants, found[i]);
           }
@@ -158,6 +158,31 @@ class LayoutLister {
       if (group < ranks && !is_given(kShardGroup)) add(Sharding::kHybrid, group);
     }
     return layouts;
+  }
+
+  // Where each site holds whole replicas, shards can also stay within a site, so that only their sums leave it.
+  std::vector<Layout> with_site_splits(const std::vector<Layout>& layouts) const {
+    const TrainingRun& run = training_.run;
+    if (run.sites() == 1 || run.sync_every > 1) return layouts;
+    std::vector<Layout> all;
+    const auto add = [&](const Layout& layout) {
+      const bool is_allowed = !is_given(kAcrossSites) || layout.across_sites == given_.across_sites;
+      if (is_allowed && std::ranges::find(all, layout) == all.end()) all.push_back(layout);
+    };
+    for (Layout layout : layouts) {
+      layout.across_sites = SiteSplit::kPipeline;
+      const bool has_replicas_to_split = run.gpus / layout.tp / layout.pp / layout.cp % run.sites() == 0;
+      const bool is_even = std::ranges::min(run.site_gpus) == std::ranges::max(run.site_gpus);
+      // Without a pipeline the two orders are the same.
+      if (layout.pp > 1 || !has_replicas_to_split || !is_even || is_given(kAcrossSites)) add(layout);
+      layout.across_sites = SiteSplit::kData;
+      add(layout);
+      if (layout.sharding == Sharding::kNone || layout.shard_group > 0 || !has_replicas_to_split) continue;
+      layout.shard_group = run.gpus / layout.tp / layout.pp / run.sites();
+      if (layout.sharding == Sharding::kZero3 && !is_given(kSharding)) layout.sharding = Sharding::kHybrid;
+      add(layout);
+    }
+    return all;
   }
 
   void add_micro_batches(TrainingRun& run, const Constants& constants, std::vector<LayoutCandidate>& found) const {

@@ -19,7 +19,7 @@ Fabric fabric_for(const ClusterSpec& spec) {
     nics = std::max(nics, group.node.nics);
     rate = std::max(rate, group.node.nic_rate);
   }
-  return {spec.fabric, nodes, nics, rate, spec.faults};
+  return {spec.fabric, nodes, nics, rate, spec.faults, spec.sites};
 }
 
 void require_below(int value, int count, const char* what) {
@@ -54,7 +54,7 @@ void Cluster::slow_down(ResourceId outgoing, double factor) {
 }
 
 void Cluster::apply(const Fault& fault) {
-  if (fault.part == Fault::Part::kUplink || fault.part == Fault::Part::kSpine) return;
+  if (fault.is_between_switches()) return;
   if (fault.part == Fault::Part::kNic) {
     require_below(fault.owner, node_count(), "node");
     require_below(fault.index, node(fault.owner).spec().nics, "nic");

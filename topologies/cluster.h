@@ -32,6 +32,7 @@ class Cluster {
   double gpu_speed(GpuId gpu) const;
   // A number shared by the GPUs of one node, or of one multi-node NVLink domain.
   int island_of(GpuId gpu) const { return spec_.nvlink_domain > 0 ? gpu / spec_.nvlink_domain : node_of(gpu); }
+  int site_of(int node) const { return spec_.sites.site_of(node, node_count()); }
   bool is_alive(Port port) const { return capacity(nic_port(port)) > Rate(); }
 
   size_t link_count() const { return rates_.size(); }

@@ -14,7 +14,7 @@ GroupCosts::GroupCosts(Network& network)
       is_faulty_(cluster_.node_count()),
       anchor_numbers_(cluster_.link_count(), -1) {
   for (const Fault& fault : cluster_.spec().faults) {
-    if (fault.part == Fault::Part::kUplink || fault.part == Fault::Part::kSpine) {
+    if (fault.is_between_switches()) {
       fabric_is_even_ = false;
     } else {
       is_faulty_[fault.part == Fault::Part::kNic ? fault.owner : cluster_.node_of(fault.index)] = true;

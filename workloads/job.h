@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -57,6 +58,7 @@ struct Rank {
   int program = 0;
   double pace = 1;          // Multiplies its compute times. The cluster's slow GPUs come on top.
   std::vector<int> groups;  // Indexes into Job::groups; -1 for a slot that its program never uses.
+  int traffic_class = 0;    // Counts the fabric's from 1, and is the same throughout a group.
 };
 
 // What a job's programs repeat, as a training step does its micro-batches.
@@ -66,6 +68,14 @@ struct Periods {
   std::function<std::vector<Program>(int count)> programs_with;
 };
 
+struct Job;
+
+// Work that follows a job only after so many runs of it, as sites synchronise between training steps.
+struct Interlude {
+  std::shared_ptr<const Job> job;  // With the same ranks and parts.
+  int every = 1;
+};
+
 // Work for a cluster. Ranks that do the same share one program, and differ in the groups that its slots stand for.
 struct Job {
   std::vector<Program> programs;
@@ -73,6 +83,7 @@ struct Job {
   std::vector<std::vector<int>> groups;  // Ranks, in the communicator's order. A collective on one rank is free.
   std::vector<std::string> parts;        // What the time is broken down into.
   std::optional<Periods> periods;
+  std::optional<Interlude> interlude;
 };
 
 }  // namespace gradwire

@@ -149,7 +149,7 @@ ColouredGraph Folder::graph() {
   ColouredGraph graph;
   for (int index = 0; index < std::ssize(job_.ranks); ++index) {
     const Rank& rank = job_.ranks[index];
-    graph.add_vertex(hash_of(rank.program, pace_of(rank), cluster_.gpu(rank.gpu).sms));
+    graph.add_vertex(hash_of(rank.program, pace_of(rank), cluster_.gpu(rank.gpu).sms, rank.traffic_class));
     for_each_used_slot(index, [&](int slot, int group, const SlotUse& /*use*/) {
       graph.add_edge(index, first_group_ + group, hash_of(slot));
     });
@@ -195,7 +195,8 @@ void Folder::add_groups(const Partition& classes) {
                                  .work = moves ? cost.work : 0,
                                  .cap = moves ? cost.work / moving : kUnlimited,
                                  .uses = folded_uses(cost.link_loads->uses, vertex, classes),
-                                 .blocks = cost.blocks});
+                                 .blocks = cost.blocks,
+                                 .traffic_class = job_.ranks[job_.groups[group].front()].traffic_class});
     }
   }
 }

@@ -14,6 +14,14 @@ namespace {
 // About 2 GiB of records.
 constexpr double kMostSteps = 1e8;
 
+// Ranks that name no class share one of weight 1.
+std::vector<double> class_weights_of(const FabricSpec& fabric) {
+  if (fabric.traffic_classes.empty()) return {};
+  std::vector<double> weights{1};
+  for (const TrafficClass& each : fabric.traffic_classes) weights.push_back(each.weight);
+  return weights;
+}
+
 class JobSimulation : private TaskGraph {
  public:
   JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options);
@@ -66,6 +74,7 @@ JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& n
   }
 
   for (const double capacity : folded_.capacities) simulation_.add_resource(capacity);
+  simulation_.set_class_weights(class_weights_of(network.cluster().fabric().spec()));
   const double interference = network.constants().number("nccl.sm_interference");
   for (const FoldedJob::Actor& actor : folded_.actors) {
     const Rank& rank = job.ranks[actor.rank];

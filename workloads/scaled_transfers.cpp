@@ -52,6 +52,8 @@ Job with_scaled_transfers(Job job, double factor, const Cluster& cluster) {
       return scaled_programs(unscaled(count), slots, factor);
     };
   }
+  if (job.interlude)
+    job.interlude->job = std::make_shared<const Job>(with_scaled_transfers(*job.interlude->job, factor, cluster));
   return job;
 }
 

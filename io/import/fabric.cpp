@@ -148,8 +148,8 @@ void drop_replaced_fabric(Json& cluster, const Json& written) {
   if (!written.contains("fabric")) return;
   const Json& own = written["fabric"];
   if (!own.contains("file") && !own.contains("switches")) return;
-  for (const char* key : {"kind", "nodes_per_leaf", "leaves_per_pod", "oversubscription", "uplink_latency", "file",
-                          "switches", "links"}) {
+  for (const char* key : {"kind", "radix", "nodes_per_leaf", "leaves_per_pod", "oversubscription",
+                          "core_oversubscription", "uplink_latency", "core_latency", "file", "switches", "links"}) {
     if (!own.contains(key)) cluster["fabric"].erase(key);
   }
 }

@@ -39,7 +39,8 @@ int SwitchMlSpec::fan_in() const {
   return std::min(kWorkerBitmap, ports / pipeline_passes(*this));
 }
 
-SwitchMl::SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers)
+SwitchMl::SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers,
+                   Duration cable_latency)
     : spec_(spec), nic_rate_(nic_rate), workers_(workers) {
   // Every switch but the root gives one port to its parent.
   for (int64_t reach = spec.fan_in(); reach < workers; reach *= spec.fan_in() - 1) ++tiers_;
@@ -53,7 +54,8 @@ SwitchMl::SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate ni
   host_rate_ = std::min(posted, constants.rate("switchml.conversion_rate")) * threads;
 
   const Duration on_wire = seconds(spec.packet_bytes() / std::min(nic_rate, spec.port_rate()).count());
-  round_trip_ = constants.duration(host + "latency") + on_wire * (spec.packets_per_message() + 2 * tiers_ - 1) +
+  round_trip_ = constants.duration(host + "latency") + 2 * cable_latency +
+                on_wire * (spec.packets_per_message() + 2 * tiers_ - 1) +
                 constants.duration("fabric.ethernet_hop") * (2 * tiers_ - 1) +
                 constants.duration("switchml.recirculation") * (tiers_ * (pipeline_passes(spec) - 1));
 

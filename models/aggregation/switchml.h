@@ -41,8 +41,10 @@ bool switchml_serves(Call call);
 // One communicator's all-reduces through SwitchML.
 class SwitchMl {
  public:
-  // `fabric_tiers` is how many switches lie between a worker and the first that all can reach.
-  SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers);
+  // `fabric_tiers` is how many switches lie between a worker and the first that all can reach, and `cable_latency`
+  // what long cables add on the way there.
+  SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers,
+           Duration cable_latency = {});
 
   int tiers() const { return tiers_; }
   // Link bytes for a byte of payload, with what is sent again.

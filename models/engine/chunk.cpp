@@ -23,7 +23,7 @@ class SliceRunner : public GroupRunner, private Process {
  public:
   SliceRunner(Simulation& simulation, const GroupCalls& calls) : simulation_(simulation) {
     for (const CallActivity& activity : calls.activities)
-      calls_.emplace_back(simulation, calls.plan(activity.call), calls.resource_of_link);
+      calls_.emplace_back(simulation, calls.plan(activity.call), calls.resource_of_link, activity.traffic_class);
   }
 
   void start(int call, int repeats, const Wakeup& done) override {
@@ -36,11 +36,11 @@ class SliceRunner : public GroupRunner, private Process {
  private:
   enum Tag : uint32_t { kEnded, kStartedUp };
   struct WiredCall {
-    WiredCall(Simulation& simulation, const KernelPlan& plan, std::span<const int> resource_of_link)
+    WiredCall(Simulation& simulation, const KernelPlan& plan, std::span<const int> resource_of_link, int traffic_class)
         : wiring(plan.wiring()),
           chunking(plan.chunking),
           start_up(plan.start_up),
-          player(simulation, wiring, resources_of(wiring, resource_of_link)) {}
+          player(simulation, wiring, resources_of(wiring, resource_of_link), traffic_class) {}
 
     Wiring wiring;
     Chunking chunking;

@@ -34,6 +34,7 @@ struct CallActivity {
   double cap = kUnlimited;
   Uses uses;  // Of the simulation's resources.
   int blocks = 0;
+  int traffic_class = 0;
 };
 
 // The distinct calls of one group in a job, whose links other groups use too.

@@ -33,7 +33,8 @@ class ActivityRunner : public GroupRunner, private Process {
 
  private:
   void wake(uint32_t /*tag*/) override {
-    simulation_.start(running_->work * repeats_, {running_->uses, running_->cap}, done_);
+    simulation_.start(running_->work * repeats_,
+                      {.uses = running_->uses, .cap = running_->cap, .traffic_class = running_->traffic_class}, done_);
   }
 
   Simulation& simulation_;

@@ -9,9 +9,10 @@
 
 namespace gradwire {
 
-Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources)
+Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class)
     : simulation_(simulation),
       wiring_(wiring),
+      traffic_class_(traffic_class),
       primitive_transfers_(wiring.primitives.size()),
       wire_transfers_(wiring.connections.size()),
       workers_(wiring.workers.size()) {
@@ -118,7 +119,8 @@ void Player::move(uint32_t worker) {
     simulation_.after(timing.latency + seconds(std::min(bytes, timing.granule) / wiring_.workers[worker].rate.count()),
                       signal(Signal::kHead, id));
   }
-  simulation_.start(bytes, {transfer.uses, cap_of(worker)}, signal(Signal::kMoved, worker));
+  simulation_.start(bytes, {.uses = transfer.uses, .cap = cap_of(worker), .traffic_class = traffic_class_},
+                    signal(Signal::kMoved, worker));
 }
 
 void Player::try_to_finish(uint32_t worker) {
@@ -196,7 +198,8 @@ void Player::transmit(ConnectionId id) {
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
-  simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
+  simulation_.start(bytes, {.uses = transfer.uses, .cap = cap, .traffic_class = traffic_class_},
+                    signal(Signal::kWireFree, id));
 }
 
 void Player::release_wire(ConnectionId id) {

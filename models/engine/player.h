@@ -15,7 +15,7 @@ class Player : private Process {
  public:
   // `resources` gives the simulation's number for each of the wiring's links. The simulation and the wiring must
   // outlive this.
-  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources);
+  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class = 0);
 
   // May be called again once `done` has fired.
   void play(const Chunking& chunking, Wakeup done);
@@ -70,6 +70,7 @@ class Player : private Process {
 
   Simulation& simulation_;
   const Wiring& wiring_;
+  int traffic_class_;
   std::vector<Transfer> primitive_transfers_;
   std::vector<Transfer> wire_transfers_;
   std::vector<WorkerState> workers_;

@@ -11,6 +11,25 @@ namespace {
 // The scale of a primitive that moves only its island's shard in this operation.
 double shard_if(const ChannelBuilder& builder, Op op) { return builder.op == op ? 1.0 / builder.comm.nodes() : 1; }
 
+std::vector<Port> ports_of(const Communicator& comm, const std::function<NetDevice(int)>& nic_of_island) {
+  std::vector<Port> ports;
+  ports.reserve(comm.nodes());
+  for (int island = 0; island < comm.nodes(); ++island) {
+    const NetDevice nic = nic_of_island(island);
+    ports.push_back({nic.node, nic.first_port});
+  }
+  return ports;
+}
+
+// All the switches of a tree keep in step, so they are one worker. It takes the links between them as it reads its
+// first member's slice, and the opposite links as it writes that member's sum.
+void add_switch_links(const Cluster& cluster, const AggregationTree& tree, bool upwards, double overhead, Path& path) {
+  for (const Use& use : tree.upwards) {
+    const ResourceId link = cluster.first_fabric_link() + (upwards ? use.resource : use.resource ^ 1);
+    (upwards ? path.load : path.store).uses.push_back({link, use.coefficient * overhead});
+  }
+}
+
 }  // namespace
 
 void adopt(TreeVertex& parent, TreeVertex& child, ConnectionId up, ConnectionId down) {
@@ -35,23 +54,26 @@ void join_by_tree(ChannelBuilder& builder, int channel, int tree, const std::fun
 }
 
 void join_by_switch(ChannelBuilder& builder, const std::function<Junction(int, int)>& junction) {
-  const NetDevice first = junction(0, 0).endpoint.nic;
-  int switches_apart = 1;
-  for (int node = 0; node < builder.comm.nodes(); ++node) {
-    const NetDevice nic = junction(node, 0).endpoint.nic;
-    switches_apart = std::max(switches_apart, builder.cluster().fabric().switches_between(
-                                                  {first.node, first.first_port}, {nic.node, nic.first_port}));
-  }
-  // Each tier passes one stream upwards however many it takes in, so only the NICs' links can be full.
-  const int tiers = switches_apart / 2 + 1;
+  const Fabric& fabric = builder.cluster().fabric();
+  const std::vector<Port> ports = ports_of(builder.comm, [&](int node) { return junction(node, 0).endpoint.nic; });
+  const AggregationTree tree = fabric.aggregation_tree(ports);
+  // The subnet manager does not know how long cables are, so the root may lie at one end of the longest path.
+  Duration to_root = tree.latency;
+  for (const Port port : ports) to_root = std::max(to_root, fabric.cable_latency(ports.front(), port));
   TreeVertex root;
   Path path;
   for (int node = 0; node < builder.comm.nodes(); ++node) {
     const Junction child = junction(node, 0);
-    builder.transports().path_to_switch(child.endpoint, tiers, path);
-    const ConnectionId up = builder.connect(path);
-    builder.transports().path_from_switch(child.endpoint, tiers, path);
-    adopt(root, *child.vertex, up, builder.connect(path, false));
+    const auto connect = [&](bool upwards) {
+      if (node == 0) add_switch_links(builder.cluster(), tree, upwards, builder.transports().network_overhead(), path);
+      path.timing.latency += to_root;
+      path.timing.credit_latency += to_root;
+      return builder.connect(path, upwards);
+    };
+    builder.transports().path_to_switch(child.endpoint, tree.switches, path);
+    const ConnectionId up = connect(true);
+    builder.transports().path_from_switch(child.endpoint, tree.switches, path);
+    adopt(root, *child.vertex, up, connect(false));
   }
   builder.add_switch();
   builder.wiring().add_primitive(root.from_children, root.to_children, 1, shard_if(builder, Op::kReduceScatter));
@@ -59,24 +81,21 @@ void join_by_switch(ChannelBuilder& builder, const std::function<Junction(int, i
 
 SwitchMl switchml_of(const Hardware& hardware, const Communicator& comm) {
   const Cluster& cluster = hardware.cluster;
-  const auto port_of = [&](const Island& island) {
-    const NetDevice nic = endpoint_of(cluster, island, island.graph->channels.front().entry).nic;
-    return Port{nic.node, nic.first_port};
-  };
-  const Port first = port_of(comm.islands.front());
-  int switches_apart = 1;
+  const std::vector<Port> ports = ports_of(comm, [&](int node) {
+    const Island& island = comm.islands[node];
+    return endpoint_of(cluster, island, island.graph->channels.front().entry).nic;
+  });
   Rate slowest(kUnlimited);
-  for (const Island& island : comm.islands) {
-    const Port port = port_of(island);
-    switches_apart = std::max(switches_apart, cluster.fabric().switches_between(first, port));
-    slowest = std::min(slowest, cluster.node(port.node).spec().nic_rate);
-  }
-  return {hardware.switchml, hardware.constants, slowest, comm.nodes(), switches_apart / 2 + 1};
+  for (const Port port : ports) slowest = std::min(slowest, cluster.node(port.node).spec().nic_rate);
+  const AggregationTree tree = cluster.fabric().aggregation_tree(ports);
+  return {hardware.switchml, hardware.constants, slowest, comm.nodes(), tree.switches, tree.latency};
 }
 
 void join_by_switchml(ChannelBuilder& builder, int channel, const std::function<Junction(int, int)>& junction) {
   const SwitchMl switchml = switchml_of(builder.hardware(), builder.comm);
   const double widening = builder.choice.widening;
+  const AggregationTree tree = builder.cluster().fabric().aggregation_tree(
+      ports_of(builder.comm, [&](int node) { return junction(node, 0).endpoint.nic; }));
   TreeVertex root;
   Path path;
   for (int node = 0; node < builder.comm.nodes(); ++node) {
@@ -88,6 +107,7 @@ void join_by_switchml(ChannelBuilder& builder, int channel, const std::function<
     for (int other = 0; other < builder.choice.channels; ++other) sharers += nic_of(other) == nic_of(channel) ? 1 : 0;
     const auto connect = [&](bool outward) {
       builder.transports().staged_path(child.endpoint, outward, widening, switchml.overhead(), path);
+      if (node == 0) add_switch_links(builder.cluster(), tree, outward, widening * switchml.overhead(), path);
       path.wire.cap = switchml.rate() * child.endpoint.nic.ports / sharers / widening;
       // Before any value leaves, the workers spend a round trip agreeing on exponents.
       path.timing.latency = switchml.round_trip() * (outward ? 1.5 : 0.5);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/transport/reordering.h"
 #include "models/transport/socket_stream.h"
 #include "sim/hash.h"
 #include "sim/resource.h"
@@ -21,9 +22,12 @@ struct MessageCosts {
   double eager_limit = kUnlimited;
   Duration rendezvous_gap;
   Duration rendezvous_latency;
+  Reordering reordering;
 
   Duration gap_at(double bytes) const { return bytes > eager_limit ? gap + rendezvous_gap : gap; }
-  Duration delay_at(double bytes) const { return bytes > eager_limit ? rendezvous_latency : Duration(); }
+  Duration delay_at(double bytes) const {
+    return (bytes > eager_limit ? rendezvous_latency : Duration()) + reordering.delay_at(bytes);
+  }
 };
 
 struct PathTiming {
@@ -37,7 +41,7 @@ struct PathTiming {
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(), (has_wire ? 2 : 0) + (streams ? 1 : 0), granule,
-                   messages.gap.count(), messages.rendezvous_gap.count()) ^
+                   messages.gap.count(), messages.rendezvous_gap.count(), messages.reordering.most.count()) ^
            sockets.signature;
   }
 };

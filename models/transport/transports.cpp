@@ -297,6 +297,17 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
     path.timing.latency += constants_.duration("nccl.proxy.completion");
     if (!is_staged && cluster_.gpu(to.gpu).sm_version < 90) path.timing.latency += constants_.duration("nccl.flush");
   }
+  if (cluster_.fabric().spec().routing == Routing::kSpray) add_reordering(traffic, path);
+}
+
+void Transports::add_reordering(const Traffic& traffic, Path& path) const {
+  const Fabric& fabric = cluster_.fabric();
+  const Port from{path.crossing.from.node, path.crossing.from.first_port};
+  const Port to{path.crossing.to.node, path.crossing.to.first_port};
+  const Reordering reordering = reordering_of(constants_, fabric.exits(from, to), fabric.switches_between(from, to),
+                                              fabric.spec().mtu, cluster_.node(from.node).spec().nic_rate);
+  path.timing.messages.reordering = reordering;
+  path.wire.cap = std::min(path.wire.cap, reordering.most_rate() * (net().queue_pairs * traffic.channels));
 }
 
 void Transports::staged_path(const Endpoint& end, bool outward, double widening, double overhead, Path& path) const {

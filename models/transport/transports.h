@@ -75,6 +75,8 @@ class Transports {
 
   Warnings warnings() const;
 
+  // Link bytes for a byte that a NIC sends.
+  double network_overhead() const { return net().overhead; }
   // Link bytes for a byte of payload on this GPU's NVLink.
   double nvlink_overhead(GpuId gpu) const { return local_of(gpu).nvlink_overhead; }
   Duration nvlink_latency(GpuId gpu) const { return local_of(gpu).nvlink_latency; }
@@ -110,6 +112,7 @@ class Transports {
   std::vector<bool> allowed_ports(const Node& node) const;
   bool allows_p2p(GpuId from, GpuId to) const;
   void add_pcie(Leg& leg, int node, Device from, Device to, double share) const;
+  void add_reordering(const Traffic& traffic, Path& path) const;
   void add_nvlink(Leg& leg, GpuId from, GpuId to, double share) const;
 
   const Cluster& cluster_;

@@ -35,8 +35,9 @@ TEST(Fabric, OversubscriptionDividesALeafsUplinks) {
 }
 
 TEST(Fabric, HashesSpreadOverTheLiveSpines) {
-  const FabricSpec spec{.kind = FabricKind::kLeafSpine, .nodes_per_leaf = 4, .routing = Routing::kEcmp};
-  const Fabric fabric = fabric_of(spec, 8, 1, {{.part = Fault::Part::kSpine, .index = 2, .factor = 0}});
+  const FabricSpec spec{.kind = FabricKind::kLeafSpine, .radix = 8, .nodes_per_leaf = 4, .routing = Routing::kEcmp};
+  // Eight leaves fill four spines.
+  const Fabric fabric = fabric_of(spec, 32, 1, {{.part = Fault::Part::kSpine, .index = 2, .factor = 0}});
   std::set<ResourceId> taken;
   for (uint64_t hash = 0; hash < 100; ++hash) taken.insert(*fabric.route({0, 0}, {7, 0}, hash).begin());
   EXPECT_EQ(taken.size(), 4 - 1);
@@ -66,14 +67,14 @@ TEST(Fabric, PlanesAreNotJoined) {
 }
 
 TEST(Fabric, ADragonflyTakesOneCableBetweenPods) {
-  const FabricSpec spec{
-      .kind = FabricKind::kDragonfly, .nodes_per_leaf = 2, .leaves_per_pod = 4, .routing = Routing::kEcmp};
+  const FabricSpec spec{.kind = FabricKind::kDragonfly,
+                        .nodes_per_leaf = 2,
+                        .leaves_per_pod = 4,
+                        .routing = Routing::kEcmp,
+                        .core_latency = microseconds(1)};
   const Fabric fabric = fabric_of(spec, 32, 1);
-  for (uint64_t hash = 0; hash < 8; ++hash) {
-    const Route route = fabric.route({0, 0}, {31, 0}, hash);
-    EXPECT_LE(route.size(), 3);
-    EXPECT_EQ(std::ranges::count_if(route, [&](ResourceId link) { return fabric.name(link).starts_with("pod"); }), 1);
-  }
+  for (uint64_t hash = 0; hash < 8; ++hash) EXPECT_LE(fabric.route({0, 0}, {31, 0}, hash).size(), 3);
+  EXPECT_EQ(fabric.cable_latency({0, 0}, {31, 0}), spec.core_latency);
 }
 
 TEST(Node, DistancesFollowThePcieTree) {

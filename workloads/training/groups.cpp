@@ -9,8 +9,9 @@ namespace gradwire {
 GroupShape shape_of(ProcessGroup group, const TrainingRun& run) {
   const Layout& layout = run.layout;
   const int etp = layout.expert_tp();
+  const int stage_at_site = run.ranks_per_stage() / run.independent_sites();
   // A stage falls into runs of `ranks` that hold one copy between them.
-  const auto replicas_of = [&](int ranks) { return GroupShape{ranks, run.ranks_per_stage() / ranks}; };
+  const auto replicas_of = [&](int ranks) { return GroupShape{ranks, stage_at_site / ranks}; };
   switch (group) {
     case ProcessGroup::kTensor: return {1, layout.tp};
     case ProcessGroup::kContext: return {layout.tp, layout.cp};
@@ -26,6 +27,7 @@ GroupShape shape_of(ProcessGroup group, const TrainingRun& run) {
     case ProcessGroup::kReplicas: return replicas_of(layout.tp * run.shards());
     case ProcessGroup::kExpertShards: return {etp * layout.ep, run.expert_shards()};
     case ProcessGroup::kExpertReplicas: return replicas_of(etp * layout.ep * run.expert_shards());
+    case ProcessGroup::kSites: return {stage_at_site, run.independent_sites()};
   }
   fail_precondition("every process group has a shape");
 }

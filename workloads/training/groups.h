@@ -15,6 +15,7 @@ enum class ProcessGroup {
   kReplicas,    // Ranks that hold the same shard of it.
   kExpertShards,
   kExpertReplicas,
+  kSites,  // Ranks in the same place at each site, where those train on their own.
 };
 
 // Each group of a kind has `size` ranks that lie `stride` apart.
@@ -36,7 +37,7 @@ constexpr int port_index(PipelinePort port, int direction) {
 // Indexes into Rank::groups: the process groups, the pair with the stage that holds some of the same weights, and the
 // ports.
 constexpr int slot_of(ProcessGroup group) { return static_cast<int>(group); }
-inline constexpr int kMirrorSlot = slot_of(ProcessGroup::kExpertReplicas) + 1;
+inline constexpr int kMirrorSlot = slot_of(ProcessGroup::kSites) + 1;
 constexpr int slot_of(PipelinePort port, int direction) { return kMirrorSlot + 1 + port_index(port, direction); }
 constexpr int slot_count(int directions) { return slot_of(PipelinePort::kReceiveBackward, directions - 1) + 1; }
 

@@ -13,6 +13,22 @@
 namespace gradwire {
 namespace {
 
+// Ranks count through the stages last, so in their usual order each site gets some stages. This gives each its share of
+// every stage instead.
+std::vector<GpuId> with_replicas_at_each_site(std::vector<GpuId> gpus, const TrainingRun& run, const Cluster& cluster) {
+  std::ranges::stable_sort(gpus, {}, [&](GpuId gpu) { return cluster.site_of(cluster.node_of(gpu)); });
+  const int share = run.ranks_per_stage() / run.sites();
+  std::vector<GpuId> ordered;
+  ordered.reserve(gpus.size());
+  for (int stage = 0; stage < run.layout.pp; ++stage) {
+    for (int site = 0; site < run.sites(); ++site) {
+      const auto first = gpus.begin() + int64_t{site * run.layout.pp + stage} * share;
+      ordered.insert(ordered.end(), first, first + share);
+    }
+  }
+  return ordered;
+}
+
 class Placer {
  public:
   Placer(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants)
@@ -168,6 +184,7 @@ class Placer {
 Placement place(const TrainingRun& run, const Cluster& cluster, std::vector<GpuId> gpus, const Constants& constants) {
   precondition(std::ssize(gpus) == run.gpus, "every rank has a GPU");
   precondition(!layout_refusal(run), "the layout is possible");
+  if (run.layout.across_sites == SiteSplit::kData) gpus = with_replicas_at_each_site(std::move(gpus), run, cluster);
   return Placer(run, cluster, std::move(gpus), constants).place();
 }
 

@@ -1,6 +1,6 @@
 #include "workloads/training/run.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -99,12 +99,27 @@ Found layers_per_stage_refusal(const TrainingRun& run) {
 Found expert_ranks_refusal(const TrainingRun& run) {
   const int ep = run.layout.ep;
   const int etp = run.layout.expert_tp();
-  const int ranks = run.ranks_per_stage();
+  const int ranks = run.ranks_per_stage() / run.independent_sites();
   if (Found refusal = unless_divides("etp", etp, ranks, "GPUs of a pipeline stage")) return refusal;
   Found refusal =
       unless_divides("ep", ep, ranks / etp, etp == run.layout.tp ? "data-parallel ranks" : "ranks that etp leaves");
   if (refusal && ranks % ep == 0) refusal->advice += ", or set etp to 1, which keeps each expert whole";
   return refusal;
+}
+
+Found sites_refusal(const TrainingRun& run) {
+  if (run.sites() == 1) return {};
+  if (run.layout.across_sites == SiteSplit::kPipeline) {
+    if (run.sync_every == 1) return {};
+    return LayoutRefusal{"across_sites", "with sync_every, each site needs whole replicas; use data"};
+  }
+  if (std::ranges::min(run.site_gpus) != std::ranges::max(run.site_gpus)) {
+    return LayoutRefusal{"gpus", fmt::format("sites that hold whole replicas need as many GPUs each, and these have {}",
+                                             fmt::join(run.site_gpus, " and "))};
+  }
+  if (run.dp() % run.sites() == 0) return {};
+  return LayoutRefusal{"across_sites", fmt::format("{} replicas do not divide among {} sites; change tp, pp or cp",
+                                                   run.dp(), run.sites())};
 }
 
 Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
@@ -114,6 +129,7 @@ Found data_refusal(const TrainingRun& run, const PipelineSchedule& schedule) {
     return LayoutRefusal{"gpus", fmt::format("not a multiple of tp {} x pp {} x cp {} = {}; use {}", layout.tp,
                                              layout.pp, layout.cp, replica, nearest_multiples(replica, run.gpus))};
   }
+  if (Found refusal = sites_refusal(run)) return refusal;
   if (Found refusal = expert_count(run.model) > 0 ? expert_ranks_refusal(run) : std::nullopt) return refusal;
   if (Found refusal = unless_divides("shard_group", run.shards(), run.data_ranks(), "data-parallel ranks"))
     return refusal;

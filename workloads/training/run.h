@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ enum class ContextMethod { kRing, kAllGather, kAllToAll };
 // What takes tokens to their experts and back.
 enum class Dispatcher { kAllToAll, kDeepEp, kHybridEp };
 
+// What the long links between sites carry: each site holds some stages of every replica, or some whole replicas.
+enum class SiteSplit { kPipeline, kData };
+
 // How a run is spread over its GPUs. Ranks count through tensor, context, data and pipeline parallelism, in that order.
 // For the routed experts, a stage's ranks count afresh: through their own tensor, expert and data parallelism.
 struct Layout {
@@ -33,6 +37,7 @@ struct Layout {
   Recompute recompute = Recompute::kNone;
   bool sequence_parallel = false;
   Schedule schedule = Schedule::kOneForwardOneBackward;
+  SiteSplit across_sites = SiteSplit::kPipeline;
 
   int expert_tp() const { return etp > 0 ? etp : tp; }
   bool operator==(const Layout&) const = default;
@@ -53,16 +58,22 @@ struct TrainingRun : TrainingStack {
   double expert_load_spread = 0;      // Relative standard deviation of the tokens that an expert gets.
   double jitter = 0;
   int nvlink_domain_gpus = 8;  // Those that the run has in one, or those of a node, if that is more.
+  std::vector<int> site_gpus;  // Those that it has at each site, if it is at several.
+  int sync_every = 1;          // Steps for which each site trains on its own, as in DiLoCo.
+
+  int sites() const { return std::max(1, static_cast<int>(site_gpus.size())); }
+  // Parts of the run that do not exchange gradients.
+  int independent_sites() const { return sync_every > 1 ? sites() : 1; }
 
   int dp() const { return gpus / (layout.tp * layout.pp * layout.cp); }
   int ranks_per_stage() const { return gpus / layout.pp; }
   int64_t micro_batches() const { return global_batch / (dp() * layout.micro_batch); }
   // Ranks that hold the same dense weights, and how many of them share one copy of the dense and the expert state.
-  int data_ranks() const { return dp() * layout.cp; }
+  int data_ranks() const { return std::max(1, dp() / independent_sites()) * layout.cp; }
   int shards() const;
   int expert_shards() const;
   // Ranks of a stage that hold the same expert weights.
-  int expert_data_ranks() const { return ranks_per_stage() / (layout.expert_tp() * layout.ep); }
+  int expert_data_ranks() const { return ranks_per_stage() / independent_sites() / (layout.expert_tp() * layout.ep); }
   bool shards_gradients() const { return layout.sharding >= Sharding::kZero2; }
   bool shards_parameters() const { return layout.sharding >= Sharding::kZero3; }
 

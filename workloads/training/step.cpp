@@ -96,6 +96,34 @@ std::optional<Periods> periods_of(const TrainingRun& run, const PipelineSchedule
   return Periods{count, *settled, programs_with};
 }
 
+// The ranks that hold the same weights at a site each average a part of them with the other sites, and then share the
+// parts out again. The outer optimizer's own pass over the weights is small beside that.
+Program synchronisation_of(const TrainingRun& run, const Stage& stage) {
+  using enum ProcessGroup;
+  const Parameters trained = run.trained(stage.parameters);
+  ProgramBuilder program(4);
+  const auto add = [&](double shard, ProcessGroup replicas) {
+    if (shard == 0) return;
+    const int sharers = shape_of(replicas, run).size;
+    const auto value_bytes = static_cast<int>(run.gradient_bytes());
+    const Call sum{Op::kAllReduce, whole_bytes(shard * value_bytes / sharers), value_bytes};
+    program.add_to_main(Collective{slot_of(kSites), sum}, TimeCategory::kData);
+    if (sharers == 1) return;
+    program.add_to_main(Collective{slot_of(replicas), {Op::kAllGather, whole_bytes(shard * value_bytes), value_bytes}},
+                        TimeCategory::kData);
+  };
+  add(trained.dense / run.shards(), kReplicas);
+  add(trained.expert / run.expert_shards(), kExpertReplicas);
+  return program.finish();
+}
+
+Interlude synchronisation_after(const Job& step, const TrainingRun& run, const Placement& placement) {
+  Job job{.ranks = step.ranks, .groups = step.groups, .parts = step.parts};
+  for (const Stage& stage : placement.stages) job.programs.push_back(synchronisation_of(run, stage));
+  add_groups(job, run, ProcessGroup::kSites);
+  return {std::make_shared<const Job>(std::move(job)), run.sync_every};
+}
+
 }  // namespace
 
 Job training_step(const TrainingRun& run, const Placement& placement, const Constants& constants, uint64_t seed) {
@@ -118,6 +146,7 @@ Job training_step(const TrainingRun& run, const Placement& placement, const Cons
     for (int stage = 0; stage < run.layout.pp; ++stage) add_pipeline_pairs(job, run, *schedule, stage, direction);
   }
   add_mirror_pairs(job, run, *schedule, placement.stages);
+  if (run.independent_sites() > 1) job.interlude = synchronisation_after(job, run, placement);
   return job;
 }
 
