@@ -117,7 +117,10 @@ std::string training_text(const Result& result) {
   std::vector<Row> rows{
       {"Model", model_text(workload)},
       {"Cluster", fmt::format("{} GPUs of {}", run.gpus, cluster_text(result.scenario.cluster.spec))},
-      {"Layout", layout_text(run.layout, run.dp()) + (run.layout.sequence_parallel ? ", sequence parallel" : "")},
+      {"Layout", layout_text(run.layout, run.dp()) + (run.layout.sequence_parallel ? ", sequence parallel" : "") +
+                     (run.sites() > 1 && run.layout.pp > 1 && run.layout.across_sites == SiteSplit::kPipeline
+                          ? ", stages split between sites"
+                          : "")},
       {"Memory", memory_text(training.memory)},
       {},
       {"Step", fmt::format("{} (80% interval: {} to {})", seconds_text(training.step_s),

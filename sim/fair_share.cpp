@@ -1,6 +1,7 @@
 #include "sim/fair_share.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "sim/traffic_classes.h"
 
@@ -11,6 +12,16 @@ ResourceId FairShare::add_resource(double capacity) {
   return resources_.size() - 1;
 }
 
+void FairShare::set_class_weights(std::vector<double> weights) {
+  class_weights_ = std::move(weights);
+  // A class's share has nothing to do with an equal one.
+  keeps_settled_rates_ &= class_weights_.empty();
+}
+
+void FairShare::mark_stale(ActivityId id) {
+  if (!std::exchange(activities_[id].is_stale, true)) stale_activities_.push_back(id);
+}
+
 void FairShare::set_capacity(ResourceId id, double capacity) {
   resources_[id].capacity = capacity;
   for (const Member& member : resources_[id].members) {
@@ -18,7 +29,7 @@ void FairShare::set_capacity(ResourceId id, double capacity) {
       if (resources_[use.resource].is_contended()) changed_resources_.push_back(use.resource);
     }
     update_solo_rate(activities_[member.activity]);
-    changed_activities_.push_back(member.activity);
+    mark_stale(member.activity);
   }
 }
 
@@ -42,7 +53,7 @@ ActivityId FairShare::add(const Demand& demand) {
   activities_[id] = {.demand = demand, .alive = true};
   for (const Use& use : demand.uses) resources_[use.resource].members.push_back({id, use.coefficient});
   update_solo_rate(activities_[id]);
-  changed_activities_.push_back(id);
+  mark_stale(id);
   return id;
 }
 
@@ -56,7 +67,7 @@ void FairShare::remove(ActivityId id) {
     // Starting again from zero keeps rounding errors from piling up.
     resource.solo_load = resource.members.empty() ? 0 : resource.solo_load - use.coefficient * activity.solo_rate;
   }
-  activity.alive = false;
+  activity.alive = activity.is_stale = false;
   free_ids_.push_back(id);
 }
 
@@ -64,33 +75,41 @@ std::span<const ActivityId> FairShare::solve() {
   ++visit_;
   reached_.clear();
   for (const ResourceId id : changed_resources_) {
-    if (resources_[id].visit == visit_) continue;
-    resources_[id].visit = visit_;
-    for (const Member& member : resources_[id].members) changed_activities_.push_back(member.activity);
-  }
-  ++visit_;
-  for (const ActivityId seed : changed_activities_) {
-    const size_t first = reached_.size();
-    component_.clear();
-    visit_activity(seed);
-    for (size_t next = first; next < reached_.size(); ++next) {
-      for (const Use& use : activities_[reached_[next]].demand.uses) {
-        const Resource& resource = resources_[use.resource];
-        if (resource.is_contended() && resource.visit != visit_) visit_resource(use.resource);
-      }
+    if (std::exchange(resources_[id].visit, visit_) == visit_) continue;
+    for (const Member& member : resources_[id].members) {
+      if (!keeps_settled_rates_ || activities_[member.activity].bottleneck == id) mark_stale(member.activity);
     }
-    if (!component_.empty()) has_several_classes(first) ? fill_by_class(first) : fill(first);
+  }
+  for (const ActivityId id : stale_activities_) {
+    if (activities_[id].is_stale) solve_around(id);
   }
   changed_resources_.clear();
-  changed_activities_.clear();
+  stale_activities_.clear();
   return reached_;
+}
+
+void FairShare::solve_around(ActivityId seed) {
+  ++visit_;
+  const size_t first = reached_.size();
+  component_.clear();
+  visit_activity(seed);
+  for (size_t next = first; next < reached_.size(); ++next) {
+    for (const Use& use : activities_[reached_[next]].demand.uses) {
+      const Resource& resource = resources_[use.resource];
+      if (resource.is_contended() && resource.visit != visit_) visit_resource(use.resource);
+    }
+  }
+  if (component_.empty()) return;
+  has_several_classes(first) ? fill_by_class(first) : fill(first);
 }
 
 void FairShare::visit_activity(ActivityId id) {
   Activity& activity = activities_[id];
-  if (!activity.alive || activity.visit == visit_) return;
+  if (activity.visit == visit_) return;
   activity.visit = visit_;
   activity.rate = activity.solo_rate;
+  activity.bottleneck = kOwnCap;
+  activity.is_stale = false;
   activity.rising = true;
   reached_.push_back(id);
 }
@@ -98,14 +117,31 @@ void FairShare::visit_activity(ActivityId id) {
 void FairShare::visit_resource(ResourceId id) {
   Resource& resource = resources_[id];
   resource.visit = visit_;
-  resource.spare = resource.capacity;
-  resource.rising_weight = 0;
-  resource.rising_members = resource.members.size();
+  double weight = 0;
+  for (const Member& member : resource.members)
+    weight += member.coefficient * activities_[member.activity].demand.weight;
+  const double equal_level = keeps_settled_rates_ ? resource.capacity / weight : 0;
   for (const Member& member : resource.members) {
-    resource.rising_weight += member.coefficient * activities_[member.activity].demand.weight;
-    visit_activity(member.activity);
+    const Activity& activity = activities_[member.activity];
+    if (activity.is_stale || activity.bottleneck == id || activity.rate >= equal_level * activity.demand.weight)
+      visit_activity(member.activity);
   }
   component_.push_back(id);
+}
+
+void FairShare::set_aside_settled_loads(Resource& resource) {
+  resource.spare = resource.capacity;
+  resource.rising_weight = 0;
+  resource.rising_members = 0;
+  for (const Member& member : resource.members) {
+    const Activity& activity = activities_[member.activity];
+    if (activity.visit == visit_) {
+      resource.rising_weight += member.coefficient * activity.demand.weight;
+      ++resource.rising_members;
+    } else {
+      resource.spare -= member.coefficient * activity.rate;
+    }
+  }
 }
 
 // Progressive filling: all rates rise with one level, and each stops at the first limit that it meets.
@@ -114,7 +150,10 @@ void FairShare::fill(size_t first_activity) {
   const auto higher = [](const Limit& a, const Limit& b) { return a.level > b.level; };
   const auto level_of = [](const Resource& resource) { return resource.spare / resource.rising_weight; };
   limits_.clear();
-  for (const ResourceId id : component_) limits_.push_back({level_of(resources_[id]), id, false});
+  for (const ResourceId id : component_) {
+    set_aside_settled_loads(resources_[id]);
+    limits_.push_back({level_of(resources_[id]), id, false});
+  }
   for (const ActivityId id : std::span(reached_).subspan(first_activity)) {
     limits_.push_back({activities_[id].solo_rate / activities_[id].demand.weight, id, true});
   }
@@ -125,8 +164,8 @@ void FairShare::fill(size_t first_activity) {
     const Limit limit = limits_.back();
     limits_.pop_back();
     const auto stop = [&](ActivityId id) {
-      if (!activities_[id].rising) return;
-      freeze(id, limit.level * activities_[id].demand.weight);
+      if (!activities_[id].rising || activities_[id].visit != visit_) return;
+      freeze(id, limit);
       --rising;
     };
     if (limit.is_cap) {
@@ -174,9 +213,10 @@ void FairShare::fill_by_class(size_t first_activity) {
   for (size_t member = 0; member < members.size(); ++member) activities_[members[member]].rate = rates[member];
 }
 
-void FairShare::freeze(ActivityId id, double rate) {
+void FairShare::freeze(ActivityId id, const Limit& limit) {
   Activity& activity = activities_[id];
-  activity.rate = rate;
+  const double rate = activity.rate = limit.level * activity.demand.weight;
+  activity.bottleneck = limit.is_cap ? kOwnCap : limit.id;
   activity.rising = false;
   for (const Use& use : activity.demand.uses) {
     Resource& resource = resources_[use.resource];

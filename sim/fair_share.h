@@ -24,13 +24,17 @@ struct Demand {
 // rule above holds within each class.
 //
 // Only what a change can reach is solved again. A resource that could serve all its activities at their solo rates
-// constrains nobody, so changes do not spread across it.
+// constrains nobody, so changes do not spread across it. Nor do they reach an activity that something else holds to
+// less than an equal share of the resource: whatever the others there take, its own certificate stands.
 class FairShare {
  public:
+  // Without `keeps_settled_rates`, a change reaches every activity of a contended resource. The rates are the same.
+  explicit FairShare(bool keeps_settled_rates = true) : keeps_settled_rates_(keeps_settled_rates) {}
+
   ResourceId add_resource(double capacity);
   void set_capacity(ResourceId id, double capacity);
   // By traffic class, before any activity is added. Without them all activities are of one.
-  void set_class_weights(std::vector<double> weights) { class_weights_ = std::move(weights); }
+  void set_class_weights(std::vector<double> weights);
 
   // The id is free for reuse once removed.
   ActivityId add(const Demand& demand);
@@ -38,10 +42,12 @@ class FairShare {
 
   // Brings the rates up to date. Returns the activities whose rate was recomputed, valid until the next call.
   std::span<const ActivityId> solve();
-  bool is_solved() const { return changed_resources_.empty() && changed_activities_.empty(); }
+  bool is_solved() const { return changed_resources_.empty() && stale_activities_.empty(); }
   double rate(ActivityId id) const { return activities_[id].rate; }
 
  private:
+  static constexpr ResourceId kOwnCap = ~0U;
+
   struct Member {
     ActivityId activity;
     double coefficient;
@@ -63,7 +69,9 @@ class FairShare {
     double solo_rate = 0;
     double rate = 0;
     uint64_t visit = 0;
+    ResourceId bottleneck = kOwnCap;
     bool alive = false;
+    bool is_stale = false;  // Its rate must be solved again.
     bool rising = false;
   };
   struct Limit {
@@ -73,19 +81,23 @@ class FairShare {
   };
 
   void update_solo_rate(Activity& activity);
+  void mark_stale(ActivityId id);
+  void solve_around(ActivityId seed);
   void visit_activity(ActivityId id);
   void visit_resource(ResourceId id);
+  void set_aside_settled_loads(Resource& resource);
   void fill(size_t first_activity);
   bool has_several_classes(size_t first_activity) const;
   void fill_by_class(size_t first_activity);
-  void freeze(ActivityId id, double rate);
+  void freeze(ActivityId id, const Limit& limit);
 
+  bool keeps_settled_rates_;
   std::vector<Resource> resources_;
   std::vector<Activity> activities_;
   std::vector<double> class_weights_;
   std::vector<ActivityId> free_ids_;
   std::vector<ResourceId> changed_resources_;
-  std::vector<ActivityId> changed_activities_;
+  std::vector<ActivityId> stale_activities_;
 
   uint64_t visit_ = 0;
   std::vector<ActivityId> reached_;

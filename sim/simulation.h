@@ -24,6 +24,9 @@ struct Wakeup {
 // Events of one instant run in the order in which they were made, and rates are solved once after them all.
 class Simulation {
  public:
+  // See FairShare.
+  explicit Simulation(bool keeps_settled_rates = true) : shares_(keeps_settled_rates) {}
+
   Duration now() const { return now_; }
 
   ResourceId add_resource(double capacity) { return shares_.add_resource(capacity); }

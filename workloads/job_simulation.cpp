@@ -57,7 +57,11 @@ class JobSimulation : private TaskGraph {
 };
 
 JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options)
-    : job_(job), options_(options), folded_(folded), overlap_loss_(network.constants().number("nccl.overlap_loss")) {
+    : job_(job),
+      options_(options),
+      folded_(folded),
+      overlap_loss_(network.constants().number("nccl.overlap_loss")),
+      simulation_(network.options().shortcuts.memoise) {
   for (const Program& program : job.programs) {
     Script& script = scripts_.emplace_back();
     script.reserve(program.steps.size());

@@ -9,6 +9,8 @@ namespace {
 
 // About a tenth of a second.
 constexpr double kMostSlices = 400'000;
+// A ring's closed form is so close that playing is worth far less. That of sockets is only a mean.
+constexpr double kMostRingSlices = 20'000;
 // A whole number of nodes of any usual size.
 constexpr int kSettledRingSteps = 48;
 
@@ -72,7 +74,11 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
 
   const size_t looping = wiring.is_ring ? wiring.workers.size() : wiring.primitives.size();
   const double played = 1.0 * looping * outer.iterations_played() * inner.iterations_played();
-  if (shortcuts.closed_form && played > kMostSlices) return std::nullopt;
+  const bool has_sockets = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
+    return connection.timing.sockets.setup != nullptr;
+  });
+  if (shortcuts.closed_form && played > (wiring.is_ring && !has_sockets ? kMostRingSlices : kMostSlices))
+    return std::nullopt;
 
   const Duration time = outer.time([&](int64_t iterations) {
     return inner.time([&](int64_t slices) {
