@@ -19,6 +19,7 @@ constexpr size_t kSimulationsAtOnce = 4;
 constexpr double kOptimism = 3;       // Standard deviations by which an estimate is lowered.
 constexpr double kLeastGain = 0.005;  // A layout that is unlikely to save this share is not worth simulating.
 constexpr double kNotableGain = 0.02;
+constexpr int kFewestGpusToScreen = 256;
 
 double sample_seconds(const Result& result) {
   return result.training().step_s / result.scenario.training().run.global_batch;
@@ -46,6 +47,18 @@ std::vector<std::vector<double>> coordinates_of(const std::vector<LayoutCandidat
   return points;
 }
 
+// Hashing and faults make all ranks differ, so that a step takes far longer to simulate. The same cluster without them
+// is quick to simulate and hardly ever slower, so it can screen the layouts. Empty if there is nothing to gain.
+std::optional<Scenario> evened_out(const Scenario& scenario) {
+  const ClusterSpec& spec = scenario.cluster.spec;
+  const bool is_hashed = spec.fabric.routing == Routing::kEcmp;
+  if ((!is_hashed && spec.faults.empty()) || scenario.training().run.gpus < kFewestGpusToScreen) return std::nullopt;
+  Scenario even = scenario.editable();
+  even.cluster.spec.faults.clear();
+  if (is_hashed) even.cluster.spec.fabric.routing = Routing::kAdaptive;
+  return even;
+}
+
 // A bound takes every link at its full rate, so it is loose where the network binds, and by different factors for
 // different layouts. The search learns the logarithm of that factor as it goes, and always simulates next the layouts
 // that could plausibly be fastest. Only the bounds themselves ever rule one out for certain.
@@ -55,26 +68,64 @@ class LayoutSearcher {
       : scenario_(scenario),
         candidates_(candidates),
         effort_(effort),
+        screen_(effort.simulations ? std::nullopt : evened_out(scenario)),
         excess_(coordinates_of(candidates)),
         is_tried_(candidates.size()) {}
 
   LayoutSearch run(const Workers& workers) {
-    for (std::vector<size_t> batch = next_batch(); !batch.empty(); batch = next_batch()) {
-      std::vector<Result> results(batch.size());
-      const auto try_one = [&](size_t i) {
-        results[i] = simulate(laid_out(scenario_, candidates_[batch[i]].choice), {.network_cost = false});
-      };
-      const auto report = [&](size_t done, size_t /*total*/) {
-        if (workers.on_progress) workers.on_progress(tried_ - batch.size() + done, most_simulations());
-      };
-      parallel_for(batch.size(), try_one, {workers.threads, report});
-      for (size_t i = 0; i < batch.size(); ++i) take(candidates_[batch[i]], std::move(results[i]));
-    }
+    if (screen_) simulate_batch(winners_on(*screen_, workers), workers);
+    for (std::vector<size_t> batch = next_batch(); !batch.empty(); batch = next_batch()) simulate_batch(batch, workers);
     const SearchCounts found = counts();
     return {std::move(fastest_), found};
   }
 
  private:
+  std::vector<size_t> winners_on(const Scenario& screen, const Workers& workers) {
+    std::vector<size_t> winners;
+    for (const Result& result : LayoutSearcher(screen, candidates_, effort_).run(workers).fastest) {
+      const auto found =
+          std::ranges::find(candidates_, result.scenario.training().layout_choice(), &LayoutCandidate::choice);
+      pick(found - candidates_.begin(), winners);
+    }
+    return winners;
+  }
+
+  void pick(size_t index, std::vector<size_t>& batch) {
+    excess_.expect(index);
+    is_tried_[index] = true;
+    ++tried_;
+    batch.push_back(index);
+  }
+
+  void simulate_batch(const std::vector<size_t>& batch, const Workers& workers) {
+    const double worth_trying = time_to_beat() * (1 - kLeastGain);
+    std::vector<Result> results(batch.size());
+    std::vector<std::optional<double>> screened_out(batch.size());
+    const auto try_one = [&](size_t i) {
+      const auto on = [&](const Scenario& scenario) {
+        return simulate(laid_out(scenario, candidates_[batch[i]].choice), {.network_cost = false});
+      };
+      if (const double least = screen_ ? sample_seconds(on(*screen_)) : 0; least >= worth_trying) {
+        screened_out[i] = least;
+      } else {
+        results[i] = on(scenario_);
+      }
+    };
+    const auto report = [&](size_t done, size_t /*total*/) {
+      if (workers.on_progress) workers.on_progress(tried_ - batch.size() + done, most_simulations());
+    };
+    parallel_for(batch.size(), try_one, {workers.threads, report});
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const double time = screened_out[i] ? screened_out[i].value_or(0) : sample_seconds(results[i]);
+      excess_.observe(std::log(time / candidates_[batch[i]].least_sample_seconds()));
+      if (screened_out[i]) {
+        fastest_screened_out_ = std::min(fastest_screened_out_, time);
+      } else {
+        keep_if_fast(std::move(results[i]));
+      }
+    }
+  }
+
   size_t most_simulations() const {
     return std::min(candidates_.size(), effort_.simulations.value_or(std::max(kUsualMostSimulations, effort_.wanted)));
   }
@@ -109,24 +160,22 @@ class LayoutSearcher {
     while (batch.size() < kSimulationsAtOnce && tried_ < most_simulations()) {
       const std::optional<size_t> next = most_promising();
       if (!next || (may_stop && optimistic_seconds(*next) > time_to_beat() * (1 - kLeastGain))) break;
-      excess_.expect(*next);
-      is_tried_[*next] = true;
-      ++tried_;
-      batch.push_back(*next);
+      pick(*next, batch);
     }
     return batch;
   }
 
-  void take(const LayoutCandidate& candidate, Result result) {
+  void keep_if_fast(Result result) {
     const double time = sample_seconds(result);
-    excess_.observe(std::log(time / candidate.least_sample_seconds()));
     fastest_.insert(std::ranges::upper_bound(fastest_, time, {}, sample_seconds), std::move(result));
     if (fastest_.size() > effort_.wanted) fastest_.pop_back();
   }
 
   SearchCounts counts() const {
-    SearchCounts counts{.simulated = tried_, .is_exhaustive = !most_promising()};
     const double best = sample_seconds(fastest_.front());
+    SearchCounts counts{.simulated = tried_,
+                        .is_exhaustive = !most_promising() && fastest_screened_out_ >= time_to_beat()};
+    counts.most_left = std::max(0.0, 1 - fastest_screened_out_ / best);
     for (size_t index = 0; index < candidates_.size(); ++index) {
       if (!may_win(index)) continue;
       counts.most_left = std::max(counts.most_left, 1 - candidates_[index].least_sample_seconds() / best);
@@ -140,6 +189,8 @@ class LayoutSearcher {
   const Scenario& scenario_;
   const std::vector<LayoutCandidate>& candidates_;
   SearchEffort effort_;
+  std::optional<Scenario> screen_;
+  double fastest_screened_out_ = kUnlimited;  // Seconds a sample, on the screen.
   GaussianProcess excess_;
   std::vector<bool> is_tried_;
   size_t tried_ = 0;

@@ -76,45 +76,36 @@ void Clos::group_spines() {
   groups_ = 0;
   int untouched = -1;
   for (int spine = 0; spine < shape_.spines; ++spine) {
-    const bool is_apart = routing_ == Routing::kEcmp || (!is_touched_.empty() && is_touched_[spine]);
+    const bool is_apart = routing_ == Routing::kEcmp || is_touched(spine);
     if (!is_apart && untouched < 0) untouched = groups_++;
     group_of_spine_.push_back(is_apart ? groups_++ : untouched);
   }
 }
 
+// Spraying gives a slow cable as many packets as the others, so it is fuller than they are.
+bool Clos::keeps_cables_apart(int spine) const {
+  return routing_ == Routing::kEcmp || (routing_ == Routing::kSpray && is_touched(spine));
+}
+
 template <class CablesOf, class RateOf>
 Clos::Tier Clos::add_tier(int owners, CablesOf cables_of, RateOf rate_of) {
-  Tier tier{.first = static_cast<ResourceId>(rates_.size()), .first_cable_of_spine = {0}};
+  Tier tier{.first = static_cast<ResourceId>(rates_.size()), .first_cable_of_spine = {0}, .first_index_of_group = {0}};
   if (owners == 0) return tier;
-  const bool is_hashed = routing_ == Routing::kEcmp;
+  std::vector<int> links_of_group(groups_);
   for (int spine = 0; spine < shape_.spines; ++spine) {
-    for (int cable = 0; cable < cables_of(spine); ++cable)
-      tier.index_of_cable.push_back(is_hashed ? tier.first_cable_of_spine.back() + cable : group_of_spine_[spine]);
-    tier.first_cable_of_spine.push_back(static_cast<int>(tier.index_of_cable.size()));
+    links_of_group[group_of_spine_[spine]] = keeps_cables_apart(spine) ? cables_of(spine) : 1;
+    tier.first_cable_of_spine.push_back(tier.first_cable_of_spine.back() + cables_of(spine));
   }
-  for (int group = 0; group <= groups_; ++group)
-    tier.first_index_of_group.push_back(is_hashed ? tier.first_cable_of_spine[group] : group);
-  tier.width = tier.first_index_of_group.back();
-
-  struct Bundle {
-    Rate sum;
-    Rate slowest{kUnlimited};
-    int live = 0;
-  };
-  std::vector<Bundle> bundles;
-  for (int owner = 0; owner < owners; ++owner) {
-    bundles.assign(tier.width, {});
-    for (int spine = 0; spine < shape_.spines; ++spine) {
-      for (int cable = tier.first_cable_of_spine[spine]; cable < tier.first_cable_of_spine[spine + 1]; ++cable) {
-        const Rate rate = rate_of(owner, spine, cable);
-        Bundle& bundle = bundles[tier.index_of_cable[cable]];
-        if (rate > Rate()) bundle = {bundle.sum + rate, std::min(bundle.slowest, rate), bundle.live + 1};
+  for (const int links : links_of_group) tier.first_index_of_group.push_back(tier.width += links);
+  rates_.resize(rates_.size() + size_t{2} * owners * tier.width);
+  for (int spine = 0; spine < shape_.spines; ++spine) {
+    for (int nth = 0; nth < cables_of(spine); ++nth) {
+      const int index = tier.first_index_of_group[group_of_spine_[spine]] + (keeps_cables_apart(spine) ? nth : 0);
+      tier.index_of_cable.push_back(index);
+      for (int owner = 0; owner < owners; ++owner) {
+        const ResourceId up = tier.up(owner, index);
+        rates_[up ^ 1] = rates_[up] += rate_of(owner, spine, tier.first_cable_of_spine[spine] + nth).count();
       }
-    }
-    // Spraying gives every live cable as many packets, so the slowest sets the pace of all.
-    for (const Bundle& bundle : bundles) {
-      const bool is_blind = routing_ == Routing::kSpray && bundle.live > 0;
-      rates_.insert(rates_.end(), 2, (is_blind ? bundle.slowest * bundle.live : bundle.sum).count());
     }
   }
   return tier;
@@ -146,11 +137,15 @@ std::string Clos::name(ResourceId link) const {
   const Tier& tier = is_pod ? pod_links_ : leaf_links_;
   const int number = owner_of(link).number;
   const auto index = static_cast<int>(link - tier.first) / 2 % tier.width;
-  std::string cables = routing_ == Routing::kEcmp ? fmt::format("uplink {}", index) : "uplinks";
-  if (spreads_flows()) {
-    const auto spine = static_cast<int>(std::ranges::find(group_of_spine_, index) - group_of_spine_.begin());
-    const int pod = is_pod ? number : pod_of_leaf_[number];
-    if (is_touched_[spine]) cables += fmt::format(" at spine {}", pod * shape_.spines + spine);
+  const auto cable = static_cast<int>(std::ranges::find(tier.index_of_cable, index) - tier.index_of_cable.begin());
+  const auto spine =
+      static_cast<int>(std::ranges::upper_bound(tier.first_cable_of_spine, cable) - tier.first_cable_of_spine.begin()) -
+      1;
+  std::string cables = "uplinks";
+  if (keeps_cables_apart(spine)) {
+    cables = fmt::format("uplink {}", cable);
+  } else if (is_touched(spine) && groups_ > 1) {
+    cables += fmt::format(" at spine {}", (is_pod ? number : pod_of_leaf_[number]) * shape_.spines + spine);
   }
   return fmt::format("{} {} {} {}", is_pod ? "pod" : "leaf", number, cables, link % 2 == 0 ? "out" : "in");
 }
@@ -280,7 +275,7 @@ double Clos::rate_to_group(const Tier& tier, int owner, int group) const {
 
 // How traffic among these leaves of one site is shared among the groups of spines: by what the narrowest hop of each
 // group can carry, or blindly, by the first leaf's live cables.
-std::vector<double> Clos::shares_of_groups(std::span<const int> leaves, int tiers, bool is_blind) const {
+Clos::Shares Clos::shares_of_groups(std::span<const int> leaves, int tiers, bool is_blind) const {
   if (tiers == 0) return {};
   std::vector<double> shares(groups_, is_blind ? 0 : kUnlimited);
   if (is_blind) {
@@ -300,21 +295,23 @@ std::vector<double> Clos::shares_of_groups(std::span<const int> leaves, int tier
     throw InputError("cluster.faults", "no spine is left that reaches all the leaves of an aggregation tree");
   }
   for (double& share : shares) share /= all;
-  return shares;
+  return {std::move(shares), is_blind};
 }
 
-void Clos::add_uses(const Tier& tier, int owner, std::span<const double> shares, Uses& uses) const {
+void Clos::add_uses(const Tier& tier, int owner, const Shares& shares, Uses& uses) const {
   for (int group = 0; group < groups_; ++group) {
-    if (shares[group] == 0) continue;
-    const double per_rate = shares[group] / rate_to_group(tier, owner, group);
+    if (shares.of_group[group] == 0) continue;
+    const size_t first = uses.size();
+    double all = 0;
     for (int index = tier.first_index_of_group[group]; index < tier.first_index_of_group[group + 1]; ++index) {
       const ResourceId link = tier.up(owner, index);
-      if (rates_[link] > 0) uses.push_back({link, per_rate * rates_[link]});
+      if (rates_[link] > 0) all += uses.emplace_back(Use{link, shares.are_blind ? 1 : rates_[link]}).coefficient;
     }
+    for (Use& use : std::span(uses).subspan(first)) use.coefficient *= shares.of_group[group] / all;
   }
 }
 
-Uses Clos::climb(int leaf, int tiers, std::span<const double> shares) const {
+Uses Clos::climb(int leaf, int tiers, const Shares& shares) const {
   Uses uses;
   if (tiers > 0) add_uses(leaf_links_, leaf, shares, uses);
   if (tiers > 1) add_uses(pod_links_, pod_of_leaf_[leaf], shares, uses);
@@ -327,7 +324,7 @@ Uses Clos::spread(int from, int to) const {
   const auto shares_between = [&](int first, int second) {
     return shares_of_groups(std::array{first, second}, tiers, routing_ == Routing::kSpray);
   };
-  const std::vector<double> shares = shares_between(from, is_one_site ? to : from);
+  const Shares shares = shares_between(from, is_one_site ? to : from);
   Uses uses = climb(from, tiers, shares);
   if (!is_one_site) uses.push_back({site_link(site_of(from), site_of(to))});
   append_reversed(climb(to, tiers, is_one_site ? shares : shares_between(to, to)), uses);
@@ -342,7 +339,7 @@ AggregationTree Clos::aggregation_tree(std::span<const int> leaves) const {
   for (const int leaf : leaves) by_site[site_of(leaf)].push_back(leaf);
   const int root_site = by_site.begin()->first;
   for (const auto& [site, members] : by_site) {
-    const std::vector<double> shares = shares_of_groups(members, tiers, /*is_blind=*/false);
+    const Shares shares = shares_of_groups(members, tiers, /*is_blind=*/false);
     std::set<int> pods;
     for (const int leaf : members) {
       if (tiers > 0) add_uses(leaf_links_, leaf, shares, tree.upwards);

@@ -23,7 +23,7 @@ class Clos : public SwitchNetwork {
   Duration latency(int from, int to) const override;
   int exits(int from, int to) const override { return static_cast<int>(usable_uplinks(from, to).size()); }
   Route route(int from, int to, uint64_t flow_hash) const override;
-  bool spreads_flows() const override { return routing_ != Routing::kEcmp && groups_ > 1; }
+  bool spreads_flows() const override { return routing_ != Routing::kEcmp && leaf_links_.width > 1; }
   Uses spread(int from, int to) const override;
   AggregationTree aggregation_tree(std::span<const int> leaves) const override;
 
@@ -44,8 +44,15 @@ class Clos : public SwitchNetwork {
     int cables_of(int spine) const { return first_cable_of_spine[spine + 1] - first_cable_of_spine[spine]; }
   };
 
+  struct Shares {
+    std::vector<double> of_group;
+    bool are_blind = false;  // Within a group, each live link gets as much, whatever its rate.
+  };
+
   void apply(const Fault& fault);
+  bool is_touched(int spine) const { return !is_touched_.empty() && is_touched_[spine]; }
   void group_spines();
+  bool keeps_cables_apart(int spine) const;
   template <class CablesOf, class RateOf>
   Tier add_tier(int owners, CablesOf cables_of, RateOf rate_of);
 
@@ -64,9 +71,9 @@ class Clos : public SwitchNetwork {
   [[noreturn]] void fail_to_join(int from, int to) const;
 
   double rate_to_group(const Tier& tier, int owner, int group) const;
-  std::vector<double> shares_of_groups(std::span<const int> leaves, int tiers, bool is_blind) const;
-  void add_uses(const Tier& tier, int owner, std::span<const double> shares, Uses& uses) const;
-  Uses climb(int leaf, int tiers, std::span<const double> shares) const;
+  Shares shares_of_groups(std::span<const int> leaves, int tiers, bool is_blind) const;
+  void add_uses(const Tier& tier, int owner, const Shares& shares, Uses& uses) const;
+  Uses climb(int leaf, int tiers, const Shares& shares) const;
 
   FabricShape shape_;
   SitesSpec sites_;

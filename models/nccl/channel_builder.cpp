@@ -1,5 +1,7 @@
 #include "models/nccl/channel_builder.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
@@ -92,6 +94,18 @@ int ChannelBuilder::fold_channels() {
   int period = 1;
   while (!repeats_after(period)) ++period;
   return fold_channels(period);
+}
+
+void ChannelBuilder::reserve(size_t connections) {
+  // Some 4 GB.
+  constexpr size_t kMostConnections = 6'000'000;
+  if (connections > kMostConnections) {
+    throw InputError(fmt::format(
+        "{} {} on {} ranks has {:.1f} million connections, and at most {} million fit in memory; "
+        "use fewer ranks, or a lower NCCL_MAX_NCHANNELS",
+        name_of(choice.method.algorithm), name_of(op), comm.ranks(), 1e-6 * connections, kMostConnections / 1'000'000));
+  }
+  builder_.reserve(connections);
 }
 
 ConnectionId ChannelBuilder::connect(const Path& path, bool from_block) {

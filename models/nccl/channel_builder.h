@@ -30,7 +30,8 @@ class ChannelBuilder {
   // The same, for channels that repeat after `period` whatever their graph channels.
   int fold_channels(int period);
 
-  void reserve(size_t connections) { builder_.reserve(connections); }
+  // Throws InputError if so many would not fit in memory.
+  void reserve(size_t connections);
   // A thread block fences its stores before it tells of them; a switch has no need to.
   ConnectionId connect(const Path& path, bool from_block = true);
   ConnectionId connect_inside(GpuId from, GpuId to);

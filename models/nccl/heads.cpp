@@ -94,6 +94,7 @@ void connect_heads(ChannelBuilder& builder) {
   const double share = builder.constants().number(is_direct ? "nccl.tree.block_share" : "nccl.nvls.block_share");
   builder.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
   const int channels = builder.fold_channels(uses_trees ? 2 : 1);
+  builder.reserve((size_t{2} * comm.ranks() + size_t{4} * comm.heads * comm.nodes()) * channels);
   for (int channel = 0; channel < channels; ++channel) {
     std::vector<IslandHeads> islands;
     islands.reserve(comm.nodes());

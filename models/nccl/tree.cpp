@@ -30,6 +30,7 @@ void connect_trees(ChannelBuilder& builder) {
   const bool is_switchml = builder.choice.method.algorithm == Algorithm::kSwitchMl;
   const double share = is_switchml ? 1 : builder.constants().number("nccl.tree.block_share");
   builder.wiring().depth = 2 * (comm.most_members - 1 + (in_switches ? 1 : tree_levels(comm) * (is_balanced ? 2 : 1)));
+  builder.reserve(size_t{2} * comm.ranks() * builder.choice.channels);
 
   for (int channel = 0; channel < builder.choice.channels; ++channel) {
     std::vector<std::vector<TreeVertex>> chains;

@@ -41,11 +41,13 @@ TEST(Sites, SwitchesSumAcrossThem) {
 }
 
 TEST(Sites, SitesThatTrainApartPayForOneSynchronisationInAPeriod) {
-  const double one_site = step_over_sites({"cluster.sites=null", "cluster.nodes=4", "training.global_batch=64"});
-  const double every_ten = step_over_sites({"training.sync_every=10"}) - one_site;
-  EXPECT_NEAR((step_over_sites({"training.sync_every=100"}) - one_site) / every_ten, 0.1, 1e-3);
-  // At the least, every gradient crosses the link once each way, in 16 bits.
-  EXPECT_GT(10 * every_ten, 8e9 * 16 / 20e9);
+  const auto step_with = [](int every) { return step_over_sites({"training.sync_every=" + std::to_string(every)}); };
+  const double synchronisation = (step_with(10) - step_with(100)) / (0.1 - 0.01);
+  EXPECT_NEAR(step_with(2) - step_with(4), synchronisation / 4, 1e-6);
+  // Every weight's change crosses the link once each way, in 16 bits or more.
+  EXPECT_GT(synchronisation, 8e9 * 16 / 20e9);
+  // Between synchronisations nothing does.
+  EXPECT_NEAR(step_over_sites({"training.sync_every=1000000", "cluster.sites.rate=2Gb/s"}), step_with(1'000'000), 1e-3);
   EXPECT_THAT(run(kTrainingOverSites, {"training.sync_every=10"})["warnings"].dump(),
               HasSubstr("changes the optimisation"));
   EXPECT_THAT(refusal(kTrainingOverSites, {"training.sync_every=10", "training.across_sites=pipeline"}),
