@@ -24,7 +24,6 @@ struct Bottleneck {
     kSlotPoolTimeouts,
     kSwitchMlHost,
     kSwitchPort,
-    // Only the packet engine finds these.
     kLossRecovery,
     kDcqcn,
     kPfcPauses,

@@ -84,13 +84,15 @@ std::optional<Warning> warning_of_queues(const KernelPlan& plan, FullestLink ful
                        transport != Transport::kInfiniband;
   const bool is_incast = (plan.call.op == Op::kAllToAll || is_tree) && nodes > 2 && kind == LinkKind::kNic;
   if (!is_narrow && !is_incast) return std::nullopt;
-  const char* const on_rdma = transport == Transport::kRoce ? "PFC pauses and DCQCN" : "pauses, like PFC's,";
+  const char* const modelled = transport == Transport::kRoce ? "what PFC and DCQCN cost at the fullest link"
+                               : is_lossless                 ? "pauses, like PFC's, as keeping the fullest link busy"
+                                                             : "what drops and TCP's timeouts cost at the fullest link";
   return Warning{
       Warning::Code::kApproximated,
-      fmt::format(
-          "{}. This engine has no queues, so it misses what {} then cost; check a small case with --set engine=packet",
-          is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
-          is_lossless ? on_rdma : "drops and TCP's timeouts")};
+      fmt::format("{}. This engine models {}, but not how queues spread, or grow between collectives; check a small "
+                  "case with --set engine=packet",
+                  is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
+                  modelled)};
 }
 
 }  // namespace gradwire

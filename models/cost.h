@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "models/bottleneck.h"
 #include "models/nccl/choice.h"
 #include "sim/resource.h"
 #include "sim/units.h"
@@ -37,6 +38,8 @@ struct Cost {
   double work = 0;  // Bytes on its busiest connection.
   std::shared_ptr<const LinkLoads> link_loads;
   int blocks = 0;  // The SMs that it holds on each GPU.
+  Duration congestion;  // The part of `delay` that queues and lost packets cost, and the main reason.
+  Bottleneck::Kind congestion_kind = Bottleneck::Kind::kLossRecovery;
   bool from_closed_form = false;
   bool skipped_periods = false;
 };

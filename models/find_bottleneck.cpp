@@ -29,20 +29,22 @@ Bottleneck::Kind connection_limit(const KernelPlan& plan) {
 
 Bottleneck find_bottleneck(Engine& engine, const KernelPlan& plan, const Cost& cost) {
   using enum Bottleneck::Kind;
-  if (cost.delay >= cost.time / 2) return {kLatency};
+  if (cost.congestion > cost.time / 3) return {cost.congestion_kind};
+  const Duration time = cost.time - cost.congestion;
+  if (cost.delay - cost.congestion >= time / 2) return {kLatency};
   const Cluster& cluster = plan.hardware.cluster;
   const auto [link, link_bound] = cost.link_loads->fullest(cluster, cost.work);
   const std::optional<ClosedForm> formula = engine.bounds(plan);
-  if (!formula) return link_bound > cost.time / 2 ? Bottleneck{kLink, link} : Bottleneck{kThreadBlocks};
+  if (!formula) return link_bound > time / 2 ? Bottleneck{kLink, link} : Bottleneck{kThreadBlocks};
 
   // The formula knows no queues, so they are to blame only where it falls well short.
-  if (plan.start_up + formula->time < cost.time * 0.9) {
+  if (plan.start_up + formula->time < time * 0.9) {
     if (const std::optional<Bottleneck::Kind> congestion = engine.congestion(plan)) return {*congestion};
   }
   const Duration longest =
       std::max({link_bound, formula->blocks_bound, formula->connection_bound, formula->window_bound});
   // A pipeline that spends most of its time filling is held back by its hops, however fast each is.
-  if (longest < cost.time * 0.4) return {kLatency};
+  if (longest < time * 0.4) return {kLatency};
   if (link_bound >= longest * 0.9) return {kLink, link, port_close_behind(cluster, cost.link_loads->uses, link)};
   if (formula->window_bound == longest) return {kWindow};
   if (formula->blocks_bound == longest) return {kThreadBlocks};

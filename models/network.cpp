@@ -7,13 +7,13 @@
 #include <numbers>
 
 #include "models/call_warnings.h"
+#include "models/congestion/congestion.h"
 #include "models/engine/chunk.h"
 #include "models/engine/flow.h"
 #include "models/engine/packet.h"
 #include "models/find_bottleneck.h"
 #include "models/nccl/chunking.h"
 #include "models/nccl/plugins.h"
-#include "models/nccl/reduction_tree.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
 
@@ -45,14 +45,6 @@ Duration ring_stalls(const nccl::Hardware& hardware, const nccl::Communicator& c
   return hardware.constants.duration("nccl.ring.stall") * (steps * latest);
 }
 
-// What SwitchML waits, after its last packets, for those of them that were lost.
-Duration switchml_loss_tail(const KernelPlan& plan) {
-  const nccl::Choice choice = plan.choice;
-  if (choice.method.algorithm != nccl::Algorithm::kSwitchMl || plan.hardware.switchml.loss <= 0) return {};
-  const double each = plan.call.size.real() * choice.widening / std::min(choice.channels, plan.comm().heads);
-  return nccl::switchml_of(plan.hardware, plan.comm()).loss_tail(each);
-}
-
 }  // namespace
 
 Network::Network(const Cluster& cluster, const Constants& constants, NetworkOptions options)
@@ -60,9 +52,12 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
       engine_(make_engine(options_)),
       transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
       hardware_{cluster, constants, options_.nccl, transports_, options_.switchml, engine_->traits().folds_channels},
-      communicators_(cluster, transports_, options_.nccl) {
+      communicators_(cluster, transports_, options_.nccl),
+      congestion_(std::make_unique<Congestion>(hardware_, options_.packet, options_.sockets.loss)) {
   options_.shortcuts = engine_->traits().shortcuts;
 }
+
+Network::~Network() = default;
 
 Warnings Network::warnings() const {
   Warnings warnings(warnings_.begin(), warnings_.end());
@@ -116,6 +111,15 @@ FullestLink Network::link_bound(const Cost& cost, const Timing& timing) const {
   return timing.from_packets ? FullestLink() : cost.link_loads->fullest(cluster(), cost.work);
 }
 
+void Network::add_congestion(const KernelPlan& plan, FullestLink fullest, Cost& cost) {
+  Congestion::Toll toll = congestion_->toll(plan, *cost.link_loads, cost.time - plan.start_up, fullest);
+  cost.time += toll.delay;
+  cost.delay += toll.delay;
+  cost.congestion = toll.delay;
+  cost.congestion_kind = toll.kind;
+  for (Warning& warning : toll.warnings) warn(std::move(warning));
+}
+
 Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) {
   throw_if_cancelled();
   Cost cost{.choice = choose(group, call, forced)};
@@ -130,8 +134,9 @@ Cost Network::cost(Group& group, Call call, std::optional<nccl::Method> forced) 
 
   const FullestLink fullest = link_bound(cost, timing);
   const Duration moving = std::max(fullest.busy, timing.time - timing.latency);
-  cost.time = planned.start_up + std::max(timing.time, fullest.busy) + switchml_loss_tail(planned);
+  cost.time = planned.start_up + std::max(timing.time, fullest.busy);
   cost.delay = cost.time - moving;
+  if (!timing.from_packets) add_congestion(planned, fullest, cost);
   cost.blocks = nccl::thread_blocks(hardware_, group.communicator(), call.op, cost.choice);
   cost.from_closed_form = timing.from_closed_form;
   cost.skipped_periods = timing.skipped_periods;
@@ -145,7 +150,7 @@ Duration Network::mean_of_queued(Group& group, Call call, const Cost& cost, int 
   precondition(call.op == Op::kBroadcast || call.op == Op::kReduce, "only calls along a chain overlap when queued");
   const KernelPlan queued = plan(group, call, cost.choice, calls);
   const Timing timing = engine_->time_alone(queued);
-  return queued.start_up + std::max(timing.time / calls, link_bound(cost, timing).busy);
+  return queued.start_up + cost.congestion + std::max(timing.time / calls, link_bound(cost, timing).busy);
 }
 
 Bottleneck Network::bottleneck(Group& group, Call call, const Cost& cost) {
@@ -160,7 +165,10 @@ std::unique_ptr<GroupRunner> Network::runner(Simulation& simulation, const std::
   std::optional<Group> members;
   const auto plan_of = [&](Call call) {
     if (!members) members = group(gpus);
-    return plan(*members, call, choose(*members, call));
+    KernelPlan planned = plan(*members, call, choose(*members, call));
+    // Slices know no more of queues than activities do.
+    if (options_.engine == EngineKind::kChunk) planned.start_up += cost(*members, call).congestion;
+    return planned;
   };
   return engine_->runner(simulation, {static_cast<int>(gpus.size()), activities, resource_of_link, plan_of});
 }

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "models/engine/engine.h"
+#include "models/engine/packet_options.h"
 #include "models/nccl/selection.h"
 #include "sim/warning.h"
 
 namespace gradwire {
 
+class Congestion;
 class PacketRunner;
 
 enum class EngineKind { kFlow, kChunk, kPacket };
@@ -21,6 +23,7 @@ struct NetworkOptions {
   nccl::Settings nccl;
   SocketSpec sockets;
   SwitchMlSpec switchml;
+  PacketOptions packet;
   uint64_t seed = 0;
   PacketRunner* packets = nullptr;  // Times what crosses the network. Without it, `packet` times as `flow` does.
 };
@@ -32,6 +35,7 @@ class Network {
  public:
   Network(const Cluster& cluster, const Constants& constants, NetworkOptions options);
   Network(const Network&) = delete;
+  ~Network();
 
   const Cluster& cluster() const { return hardware_.cluster; }
   const Constants& constants() const { return hardware_.constants; }
@@ -60,6 +64,7 @@ class Network {
                                       std::span<const CallActivity> activities, std::span<const int> resource_of_link);
 
  private:
+  void add_congestion(const KernelPlan& plan, FullestLink fullest, Cost& cost);
   FullestLink link_bound(const Cost& cost, const Timing& timing) const;
 
   NetworkOptions options_;
@@ -67,6 +72,7 @@ class Network {
   Transports transports_;
   nccl::Hardware hardware_;
   nccl::Communicators communicators_;
+  std::unique_ptr<Congestion> congestion_;
   std::set<Warning> warnings_;
 };
 

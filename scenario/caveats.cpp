@@ -3,12 +3,29 @@
 #include <algorithm>
 
 namespace gradwire {
+namespace {
+
+// Under `packet`, for the engines that only model what it plays.
+Warnings keys_without_effect(const PacketOptions& options, const ClusterSpec& spec) {
+  using enum Warning::Code;
+  Warnings warnings;
+  if (options.time_limit != PacketOptions().time_limit)
+    warnings.push_back({kNoEffect, "packet.time_limit has no effect unless engine is \"packet\""});
+  if (!options.pfc && !is_verbs(spec.transport))
+    warnings.push_back({kNoEffect, "packet.pfc has no effect: only RoCE and InfiniBand pause"});
+  if (!options.dcqcn && spec.transport != Transport::kRoce)
+    warnings.push_back({kNoEffect, "packet.dcqcn has no effect: only RoCE has it"});
+  if (options.loss > 0 && !is_verbs(spec.transport) && !is_kernel_tcp(spec.transport))
+    warnings.push_back({kNoEffect, "packet.loss has no effect on this transport, whose recovery is not modelled"});
+  return warnings;
+}
+
+}  // namespace
 
 Warnings engine_caveats(const Scenario& scenario) {
   using enum Warning::Code;
   if (!scenario.packet) return {};
-  if (scenario.network.engine != EngineKind::kPacket)
-    return {{kNoEffect, "the keys under \"packet\" have no effect unless engine is \"packet\""}};
+  if (scenario.network.engine != EngineKind::kPacket) return keys_without_effect(*scenario.packet, scenario.cluster.spec);
   if (scenario.cluster.spec.fabric.kind != FabricKind::kExplicit) return {};
   return {
       {kApproximated, "in an explicit fabric the packet engine hashes each flow onto one path, without its latency"}};
@@ -44,12 +61,6 @@ Warnings packet_caveats(const Scenario& scenario, const std::vector<PacketCall>&
   if (calls.empty())
     return {{kNoEffect, "no collective crosses the network, so the packet engine played nothing and times are flow's"}};
   Warnings warnings;
-  if (!scenario.has<CollectiveWorkload>()) {
-    warnings.push_back(
-        {kApproximated,
-         "the packet engine played each distinct collective alone; where collectives overlap, they share links as in "
-         "flow"});
-  }
   const bool uses_transport = std::ranges::any_of(
       calls, [](const PacketCall& call) { return call.choice.method.algorithm != nccl::Algorithm::kSwitchMl; });
   const bool is_infiniband = uses_transport && scenario.cluster.spec.transport == Transport::kInfiniband;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "models/engine/packet.h"
+#include "models/engine/packet_call.h"
 
 namespace gradwire {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "models/bottleneck.h"
-#include "models/engine/packet.h"
+#include "models/engine/packet_call.h"
 #include "scenario/budget.h"
 #include "scenario/links.h"
 #include "scenario/scenario.h"

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "models/engine/packet_schedule.h"
+#include "models/engine/packet_options.h"
 #include "models/network.h"
 #include "scenario/cluster_description.h"
 #include "scenario/costs.h"

@@ -40,6 +40,12 @@ class EventQueue {
     return nodes_[index].item;
   }
 
+  // The earliest time after the present. Needs has_later().
+  Duration next_time() const {
+    const int level = std::countr_zero(filled_levels_);
+    return Duration(static_cast<int64_t>(lists_[level][std::countr_zero(filled_digits_[level])].earliest));
+  }
+
   // Makes the earliest time the present. Needs has_later() and nothing due.
   void advance() {
     const int level = std::countr_zero(filled_levels_);

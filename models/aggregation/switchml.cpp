@@ -116,12 +116,6 @@ Warnings SwitchMl::warnings() const {
     warnings.push_back({Warning::Code::kUnvalidated,
                         "only SwitchML's first prototype had 32 elements a packet; its released library refuses them"});
   }
-  if (spec_.loss > 0) {
-    warnings.push_back({Warning::Code::kApproximated,
-                        "SwitchML's timeouts are averaged here, with an estimate for the unluckiest slot; \"engine\": "
-                        "\"packet\" loses "
-                        "real packets"});
-  }
   if (spec_.timeout < round_trip_) {
     warnings.push_back(
         {Warning::Code::kApproximated, fmt::format("cluster.switchml.timeout is below the round trip of {}; the "

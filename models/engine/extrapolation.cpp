@@ -49,12 +49,35 @@ int64_t slices_to_fill_kernels(const Wiring& wiring, const Chunking& chunking) {
   return 8 * most * (wiring.is_ring ? 1 : wiring.depth);
 }
 
+int widest_window(const Wiring& wiring) {
+  return std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
+}
+
+// Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
+int64_t settled_rounds(const Wiring& wiring, int window) { return window * (1 + ceil_div(wiring.depth, window)); }
+
 }  // namespace
+
+MainLoop main_loop(const Wiring& wiring, const Chunking& chunking) {
+  if (wiring.is_ring) return {wiring.chunks_in(wiring.primitives[1], chunking.rounds), kSettledRingSteps};
+  const int window = widest_window(wiring);
+  if (chunking.rounds > 1) return {chunking.rounds, settled_rounds(wiring, window)};
+  return {chunking.slices, int64_t{2} * window};
+}
+
+void set_main_loop(Wiring& wiring, Chunking& chunking, int64_t iterations) {
+  if (wiring.is_ring) {
+    wiring = with_steps(std::move(wiring), iterations);
+    chunking.rounds = 1;
+  } else {
+    (chunking.rounds > 1 ? chunking.rounds : chunking.slices) = iterations;
+  }
+}
 
 std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Chunking& chunking,
                                                   const Shortcuts& shortcuts) {
   if (wiring.workers.empty()) return Extrapolation();
-  const int window = std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
+  const int window = widest_window(wiring);
   // Flows that drift or lose packets have a steady pace only on average.
   const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
     return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();
@@ -64,10 +87,9 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
     const int64_t times = std::max<int64_t>(is_unsteady ? 8 : 1, ceil_div(filling, settled * slices_each));
     return Loop{iterations, shortcuts.skip_periods ? settled * times : iterations};
   };
-  // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
   const Loop outer =
       wiring.is_ring ? loop(wiring.chunks_in(wiring.primitives[1], chunking.rounds), kSettledRingSteps, chunking.slices)
-                     : loop(chunking.rounds, window * (1 + ceil_div(wiring.depth, window)), chunking.slices);
+                     : loop(chunking.rounds, settled_rounds(wiring, window), chunking.slices);
   const Loop inner = loop(chunking.slices, int64_t{2} * window, 1);
 
   const size_t looping = wiring.is_ring ? wiring.workers.size() : wiring.primitives.size();

@@ -12,6 +12,14 @@ struct Extrapolation {
   bool skipped_periods = false;  // Otherwise all of it was played.
 };
 
+// The loop that makes a call long: a ring's steps, a pipeline's rounds, or else the slices of its only chunks.
+struct MainLoop {
+  int64_t iterations = 0;
+  int64_t settled = 0;  // An even number, after which each further one adds the same time unless something is random.
+};
+MainLoop main_loop(const Wiring& wiring, const Chunking& chunking);
+void set_main_loop(Wiring& wiring, Chunking& chunking, int64_t iterations);
+
 // The time of a collective that has its links to itself, from playing as little of it as the shortcuts allow.
 // Empty if that is still too much, and the closed form should be used.
 std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Chunking& chunking,

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <numeric>
 
 #include "sim/folding.h"
 #include "sim/redundant_resources.h"
+#include "topologies/cluster.h"
 
 namespace gradwire {
 namespace {
@@ -58,13 +61,14 @@ auto link_vertices(const Wiring& wiring) {
   return ResourceVertices{first, [first](ResourceId link) { return first + link; }};
 }
 
-// Its vertices are the connections, then the links, then the workers.
-ColouredGraph graph_of(const Wiring& wiring) {
+// Its vertices are the connections, then the links, then the workers. Connections with unequal `tags` stay apart.
+ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}) {
   ColouredGraph graph;
   const uint32_t first_link = wiring.connections.size();
-  for (const Wiring::Connection& connection : wiring.connections) {
+  for (ConnectionId id = 0; id < first_link; ++id) {
+    const Wiring::Connection& connection = wiring.connections[id];
     const uint32_t vertex = graph.add_vertex(
-        hash_of(connection.timing.signature(), connection.window, rounded_for_colour(connection.store.cap.count()),
+        hash_of(connection.timing.signature() + (tags.empty() ? 0 : tags[id]), connection.window, rounded_for_colour(connection.store.cap.count()),
                 rounded_for_colour(connection.wire.cap.count()), rounded_for_colour(connection.load.cap.count())));
     for (size_t leg = 0; leg < kLegs.size(); ++leg)
       link_vertices(wiring).add_edges(graph, vertex, wiring.uses_of(connection.*kLegs[leg]), leg);
@@ -127,7 +131,59 @@ Wiring quotient(const Wiring& wiring, const Partition& classes) {
   return small;
 }
 
+// By connection: the first of its part.
+std::vector<ConnectionId> parts_of(const Wiring& wiring, const Cluster& cluster) {
+  std::vector<ConnectionId> parts(wiring.connections.size());
+  std::iota(parts.begin(), parts.end(), 0);
+  const auto first_of = [&](ConnectionId id) {
+    while (parts[id] != id) id = parts[id] = parts[parts[id]];
+    return id;
+  };
+  constexpr ConnectionId kUnused = ~0U;
+  std::vector<ConnectionId> users(wiring.links.size(), kUnused);
+  for (ConnectionId id = 0; id < parts.size(); ++id) {
+    for (const Use& use : wiring.uses_of(wiring.connections[id].wire)) {
+      if (cluster.kind(wiring.links[use.resource]) < LinkKind::kNic) continue;
+      if (users[use.resource] == kUnused) users[use.resource] = id;
+      const ConnectionId own = first_of(id);
+      const ConnectionId other = first_of(users[use.resource]);
+      parts[std::max(own, other)] = std::min(own, other);
+    }
+  }
+  for (ConnectionId id = 0; id < parts.size(); ++id) parts[id] = first_of(id);
+  return parts;
+}
+
 }  // namespace
+
+// Each wire is tagged with its place in its part, so no class holds two of one part. Parts that have a class in common
+// then have all in common, and the first of them gives every class its way through the fabric.
+AlikeParts one_of_alike_parts(const Wiring& wiring, const Cluster& cluster) {
+  const std::vector<ConnectionId> parts = parts_of(wiring, cluster);
+  std::vector<uint32_t> sizes(parts.size());
+  std::vector<uint32_t> places;
+  places.reserve(parts.size());
+  for (const ConnectionId part : parts) places.push_back(sizes[part]++);
+  const Partition classes = graph_of(wiring, places).refine(rounds_for(wiring));
+
+  AlikeParts kept{quotient(wiring, classes)};
+  for (uint32_t link = 0; link < wiring.links.size(); ++link) {
+    if (classes.is_first(parts.size() + link)) kept.wiring.links.push_back(wiring.links[link]);
+  }
+  std::map<uint32_t, std::pair<ConnectionId, const Crossing*>> chosen;  // By class: a part, and its wire.
+  const Crossing* crossing = wiring.crossings.data();
+  for (ConnectionId id = 0; id < parts.size(); ++id) {
+    if (!wiring.connections[id].timing.has_wire) continue;
+    const std::pair own(parts[id], crossing++);
+    auto& best = chosen.try_emplace(classes.class_of[id], own).first->second;
+    best = std::min(best, own);
+  }
+  for (const auto& [number, wire] : chosen) {
+    kept.wiring.crossings.push_back(*wire.second);
+    kept.copies.push_back(static_cast<int>(classes.size[number]));
+  }
+  return kept;
+}
 
 Wiring folded(const Wiring& wiring) {
   const Wiring pruned = without_slack_links(wiring);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "models/congestion/queue.h"
 #include "models/engine/packet_topology.h"
 #include "models/transport/transports.h"
 #include "sim/error.h"
@@ -46,51 +47,65 @@ Port port_for(NetDevice nic, int flow) { return {nic.node, nic.first_port + flow
 
 class ScheduleWriter {
  public:
-  ScheduleWriter(const nccl::Hardware& hardware, const PacketOptions& options, const Wiring& wiring,
-                 const Chunking& chunking)
+  ScheduleWriter(const nccl::Hardware& hardware, const PacketOptions& options, WireProtocol protocol)
       : hardware_(hardware),
         constants_(hardware.constants),
         cluster_(hardware.cluster),
         options_(options),
-        wiring_(wiring),
-        chunking_(chunking),
-        protocol_(wire_protocol_of(cluster_.spec(), wiring)),
+        protocol_(protocol),
         is_infiniband_(protocol_ == WireProtocol::kRoce && cluster_.spec().transport == Transport::kInfiniband),
         hop_(constants_.duration(is_infiniband_ ? "fabric.infiniband_hop" : "fabric.ethernet_hop")),
         topology_(cluster_, constants_.bytes("packet.switch_buffer"), hop_,
-                  protocol_ == WireProtocol::kTcp ? constants_.number("socket.efficiency") : 1),
-        crossings_(wiring.connections.size()),
-        numbers_(wiring.connections.size()) {
-    auto crossing = wiring.crossings.begin();
-    for (ConnectionId id = 0; id < crossings_.size(); ++id) {
-      if (wiring.connections[id].timing.has_wire) crossings_[id] = &*crossing++;
-    }
-  }
-
-  PacketSchedule write() {
+                  protocol_ == WireProtocol::kTcp ? constants_.number("socket.efficiency") : 1) {
     set_fabric();
     if (protocol_ == WireProtocol::kRoce) set_roce();
     if (protocol_ == WireProtocol::kSwitchMl) set_switchml();
+  }
+
+  void add_call(const PacketWork& call) {
+    wiring_ = &call.wiring;
+    chunking_ = call.chunking;
+    crossings_.assign(wiring_->connections.size(), nullptr);
+    numbers_.assign(crossings_.size(), 0);
+    number_buses();
+    work_ += "call 0\n";
+    size_t wires = 0;
     for (ConnectionId id = 0; id < crossings_.size(); ++id) {
-      if (crossings_[id] == nullptr) {
-        add_connection(id, id, wiring_.connections[id].timing.latency);
-      } else if (protocol_ != WireProtocol::kSwitchMl) {
-        protocol_ == WireProtocol::kRoce ? add_queue_pairs(id) : add_sockets(id);
+      if (!wiring_->connections[id].timing.has_wire) {
+        add_connection(id, id, wiring_->connections[id].timing.latency);
+        continue;
       }
+      crossings_[id] = &wiring_->crossings[wires];
+      if (protocol_ == WireProtocol::kRoce) add_queue_pairs(id);
+      if (protocol_ == WireProtocol::kTcp) add_sockets(id);
+      if (!call.copies.empty()) work_ += fmt::format("copies {}\n", call.copies[wires]);
+      ++wires;
     }
-    for (const Wiring::Worker& worker : wiring_.workers) {
-      if (is_aggregating(worker)) add_aggregation(wiring_.primitives_of(worker).front());
+    for (const Wiring::Worker& worker : wiring_->workers) {
+      if (is_aggregating(worker)) add_aggregation(wiring_->primitives_of(worker).front());
     }
-    for (const Wiring::Worker& worker : wiring_.workers) {
+    for (const Wiring::Worker& worker : wiring_->workers) {
       if (!is_aggregating(worker)) add_worker(worker);
     }
+  }
+
+  PacketSchedule schedule() const {
     std::string text = "gradwire-packet 1\n";
     for (const auto& [name, value] : settings_) text += fmt::format("set {} {}\n", name, value);
-    for (const double capacity : wiring_.capacities) text += fmt::format("bus {}\n", capacity);
-    return {text + topology_.text() + work_, topology_.link_names()};
+    return {text + buses_ + topology_.text() + work_, topology_.link_names()};
   }
 
  private:
+  // Calls that use the same link of a node take turns on one bus.
+  void number_buses() {
+    bus_of_use_.clear();
+    for (size_t link = 0; link < wiring_->links.size(); ++link) {
+      const auto [entry, is_new] = bus_of_link_.try_emplace(wiring_->links[link], bus_of_link_.size());
+      if (is_new) buses_ += fmt::format("bus {}\n", wiring_->capacities[link]);
+      bus_of_use_.push_back(entry->second);
+    }
+  }
+
   double time_of(std::string_view constant) const { return in_seconds(constants_.duration(constant)); }
 
   // Lossy and unmarked, until a protocol says otherwise.
@@ -111,28 +126,28 @@ class ScheduleWriter {
     std::string text;
     int count = 0;
     const auto add = [&](const Use& use) {
-      text += fmt::format(" {} {}", use.resource, use.coefficient / inflation);
+      text += fmt::format(" {} {}", bus_of_use_[use.resource], use.coefficient / inflation);
       ++count;
     };
     for (const Use& use : uses) {
-      if (cluster_.kind(wiring_.links[use.resource]) < LinkKind::kNic) add(use);
+      if (cluster_.kind(wiring_->links[use.resource]) < LinkKind::kNic) add(use);
     }
     std::ranges::for_each(threads, add);
     return fmt::format("{} {}{}", cap.count(), count, text);
   }
-  std::string leg_text(const Wiring::Leg& leg) const { return leg_text(wiring_.uses_of(leg), leg.cap); }
+  std::string leg_text(const Wiring::Leg& leg) const { return leg_text(wiring_->uses_of(leg), leg.cap); }
   std::string dma_text(ConnectionId id) const {
-    return leg_text(wiring_.uses_of(wiring_.connections[id].wire), Rate(kUnlimited), crossings_[id]->inflation);
+    return leg_text(wiring_->uses_of(wiring_->connections[id].wire), Rate(kUnlimited), crossings_[id]->inflation);
   }
-  int64_t bytes_of(ConnectionId id) const { return message_bytes(wiring_.connections[id], *crossings_[id], chunking_); }
+  int64_t bytes_of(ConnectionId id) const { return message_bytes(wiring_->connections[id], *crossings_[id], chunking_); }
 
   // From the start of one of the wiring's connections to the end of the same or another.
   void add_connection(ConnectionId first, ConnectionId last, Duration latency) {
-    const Wiring::Connection& end = wiring_.connections[last];
+    const Wiring::Connection& end = wiring_->connections[last];
     numbers_[first] = numbers_[last] = connection_count_++;
     work_ += fmt::format("connection {} {} {} {:d} {} {}\n", end.window, in_seconds(std::max(Duration(), latency)),
                          in_seconds(end.timing.credit_latency), end.timing.streams,
-                         leg_text(wiring_.connections[first].store), leg_text(end.load));
+                         leg_text(wiring_->connections[first].store), leg_text(end.load));
   }
 
   // Flows hash as they do in the other engines, so the same ones collide. What their packets spend in flight is taken
@@ -140,7 +155,7 @@ class ScheduleWriter {
   void add_wire(ConnectionId id, std::string_view protocol, const std::string& legs, std::span<const Rate> caps,
                 Duration in_stack = {}, Duration wake_up = {}) {
     const Crossing& crossing = *crossings_[id];
-    const PathTiming& timing = wiring_.connections[id].timing;
+    const PathTiming& timing = wiring_->connections[id].timing;
     std::string flows;
     Duration flight;
     for (int flow = 0; flow < std::ssize(caps); ++flow) {
@@ -164,9 +179,7 @@ class ScheduleWriter {
       settings_["ecn.high"] = time_of("packet.ecn_high");
       settings_["ecn.probability"] = constants_.number("packet.ecn_probability");
     }
-    // The timeout is 4.096 us times a power of two, and 0 means none.
-    const auto exponent = static_cast<int>(hardware_.settings.integer("NCCL_IB_TIMEOUT", 20, 0, 31));
-    settings_["roce.timeout"] = exponent > 0 ? std::ldexp(4.096e-6, exponent) : 0;
+    settings_["roce.timeout"] = verbs_timeout(hardware_.settings);
     settings_["roce.retries"] = static_cast<double>(hardware_.settings.integer("NCCL_IB_RETRY_CNT", 7, 0, 7));
     settings_["roce.nak_interval"] = time_of("packet.nak_interval");
     for (const char* name : {"dcqcn.gain", "dcqcn.additive_step", "dcqcn.hyper_step", "dcqcn.least_rate"})
@@ -204,7 +217,7 @@ class ScheduleWriter {
 
   // What hosts allow a thread and a flow is an input here as in the other engines, the wait for a core included.
   void add_sockets(ConnectionId id) {
-    const Wiring::Connection& connection = wiring_.connections[id];
+    const Wiring::Connection& connection = wiring_->connections[id];
     const Crossing& crossing = *crossings_[id];
     const SocketFlows& sockets = connection.timing.sockets;
     const SocketSetup& setup = *sockets.setup;
@@ -224,11 +237,11 @@ class ScheduleWriter {
       caps.emplace_back(kUnlimited);
     }
     // The uses of cores and of proxy threads come in pairs, the sender's first.
-    const std::span<const Use> uses = wiring_.uses_of(connection.wire);
+    const std::span<const Use> uses = wiring_->uses_of(connection.wire);
     std::array<Uses, 2> threads;
     size_t end = 0;
     for (const Use& use : uses) {
-      if (cluster_.kind(wiring_.links[use.resource]) == LinkKind::kThread) threads.at(end++ % 2).push_back(use);
+      if (cluster_.kind(wiring_->links[use.resource]) == LinkKind::kThread) threads.at(end++ % 2).push_back(use);
     }
     const std::string sending =
         leg_text(uses, is_zero_copy ? setup.zero_copy_rate : setup.thread_rate, crossing.inflation, threads[0]);
@@ -254,15 +267,15 @@ class ScheduleWriter {
   }
 
   bool is_aggregating(const Wiring::Worker& worker) const {
-    const std::span<const ConnectionId> inputs = wiring_.at(wiring_.primitives_of(worker).front().inputs);
+    const std::span<const ConnectionId> inputs = wiring_->at(wiring_->primitives_of(worker).front().inputs);
     return !inputs.empty() && crossings_[inputs.front()] != nullptr && crossings_[inputs.front()]->to.ports == 0;
   }
 
   // The switch is no worker here: each node's way up to it and back is one wire. Channels that use the same ports
   // share their slots.
   void add_aggregation(const Wiring::Primitive& primitive) {
-    const std::span<const ConnectionId> ups = wiring_.at(primitive.inputs);
-    const std::span<const ConnectionId> downs = wiring_.at(primitive.outputs);
+    const std::span<const ConnectionId> ups = wiring_->at(primitive.inputs);
+    const std::span<const ConnectionId> downs = wiring_->at(primitive.outputs);
     int lanes = crossings_[ups.front()]->from.ports;
     for (const ConnectionId up : ups) lanes = std::min(lanes, crossings_[up]->from.ports);
     std::vector<const std::vector<std::string>*> trees;
@@ -287,16 +300,16 @@ class ScheduleWriter {
 
   std::string list_text(Extent connections) const {
     std::string text = std::to_string(connections.count);
-    for (const ConnectionId id : wiring_.at(connections)) text += fmt::format(" {}", numbers_[id]);
+    for (const ConnectionId id : wiring_->at(connections)) text += fmt::format(" {}", numbers_[id]);
     return text;
   }
 
   void add_worker(const Wiring::Worker& worker) {
     work_ +=
-        fmt::format("worker {} {} {}\n", wiring_.is_ring ? 1 : chunking_.rounds,
+        fmt::format("worker {} {} {}\n", wiring_->is_ring ? 1 : chunking_.rounds,
                     worker.rate.count() / chunking_.block_work, in_seconds(worker.overhead) * chunking_.block_work);
-    for (const Wiring::Primitive& primitive : wiring_.primitives_of(worker)) {
-      const int64_t slices = chunking_.slices * wiring_.chunks_in(primitive, chunking_.rounds);
+    for (const Wiring::Primitive& primitive : wiring_->primitives_of(worker)) {
+      const int64_t slices = chunking_.slices * wiring_->chunks_in(primitive, chunking_.rounds);
       if (slices == 0) continue;
       work_ += fmt::format("stage {} {} {} {}\n", slices, chunking_.slice.real() * primitive.scale,
                            list_text(primitive.inputs), list_text(primitive.outputs));
@@ -307,24 +320,31 @@ class ScheduleWriter {
   const Constants& constants_;
   const Cluster& cluster_;
   const PacketOptions& options_;
-  const Wiring& wiring_;
-  const Chunking& chunking_;
   WireProtocol protocol_;
   bool is_infiniband_;
   Duration hop_;
 
   PacketTopology topology_;
   std::map<std::string, double> settings_;
+  std::string buses_;
   std::string work_;
-  std::vector<const Crossing*> crossings_;  // By connection.
-  std::vector<size_t> numbers_;             // The schedule's, by the wiring's.
+  std::map<ResourceId, size_t> bus_of_link_;
   size_t connection_count_ = 0;
   std::map<std::vector<ResourceId>, std::vector<std::string>> trees_;
+
+  // Of the call in hand.
+  const Wiring* wiring_ = nullptr;
+  Chunking chunking_;
+  std::vector<size_t> bus_of_use_;
+  std::vector<const Crossing*> crossings_;  // By connection.
+  std::vector<size_t> numbers_;             // The schedule's, by the wiring's.
 };
 
 }  // namespace
 
-PacketEffort packet_effort(const nccl::Hardware& hardware, const Wiring& wiring, const Chunking& chunking) {
+PacketEffort packet_effort(const nccl::Hardware& hardware, const PacketWork& work) {
+  const Wiring& wiring = work.wiring;
+  const Chunking& chunking = work.chunking;
   const WireProtocol protocol = wire_protocol_of(hardware.cluster.spec(), wiring);
   const Fabric& fabric = hardware.cluster.fabric();
   const bool aggregates = protocol == WireProtocol::kSwitchMl;
@@ -351,9 +371,11 @@ PacketEffort packet_effort(const nccl::Hardware& hardware, const Wiring& wiring,
   return effort;
 }
 
-PacketSchedule packet_schedule(const nccl::Hardware& hardware, const PacketOptions& options, const Wiring& wiring,
-                               const Chunking& chunking) {
-  return ScheduleWriter(hardware, options, wiring, chunking).write();
+PacketSchedule packet_schedule(const nccl::Hardware& hardware, const PacketOptions& options,
+                               std::span<const PacketWork> calls) {
+  ScheduleWriter writer(hardware, options, wire_protocol_of(hardware.cluster.spec(), calls.front().wiring));
+  for (const PacketWork& call : calls) writer.add_call(call);
+  return writer.schedule();
 }
 
 }  // namespace gradwire

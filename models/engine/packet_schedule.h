@@ -3,18 +3,16 @@
 #include <string>
 #include <vector>
 
+#include "models/engine/packet_options.h"
 #include "models/nccl/hardware.h"
 
 namespace gradwire {
 
-struct PacketOptions {
-  double time_limit = 600;  // Seconds on this machine, by the estimate.
-  bool pfc = true;
-  bool dcqcn = true;
-  double loss = 0;  // Of each frame on each link.
-  double socket_loss = 0;
-  double switchml_loss = 0;
-  uint64_t seed = 0;
+// One call, for gradwire-packet to play.
+struct PacketWork {
+  Wiring wiring;
+  Chunking chunking;
+  std::vector<int> copies;  // By crossing: the wires that it stands for. Empty if each is only itself.
 };
 
 // The input of gradwire-packet, in the format that docs/packet.md gives.
@@ -28,9 +26,9 @@ struct PacketEffort {
   double seconds = 0;  // To play them.
 };
 
-// Both throw InputError if the packet engine has no protocol for the wiring.
-PacketEffort packet_effort(const nccl::Hardware& hardware, const Wiring& wiring, const Chunking& chunking);
-PacketSchedule packet_schedule(const nccl::Hardware& hardware, const PacketOptions& options, const Wiring& wiring,
-                               const Chunking& chunking);
+// Both throw InputError if the packet engine has no protocol for a wiring. Calls on one fabric must speak the same.
+PacketEffort packet_effort(const nccl::Hardware& hardware, const PacketWork& work);
+PacketSchedule packet_schedule(const nccl::Hardware& hardware, const PacketOptions& options,
+                               std::span<const PacketWork> calls);
 
 }  // namespace gradwire

@@ -9,12 +9,14 @@
 
 namespace gradwire {
 
-Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources)
+Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, Setbacks* setbacks)
     : simulation_(simulation),
       wiring_(wiring),
       primitive_transfers_(wiring.primitives.size()),
       wire_transfers_(wiring.connections.size()),
-      workers_(wiring.workers.size()) {
+      workers_(wiring.workers.size()),
+      setbacks_(setbacks),
+      lossy_wires_(setbacks != nullptr ? wiring.connections.size() : 0) {
   precondition(resources.size() == wiring.capacities.size(), "a player has a resource for each link of its wiring");
   const auto include = [&](Transfer& transfer, const Wiring::Leg& leg, double share = 1) {
     for (const Use& use : wiring.uses_of(leg))
@@ -68,8 +70,8 @@ void Player::play(const Chunking& chunking, Wakeup done) {
 }
 
 void Player::wake(uint32_t tag) {
-  const uint32_t id = tag / 8;
-  switch (static_cast<Signal>(tag % 8)) {
+  const uint32_t id = tag / kSignals;
+  switch (static_cast<Signal>(tag % kSignals)) {
     case Signal::kPrepared: return move(id);
     case Signal::kMoved: workers_[id].phase = Phase::kAwaitingTails; return try_to_finish(id);
     case Signal::kWireFree: return release_wire(id);
@@ -77,6 +79,9 @@ void Player::wake(uint32_t tag) {
     case Signal::kTail: return arrive(id);
     case Signal::kCredit: return free_slot(id);
     case Signal::kAccepted: ++connections_[id].sockets->accepted; return try_to_accept(id);
+    case Signal::kSent: return suffer_setback(id);
+    case Signal::kTimeout:
+      if (lossy_wires_[id].timeout_at == simulation_.now()) recover_tail(id);
   }
 }
 
@@ -178,7 +183,9 @@ void Player::try_to_accept(ConnectionId id) {
 
 void Player::try_to_post(ConnectionId id) {
   ConnectionState& state = connections_[id];
-  if (state.wire_busy || state.queued == 0 || state.receiver_slots == 0) return;
+  if (state.queued == 0 || state.receiver_slots == 0) return;
+  if (setbacks_ != nullptr && lossy_wires_[id].timeout_at) return recover_tail(id);
+  if (state.wire_busy) return;
   state.wire_busy = true;
   --state.queued;
   --state.receiver_slots;
@@ -196,7 +203,38 @@ void Player::transmit(ConnectionId id) {
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
-  simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
+  if (setbacks_ == nullptr) return simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
+  simulation_.start(bytes_with_setback(id, bytes, cap), {transfer.uses, cap}, signal(Signal::kSent, id));
+}
+
+double Player::bytes_with_setback(ConnectionId id, double bytes, double cap) {
+  LossyWire& wire = lossy_wires_[id];
+  if (wire.rate == 0) {
+    wire.rate = cap;
+    for (const Use& use : wiring_.uses_of(wiring_.connections[id].wire))
+      wire.rate = std::min(wire.rate, wiring_.capacities[use.resource] / use.coefficient);
+  }
+  // A loss comes halfway through a message on average.
+  const double messages = 0.5 + std::min(connections_[id].queued, connections_[id].receiver_slots);
+  wire.setback = setbacks_->draw(id, seconds(messages * bytes / wire.rate));
+  wire.began = simulation_.now();
+  return wire.bytes = bytes + wire.rate * in_seconds(wire.setback.resending);
+}
+
+void Player::suffer_setback(ConnectionId id) {
+  LossyWire& wire = lossy_wires_[id];
+  const Duration now = simulation_.now();
+  if (now > wire.began) wire.rate = wire.bytes / in_seconds(now - wire.began);
+  if (wire.setback.stall > Duration() || wire.setback.tail_timeout == Duration())
+    return simulation_.after(wire.setback.stall, signal(Signal::kWireFree, id));
+  wire.timeout_at = now + wire.setback.tail_timeout;
+  simulation_.after(wire.setback.tail_timeout, signal(Signal::kTimeout, id));
+  try_to_post(id);
+}
+
+void Player::recover_tail(ConnectionId id) {
+  lossy_wires_[id].timeout_at.reset();
+  simulation_.after({}, signal(Signal::kWireFree, id));
 }
 
 void Player::release_wire(ConnectionId id) {
@@ -249,7 +287,7 @@ void require_playable(const Wiring& wiring, const Chunking& chunking, Op op) {
                             slices, name_of(op)));
 }
 
-Duration play_alone(const Wiring& wiring, const Chunking& chunking) {
+Duration play_alone(const Wiring& wiring, const Chunking& chunking, Setbacks* setbacks) {
   struct Stopwatch : Process {
     Simulation simulation;
     std::optional<Duration> time;
@@ -258,7 +296,7 @@ Duration play_alone(const Wiring& wiring, const Chunking& chunking) {
   std::vector<ResourceId> resources;
   resources.reserve(wiring.capacities.size());
   for (const double capacity : wiring.capacities) resources.push_back(stopwatch.simulation.add_resource(capacity));
-  Player player(stopwatch.simulation, wiring, resources);
+  Player player(stopwatch.simulation, wiring, resources, setbacks);
   player.play(chunking, {&stopwatch});
   stopwatch.simulation.run();
   if (!stopwatch.time) throw SimulationError("deadlock: a collective's thread blocks wait for each other's buffers");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <queue>
 #include <vector>
 
@@ -10,18 +11,34 @@
 
 namespace gradwire {
 
+// What lost packets do to one message.
+struct Setback {
+  Duration resending;     // For this long its wire sends what is sent again.
+  Duration stall;         // For this long the wire is silent, and all later messages wait.
+  Duration tail_timeout;  // Unless zero, its end is lost, until the next message or this timeout gives that away.
+};
+
+class Setbacks {
+ public:
+  virtual ~Setbacks() = default;
+  // `backlog` is for how long the wire could go on sending what it has.
+  virtual Setback draw(ConnectionId connection, Duration backlog) = 0;
+};
+
 // Plays every slice of a collective on a simulation.
 class Player : private Process {
  public:
-  // `resources` gives the simulation's number for each of the wiring's links. The simulation and the wiring must
-  // outlive this.
-  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources);
+  // `resources` gives the simulation's number for each of the wiring's links. The simulation, the wiring and any
+  // setbacks must outlive this.
+  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources,
+         Setbacks* setbacks = nullptr);
 
   // May be called again once `done` has fired.
   void play(const Chunking& chunking, Wakeup done);
 
  private:
-  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted };
+  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted, kSent, kTimeout };
+  static constexpr uint32_t kSignals = 16;
   enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
 
   struct Transfer {
@@ -52,7 +69,16 @@ class Player : private Process {
     std::unique_ptr<SocketState> sockets;
   };
 
-  Wakeup signal(Signal signal, uint32_t id) { return {this, id * 8 + static_cast<uint32_t>(signal)}; }
+  // Only with setbacks.
+  struct LossyWire {
+    Setback setback;  // Of the message in hand.
+    Duration began;
+    double bytes = 0;  // With what is sent again.
+    double rate = 0;   // At which the last message went.
+    std::optional<Duration> timeout_at;
+  };
+
+  Wakeup signal(Signal signal, uint32_t id) { return {this, id * kSignals + static_cast<uint32_t>(signal)}; }
   void wake(uint32_t tag) override;
 
   double cap_of(uint32_t worker) const;
@@ -64,6 +90,9 @@ class Player : private Process {
   void try_to_accept(ConnectionId id);
   void try_to_post(ConnectionId id);
   void transmit(ConnectionId id);
+  double bytes_with_setback(ConnectionId id, double bytes, double cap);
+  void suffer_setback(ConnectionId id);
+  void recover_tail(ConnectionId id);
   void release_wire(ConnectionId id);
   void arrive(ConnectionId id);
   void free_slot(ConnectionId id);
@@ -74,6 +103,8 @@ class Player : private Process {
   std::vector<Transfer> wire_transfers_;
   std::vector<WorkerState> workers_;
   std::vector<ConnectionState> connections_;
+  Setbacks* setbacks_;
+  std::vector<LossyWire> lossy_wires_;
   Chunking chunking_;
   size_t workers_left_ = 0;
   Wakeup done_;
@@ -83,6 +114,6 @@ class Player : private Process {
 void require_playable(const Wiring& wiring, const Chunking& chunking, Op op);
 
 // The time of a collective that has its links to itself.
-Duration play_alone(const Wiring& wiring, const Chunking& chunking);
+Duration play_alone(const Wiring& wiring, const Chunking& chunking, Setbacks* setbacks = nullptr);
 
 }  // namespace gradwire

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,6 +48,27 @@ process::pipe uninherited_pipe() {
   return process::pipe(ends[0], ends[1]);
 }
 
+// Unlike a pipe, a socket can be written to after its reader has gone without raising SIGPIPE.
+process::pipe uninherited_socket() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot make a socket pair");
+  return process::pipe(ends[0], ends[1]);
+}
+
+int wait_for(process::child& child) {
+  child.wait();
+  const int status = child.native_exit_code();
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+// child::terminate does not wait, and so leaves a zombie.
+void kill_and_wait(process::child& child) {
+  std::error_code ignored;
+  if (!child.running(ignored)) return;
+  kill(child.id(), SIGKILL);
+  child.wait(ignored);
+}
+
 }  // namespace
 
 std::optional<std::string> find_program(const std::string& name) {
@@ -75,14 +97,41 @@ int run_program(const std::string& path, std::string_view input,
       read_line(line);
     }
   } catch (...) {
-    // child::terminate does not wait, and so leaves a zombie.
-    kill(child.id(), SIGKILL);
-    child.wait(error);
+    kill_and_wait(child);
     throw;
   }
-  child.wait();
-  const int status = child.native_exit_code();
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return wait_for(child);
 }
+
+struct Conversation::Child {
+  process::pipe input = uninherited_socket();
+  process::ipstream output{uninherited_pipe()};
+  process::child running;
+};
+
+Conversation::Conversation(const std::string& path) : child_(std::make_unique<Child>()) {
+  std::error_code error;
+  child_->running = process::child(process::exe = path, (process::std_in < child_->input),
+                                   (process::std_out & process::std_err) > child_->output, error);
+  if (error) throw std::system_error(error, "cannot start " + path);
+}
+
+Conversation::~Conversation() { kill_and_wait(child_->running); }
+
+void Conversation::say(std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t sent = send(child_->input.native_sink(), text.data(), text.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return;
+    if (sent > 0) text.remove_prefix(sent);
+  }
+}
+
+std::optional<std::string> Conversation::listen() {
+  throw_if_cancelled();
+  std::string line;
+  return std::getline(child_->output, line) ? std::optional(std::move(line)) : std::nullopt;
+}
+
+int Conversation::status() { return wait_for(child_->running); }
 
 }  // namespace gradwire

@@ -1,49 +1,55 @@
 #include "models/packet/clock.h"
 
-#include <ns3/simulator.h>
-
-#include <cmath>
 #include <stdexcept>
+
+#include "sim/event_queue.h"
 
 namespace gradwire::packet {
 namespace {
 
-constexpr Picoseconds kLatestTime = Picoseconds{1} << 61;
-constexpr const char* kTooLate = "the simulated time passed 26 days";
-
-class ActionEvent : public ns3::EventImpl {
- public:
-  explicit ActionEvent(Action action) : action_(std::move(action)) {}
-
- private:
-  void Notify() override { action_(); }
-
-  Action action_;
+struct Agenda {
+  EventQueue<Clock::Event> events;
+  bool is_stopped = false;
 };
+
+// It is never destroyed, so what its last events hold stays reachable until the process ends.
+Agenda& agenda() {
+  static auto* const only = new Agenda;
+  return *only;
+}
 
 }  // namespace
 
-Picoseconds from_seconds(double seconds) {
-  if (seconds > in_seconds(kLatestTime)) throw std::runtime_error(kTooLate);
-  return std::llround(seconds * 1e12);
+void throw_too_late() { throw std::runtime_error("the simulated time passed 26 days"); }
+
+void Clock::push(Picoseconds delay, const Event& event) {
+  if (delay > kLatestTime - present) throw_too_late();
+  agenda().events.push(Duration(present + delay), event);
 }
 
-Clock::Clock() {
-  ns3::Time::SetResolution(ns3::Time::PS);
-  ns3::Simulator::SetScheduler(ns3::ObjectFactory("ns3::PriorityQueueScheduler"));
+bool Clock::run() {
+  Agenda& all = agenda();
+  all.is_stopped = false;
+  while (!all.is_stopped) {
+    if (all.events.has_due()) {
+      all.events.pop_due()();
+    } else if (all.events.has_later()) {
+      all.events.advance();
+      present = all.events.present().count();
+    } else {
+      return false;
+    }
+  }
+  return true;
 }
 
-Clock::~Clock() { ns3::Simulator::Destroy(); }
+void Clock::stop() { agenda().is_stopped = true; }
 
-Picoseconds Clock::now() { return ns3::Simulator::Now().GetTimeStep(); }
-
-void Clock::after(Picoseconds delay, Action action) {
-  if (delay > kLatestTime - now()) throw std::runtime_error(kTooLate);
-  ns3::Simulator::Schedule(ns3::TimeStep(delay), ns3::Ptr<ns3::EventImpl>(new ActionEvent(std::move(action)), false));
+std::optional<Picoseconds> Clock::next_event() {
+  const EventQueue<Event>& events = agenda().events;
+  if (events.has_due()) return present;
+  return events.has_later() ? std::optional(events.next_time().count()) : std::nullopt;
 }
-
-void Clock::run() { ns3::Simulator::Run(); }
-void Clock::stop() { ns3::Simulator::Stop(); }
 
 void Timer::start(Picoseconds delay) {
   deadline_ = Clock::now() + delay;

@@ -3,20 +3,19 @@
 #include <algorithm>
 
 namespace gradwire::packet {
-namespace {
 
-template <class Item>
-Item take_first(std::deque<Item>& items) {
-  Item first = std::move(items.front());
-  items.pop_front();
-  return first;
+void Counters::add(const Counters& other, int64_t copies) {
+  for (const auto count : {&Counters::packets, &Counters::retransmissions, &Counters::timeouts, &Counters::drops,
+                           &Counters::losses, &Counters::pauses, &Counters::paused, &Counters::marks, &Counters::cnps,
+                           &Counters::sums, &Counters::wrong_sums})
+    this->*count += copies * other.*count;
+  note_queue(other.max_queue, other.deepest_link);
 }
 
-}  // namespace
-
-Fabric::Fabric(const Schedule& schedule, Counters& counters)
-    : counters_(counters),
+Fabric::Fabric(const Schedule& schedule)
+    : class_weights_(schedule.class_weights),
       ports_(schedule.links.size()),
+      lanes_(ports_.size() * class_weights_.size()),
       free_buffers_(schedule.switch_buffers),
       port_rate_(schedule.number("port_rate")),
       buffer_share_(schedule.number("buffer_share")),
@@ -27,23 +26,36 @@ Fabric::Fabric(const Schedule& schedule, Counters& counters)
       ecn_high_(schedule.number("ecn.high")),
       ecn_probability_(schedule.number("ecn.probability")),
       random_(schedule.integer("seed")) {
-  for (size_t link = 0; link < ports_.size(); ++link) static_cast<Schedule::Link&>(ports_[link]) = schedule.links[link];
+  for (size_t link = 0; link < ports_.size(); ++link) {
+    static_cast<Schedule::Link&>(ports_[link]) = schedule.links[link];
+    ports_[link].lanes = &lanes_[link * class_weights_.size()];
+  }
+  for (size_t lane = 0; lane < lanes_.size(); ++lane) lanes_[lane].port = &ports_[lane / class_weights_.size()];
 }
 
-void Fabric::send(Frame frame) {
-  Port& port = ports_[(*frame.route)[frame.hop]];
+Frame& Fabric::keep(Frame frame) {
+  if (spare_frames_.empty()) return frames_.emplace_back(std::move(frame));
+  Frame& kept = *spare_frames_.back();
+  spare_frames_.pop_back();
+  return kept = std::move(frame);
+}
+
+void Fabric::forward(Frame& frame) {
+  Lane& lane = lane_of(frame, frame.hop);
+  Port& port = *lane.port;
   if (frame.is_urgent) {
-    port.urgent.push_back(std::move(frame));
-  } else if (port.owner < 0 || admit(port, frame)) {
-    port.queue.push_back(std::move(frame));
+    port.urgent.push(frame);
+  } else if (port.owner < 0 || admit(lane, frame)) {
+    lane.queue.push(frame);
   } else {
-    ++counters_.drops;
+    ++frame.account->counters.drops;
+    spare_frames_.push_back(&frame);
   }
   transmit(port);
 }
 
-void Fabric::offer(size_t link, Sender& sender) {
-  ports_[link].senders.push_back(&sender);
+void Fabric::offer(size_t link, const Account& account, Sender& sender) {
+  ports_[link].lanes[account.traffic_class].senders.push(sender);
   transmit(ports_[link]);
 }
 
@@ -53,62 +65,87 @@ double Fabric::allowance(const Port& port, int64_t owner) const {
   return 2 * full_frame_ + buffer_share_ * ports * std::max(0.0, free_buffers_[owner]);
 }
 
-void Fabric::change_queue(Port& port, int64_t bytes) {
+void Fabric::change_queue(Lane& lane, int64_t bytes) {
+  Port& port = *lane.port;
   const Picoseconds now = Clock::now();
   port.byte_seconds += static_cast<double>(port.queued_bytes) * in_seconds(now - port.queue_changed);
   port.queue_changed = now;
   port.queued_bytes += bytes;
-  port.most_bytes = std::max(port.most_bytes, port.queued_bytes);
+  lane.queued_bytes += bytes;
   free_buffers_[port.owner] -= static_cast<double>(bytes);
 }
 
 // With PFC, what arrives after a pause goes to the port's headroom, which is taken to be large enough.
-bool Fabric::admit(Port& port, const Frame& frame) {
-  if (!has_pfc_ && static_cast<double>(port.queued_bytes + frame.bytes) > allowance(port, port.owner)) return false;
-  change_queue(port, frame.bytes);
+bool Fabric::admit(Lane& lane, const Frame& frame) {
+  const Port& port = *lane.port;
+  if (!has_pfc_ && static_cast<double>(lane.queued_bytes + frame.bytes) > allowance(port, port.owner)) return false;
+  change_queue(lane, frame.bytes);
+  frame.account->counters.note_queue(port.queued_bytes, (*frame.route)[frame.hop]);
   if (!has_pfc_ || frame.hop == 0) return true;
-  Port& upstream = ports_[(*frame.route)[frame.hop - 1]];
+  Lane& upstream = lane_of(frame, frame.hop - 1);
   upstream.held_downstream += frame.bytes;
-  if (static_cast<double>(upstream.held_downstream) > allowance(upstream, port.owner)) tell_to_pause(upstream, true);
+  if (upstream.is_told_to_pause) return true;
+  if (static_cast<double>(upstream.held_downstream) > allowance(*upstream.port, port.owner)) {
+    upstream.pauser = &frame.account->counters;
+    tell_to_pause(upstream, true);
+  }
   return true;
 }
 
-void Fabric::release(Port& port, Frame& frame) {
-  change_queue(port, -frame.bytes);
+void Fabric::release(Lane& lane, Frame& frame) {
+  const Port& port = *lane.port;
+  change_queue(lane, -frame.bytes);
   // ECN's thresholds grow with a link's rate, so they are times.
-  const double wait = static_cast<double>(port.queued_bytes) / port.rate;
+  const double wait = static_cast<double>(lane.queued_bytes) / port.rate;
   if (!frame.is_marked && wait > ecn_low_ &&
       (wait > ecn_high_ || happens(ecn_probability_ * (wait - ecn_low_) / (ecn_high_ - ecn_low_)))) {
     frame.is_marked = true;
-    ++counters_.marks;
+    ++frame.account->counters.marks;
   }
   if (!has_pfc_ || frame.hop == 0) return;
-  Port& upstream = ports_[(*frame.route)[frame.hop - 1]];
+  Lane& upstream = lane_of(frame, frame.hop - 1);
   upstream.held_downstream -= frame.bytes;
-  if (static_cast<double>(upstream.held_downstream) <= allowance(upstream, port.owner) - 2 * full_frame_)
+  if (!upstream.is_told_to_pause) return;
+  if (static_cast<double>(upstream.held_downstream) <= allowance(*upstream.port, port.owner) - 2 * full_frame_)
     tell_to_pause(upstream, false);
 }
 
-void Fabric::tell_to_pause(Port& upstream, bool pauses) {
-  if (upstream.is_told_to_pause == pauses) return;
+void Fabric::tell_to_pause(Lane& upstream, bool pauses) {
   upstream.is_told_to_pause = pauses;
-  Clock::after(upstream.delay, [this, &upstream] {
+  Clock::after(upstream.port->delay, [this, &upstream] {
     upstream.is_paused = !upstream.is_paused;
     if (upstream.is_paused) {
-      ++counters_.pauses;
+      ++upstream.pauser->pauses;
       upstream.paused_since = Clock::now();
     } else {
-      counters_.paused += Clock::now() - upstream.paused_since;
-      transmit(upstream);
+      upstream.pauser->paused += Clock::now() - upstream.paused_since;
+      transmit(*upstream.port);
     }
   });
 }
 
-std::optional<Frame> Fabric::next_frame(Port& port) {
-  if (!port.urgent.empty()) return take_first(port.urgent);
-  if (port.queue.empty()) return take_first(port.senders)->take_frame();
-  Frame frame = take_first(port.queue);
-  if (port.owner >= 0) release(port, frame);
+Fabric::Lane* Fabric::next_lane(const Port& port) const {
+  Lane* next = nullptr;
+  for (Lane* lane = port.lanes; lane != port.lanes + class_weights_.size(); ++lane) {
+    if (lane->has_work() && (next == nullptr || lane->turn < next->turn)) next = lane;
+  }
+  return next;
+}
+
+Frame* Fabric::next_frame(Port& port) {
+  if (!port.urgent.empty()) return &port.urgent.pop();
+  Lane& lane = *next_lane(port);
+  Frame* frame = nullptr;
+  if (!lane.queue.empty()) {
+    frame = &lane.queue.pop();
+    if (port.owner >= 0) release(lane, *frame);
+  } else if (std::optional<Frame> fresh = lane.senders.pop().take_frame()) {
+    frame = &keep(std::move(*fresh));
+  }
+  if (frame != nullptr && class_weights_.size() > 1) {
+    port.turn = std::max(port.turn, lane.turn);
+    lane.turn = port.turn + static_cast<double>(frame->bytes) / class_weights_[frame->account->traffic_class];
+  }
   return frame;
 }
 
@@ -117,18 +154,18 @@ void Fabric::transmit(Port& port) {
   if (port.will_wake) return;
   port.will_wake = true;  // A sender offers again from within take_frame().
   const Picoseconds now = Clock::now();
-  while (port.free_at <= now && port.has_work()) {
-    std::optional<Frame> frame = next_frame(port);
-    if (!frame) continue;
+  while (port.free_at <= now && has_work(port)) {
+    Frame* const frame = next_frame(port);
+    if (frame == nullptr) continue;
     port.free_at = now + from_seconds(static_cast<double>(frame->bytes) / port.rate);
     if (happens(loss_)) {
-      ++counters_.losses;
+      ++frame->account->counters.losses;
+      spare_frames_.push_back(frame);
       continue;
     }
-    port.in_flight.push_back(std::move(*frame));
-    Clock::after(port.free_at - now + port.delay, [this, &port] { land(port); });
+    Clock::after(port.free_at - now + port.delay, [this, frame] { land(*frame); });
   }
-  port.will_wake = port.has_work();
+  port.will_wake = has_work(port);
   if (!port.will_wake) return;
   Clock::after(port.free_at - now, [this, &port] {
     port.will_wake = false;
@@ -136,20 +173,14 @@ void Fabric::transmit(Port& port) {
   });
 }
 
-void Fabric::land(Port& port) {
-  Frame frame = take_first(port.in_flight);
-  if (++frame.hop == frame.route->size()) return frame.arrive(frame.is_marked);
-  send(std::move(frame));
+void Fabric::land(Frame& frame) {
+  if (++frame.hop < frame.route->size()) return forward(frame);
+  frame.arrive(frame.is_marked);
+  spare_frames_.push_back(&frame);
 }
 
-Fabric::Queue Fabric::deepest_queue() const {
-  Queue deepest;
-  for (size_t link = 0; link < ports_.size(); ++link) {
-    const Port& port = ports_[link];
-    if (port.most_bytes > deepest.most_bytes)
-      deepest = {link, port.most_bytes, port.byte_seconds / in_seconds(Clock::now())};
-  }
-  return deepest;
+double Fabric::mean_queue(size_t link) const {
+  return link < ports_.size() && Clock::now() > 0 ? ports_[link].byte_seconds / in_seconds(Clock::now()) : 0;
 }
 
 }  // namespace gradwire::packet

@@ -8,11 +8,13 @@
 namespace gradwire::packet {
 namespace {
 
-void print_report(Picoseconds time, const World& world) {
+void flush_output() {
+  if (!(std::cout << std::flush)) throw std::runtime_error("nobody reads the output");
+}
+
+void print_report(Replay& replay, size_t call) {
   const auto print = [](const char* name, auto value) { std::cout << name << ' ' << value << '\n'; };
-  const Counters& counters = world.counters;
-  const Fabric::Queue queue = world.fabric.deepest_queue();
-  std::cout.precision(15);
+  const Counters counters = replay.take_counters(call);
   print("packets", counters.packets);
   print("retransmissions", counters.retransmissions);
   print("timeouts", counters.timeouts);
@@ -24,23 +26,72 @@ void print_report(Picoseconds time, const World& world) {
   print("cnps", counters.cnps);
   print("sums", counters.sums);
   print("wrong_sums", counters.wrong_sums);
-  print("deepest_link", queue.link);
-  print("max_queue", queue.most_bytes);
-  print("mean_queue", queue.mean_bytes);
-  print("time", in_seconds(time));
+  print("deepest_link", counters.deepest_link);
+  print("max_queue", counters.max_queue);
+  print("mean_queue", replay.fabric().mean_queue(counters.deepest_link));
+}
+
+[[noreturn]] void throw_deadlock(const Replay& replay) {
+  throw std::runtime_error("deadlock: " + std::to_string(replay.workers_left()) +
+                           " workers wait for each other, or for links that PFC has paused in a cycle");
+}
+
+void play_one_call(const Schedule& schedule) {
+  if (schedule.calls.size() > 1) throw std::invalid_argument("several calls need \"commands\" to start them");
+  double shown = 0;
+  const auto show = [&shown](double share) {
+    if (share < shown + 0.002) return;
+    shown = share;
+    std::cout << "progress " << share << '\n';
+    flush_output();
+  };
+  Replay replay(schedule, {show, [](size_t /*call*/) { Clock::stop(); }});
+  Clock::after(0, [&replay] { replay.start(0); });
+  if (!Clock::run()) throw_deadlock(replay);
+  print_report(replay, 0);
+  std::cout << "time " << in_seconds(Clock::now()) << '\n';
+}
+
+// Starts calls when it is told to, and plays up to a given time or until one ends.
+void obey_commands(const Schedule& schedule, std::istream& in) {
+  std::optional<size_t> ended;
+  const auto end = [&ended](size_t call) {
+    ended = call;
+    Clock::stop();
+  };
+  Replay replay(schedule, {[](double /*share*/) {}, end});
+  const auto time_given = [&in] {
+    Picoseconds time = 0;
+    if (!(in >> time) || time < Clock::now()) throw std::invalid_argument("a command needs a time that has not passed");
+    return time;
+  };
+  Picoseconds limit = 0;
+  for (std::string command; in >> command;) {
+    if (size_t call = 0; command == "start" && in >> call && call < schedule.calls.size()) {
+      Clock::at(time_given(), [&replay, call] { replay.start(call); });
+      continue;
+    }
+    if (command != "until") throw std::invalid_argument("expected \"start CALL TIME\" or \"until TIME\"");
+    limit = time_given();
+    Clock::at(limit, [&limit] {
+      if (Clock::now() >= limit) Clock::stop();
+    });
+    Clock::run();
+    if (ended) {
+      print_report(replay, *ended);
+      std::cout << "ended " << *std::exchange(ended, {}) << '\n';
+    }
+    const std::optional<Picoseconds> next = Clock::next_event();
+    if (!next && replay.workers_left() > 0) throw_deadlock(replay);
+    std::cout << "next " << next.value_or(Clock::now()) << "\nnow " << Clock::now() << '\n';
+    flush_output();
+  }
 }
 
 void play_schedule(std::istream& in) {
   const Schedule schedule = read_schedule(in);
-  const Clock clock;
-  World world(schedule);
-  double shown = 0;
-  Replay replay(world, [&shown](double share) {
-    if (share < shown + 0.002) return;
-    shown = share;
-    if (!(std::cout << "progress " << share << '\n' << std::flush)) throw std::runtime_error("nobody reads the output");
-  });
-  print_report(replay.run(), world);
+  std::cout.precision(15);
+  schedule.awaits_commands ? obey_commands(schedule, in) : play_one_call(schedule);
 }
 
 }  // namespace
@@ -49,12 +100,13 @@ void play_schedule(std::istream& in) {
 int main(int argc, char** /*argv*/) {
   if (argc > 1) {
     std::cerr << "usage: gradwire-packet < SCHEDULE\n"
-                 "Plays a collective packet by packet, for gradwire's `engine: packet`; see docs/packet.md.\n"
+                 "Plays collectives packet by packet, for gradwire's `engine: packet`; see docs/packet.md.\n"
                  "This program links ns-3 and is under the GNU General Public License, version 2.\n";
     return 2;
   }
   // However gradwire ends, this must not run on for hours.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::ios::sync_with_stdio(false);
   try {
     gradwire::packet::play_schedule(std::cin);
     return 0;

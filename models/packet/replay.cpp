@@ -5,30 +5,46 @@
 
 namespace gradwire::packet {
 
-Replay::Replay(World& world, std::function<void(double)> progressed)
-    : world_(world),
-      progressed_(std::move(progressed)),
-      switchml_(world),
-      workers_(world.schedule.workers.size()),
-      connections_(world.schedule.connections.size()),
-      workers_left_(workers_.size()) {
+Replay::Replay(const Schedule& schedule, Events events)
+    : schedule_(schedule),
+      events_(std::move(events)),
+      buses_(schedule),
+      fabric_(schedule),
+      aggregation_{{}, schedule, buses_, fabric_},
+      switchml_(aggregation_),
+      workers_(schedule.workers.size()),
+      connections_(schedule.connections.size()) {
   for (size_t id = 0; id < connections_.size(); ++id) {
-    connections_[id].spec = &world.schedule.connections[id];
+    connections_[id].spec = &schedule.connections[id];
     connections_[id].room = connections_[id].spec->window;
   }
-  for (size_t id = 0; id < workers_.size(); ++id) {
-    Worker& worker = workers_[id];
-    worker.program = &world.schedule.workers[id];
-    for (const Schedule::Stage& stage : worker.program->stages) {
-      worker.legs.push_back(join_stage(worker, stage));
-      slices_ += static_cast<double>(stage.slices) * static_cast<double>(worker.program->rounds);
+  for (size_t number = 0; number < schedule.calls.size(); ++number) {
+    const Schedule::Call& own = schedule.calls[number];
+    const Schedule::Call next = number + 1 < schedule.calls.size()
+                                    ? schedule.calls[number + 1]
+                                    : Schedule::Call{connections_.size(), workers_.size()};
+    Call& call =
+        calls_.emplace_back(Call{own.first_connection, next.first_connection, own.first_worker, next.first_worker});
+    for (size_t id = call.first_worker; id < call.end_worker; ++id) {
+      Worker& worker = workers_[id];
+      worker.call = number;
+      worker.program = &schedule.workers[id];
+      for (const Schedule::Stage& stage : worker.program->stages) {
+        worker.legs.push_back(join_stage(worker, stage));
+        call.slices += static_cast<double>(stage.slices) * static_cast<double>(worker.program->rounds);
+      }
     }
   }
   for (Connection& connection : connections_) {
     if ((connection.sender == nullptr) != (connection.receiver == nullptr))
       throw std::invalid_argument("a connection needs a worker at each end");
-    connection.wire = wire_for(connection);
+    if (connection.sender != nullptr) connection.wire = wire_for(connection);
   }
+  Clock::after(0, [this] {
+    for (Connection& connection : connections_) {
+      for (int slot = 0; connection.wire && slot < connection.spec->window; ++slot) connection.wire->receive();
+    }
+  });
 }
 
 Schedule::Leg Replay::join_stage(Worker& worker, const Schedule::Stage& stage) {
@@ -55,25 +71,40 @@ std::unique_ptr<Wire> Replay::wire_for(Connection& connection) {
   Wire::Events events{[this, &connection] { make_room(connection, 0); },
                       [this, &connection] { deliver_head(connection); },
                       [this, &connection] { deliver_tail(connection); }};
-  if (protocol == "roce") return make_roce_wire(world_, spec, std::move(events));
-  if (protocol == "socket") return make_socket_wire(world_, spec, std::move(events));
   if (protocol == "switchml") return switchml_.make_wire(spec, std::move(events));
+  const size_t traffic_class = schedule_.calls[connection.sender->call].traffic_class;
+  connection.world = std::make_unique<World>(World{{traffic_class}, schedule_, buses_, fabric_});
+  if (protocol == "roce") return make_roce_wire(*connection.world, spec, std::move(events));
+  if (protocol == "socket") return make_socket_wire(*connection.world, spec, std::move(events));
   throw std::invalid_argument("unknown protocol \"" + protocol + '"');
 }
 
-Picoseconds Replay::run() {
-  Clock::after(0, [this] {
-    for (Connection& connection : connections_) {
-      for (int slot = 0; connection.wire && slot < connection.room; ++slot) connection.wire->receive();
-    }
-    for (Worker& worker : workers_) try_to_start(worker);
-  });
-  Clock::run();
-  if (workers_left_ > 0) {
-    throw std::runtime_error("deadlock: " + std::to_string(workers_left_) +
-                             " workers wait for each other, or for links that PFC has paused in a cycle");
+void Replay::start(size_t call) {
+  Call& started = calls_[call];
+  if (started.workers_left > 0) throw std::invalid_argument("a call was started again before it had ended");
+  started.workers_left = started.end_worker - started.first_worker;
+  started.slices_done = 0;
+  if (started.workers_left == 0) return events_.ended(call);
+  for (size_t id = started.first_worker; id < started.end_worker; ++id) {
+    workers_[id].rounds = 0;
+    workers_[id].phase = Phase::kWaiting;
+    try_to_start(workers_[id]);
   }
-  return Clock::now();
+}
+
+Counters Replay::take_counters(size_t call) {
+  Counters sum = std::exchange(aggregation_.counters, {});
+  for (size_t id = calls_[call].first_connection; id < calls_[call].end_connection; ++id) {
+    const Connection& connection = connections_[id];
+    if (connection.world) sum.add(std::exchange(connection.world->counters, {}), connection.spec->wire.copies);
+  }
+  return sum;
+}
+
+size_t Replay::workers_left() const {
+  size_t left = 0;
+  for (const Call& call : calls_) left += call.workers_left;
+  return left;
 }
 
 void Replay::try_to_start(Worker& worker) {
@@ -95,7 +126,7 @@ void Replay::move(Worker& worker) {
   for (const size_t id : worker.current().outputs) {
     if (!connections_[id].wire) deliver_head(connections_[id]);
   }
-  world_.buses.move(worker.legs[worker.stage], worker.current().slice_bytes, [this, &worker] {
+  buses_.move(worker.legs[worker.stage], worker.current().slice_bytes, [this, &worker] {
     worker.phase = Phase::kAwaitingTails;
     try_to_finish(worker);
   });
@@ -120,14 +151,15 @@ void Replay::try_to_finish(Worker& worker) {
 }
 
 void Replay::advance(Worker& worker) {
-  progressed_(++slices_done_ / slices_);
+  Call& call = calls_[worker.call];
+  events_.progressed(++call.slices_done / call.slices);
   if (++worker.slices == worker.current().slices) {
     worker.slices = 0;
     worker.stage = (worker.stage + 1) % worker.legs.size();
     if (worker.stage == 0) ++worker.rounds;
   }
   worker.phase = worker.rounds < worker.program->rounds ? Phase::kWaiting : Phase::kDone;
-  if (worker.phase == Phase::kDone && --workers_left_ == 0) Clock::stop();
+  if (worker.phase == Phase::kDone && --call.workers_left == 0) events_.ended(worker.call);
   try_to_start(worker);
 }
 

@@ -4,23 +4,41 @@
 
 namespace gradwire::packet {
 
-// Plays a schedule's workers. A worker waits for a slice on each input of its stage and for room on each output, and
+// Plays the calls of a schedule. A worker waits for a slice on each input of its stage and for room on each output, and
 // then moves the slice; what leaves a node goes by a Wire.
 class Replay {
  public:
-  // `progressed` is told the share of the slices that is done.
-  Replay(World& world, std::function<void(double)> progressed);
+  struct Events {
+    std::function<void(double)> progressed;  // Is told the share of a call's slices that is done.
+    std::function<void(size_t)> ended;       // Is told the call.
+  };
 
-  // Returns when the last worker ended. Throws if they wait for each other.
-  Picoseconds run();
+  Replay(const Schedule& schedule, Events events);
+
+  // A call may be started again once it has ended. Its connections then go on from the state that they were left in.
+  void start(size_t call);
+  // What has been counted of a call since this was last asked.
+  Counters take_counters(size_t call);
+  size_t workers_left() const;
+  const Fabric& fabric() const { return fabric_; }
 
  private:
   enum class Phase { kWaiting, kMoving, kAwaitingTails, kDone };
 
+  struct Call {
+    size_t first_connection;
+    size_t end_connection;
+    size_t first_worker;
+    size_t end_worker;
+    size_t workers_left = 0;
+    double slices = 0;
+    double slices_done = 0;
+  };
   struct Worker {
+    size_t call;
     const Schedule::Worker* program;
     std::vector<Schedule::Leg> legs;  // By stage.
-    Phase phase = Phase::kWaiting;
+    Phase phase = Phase::kDone;
     size_t stage = 0;
     int64_t slices = 0;  // Done in this stage.
     int64_t rounds = 0;
@@ -31,6 +49,7 @@ class Replay {
     const Schedule::Connection* spec;
     Worker* sender = nullptr;
     Worker* receiver = nullptr;
+    std::unique_ptr<World> world;  // Both are null inside a node.
     std::unique_ptr<Wire> wire;
     int room = 0;
     int heads = 0;  // Slices that the receiver may start on.
@@ -47,14 +66,15 @@ class Replay {
   void deliver_tail(Connection& connection);
   void make_room(Connection& connection, Picoseconds delay);
 
-  World& world_;
-  std::function<void(double)> progressed_;
+  const Schedule& schedule_;
+  Events events_;
+  Buses buses_;
+  Fabric fabric_;
+  World aggregation_;  // SwitchML's wires share their hosts and switches, and so their counters.
   SwitchMl switchml_;
   std::vector<Worker> workers_;
   std::vector<Connection> connections_;
-  size_t workers_left_;
-  double slices_ = 0;
-  double slices_done_ = 0;
+  std::vector<Call> calls_;
 };
 
 }  // namespace gradwire::packet

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "models/congestion/dcqcn.h"
 #include "models/packet/wire.h"
 
 // RoCEv2's reliable connections: RDMA writes, go-back-N and DCQCN.
@@ -14,74 +15,15 @@ constexpr int64_t kAckBody = 4;
 constexpr int64_t kCnpBody = 16;
 constexpr int64_t kPacketsPerAck = 32;
 
-// A sender's rate, by DCQCN as NICs run it. Its timers are worked out when the rate is next needed.
-class Dcqcn {
- public:
-  Dcqcn(const Schedule& schedule, double line_rate)
-      : line_rate_(line_rate),
-        gain_(schedule.number("dcqcn.gain")),
-        alpha_period_(std::max<Picoseconds>(1, schedule.duration("dcqcn.alpha_period"))),
-        decrease_period_(schedule.duration("dcqcn.decrease_period")),
-        increase_period_(std::max<Picoseconds>(1, schedule.duration("dcqcn.increase_period"))),
-        additive_step_(schedule.number("dcqcn.additive_step") * line_rate),
-        hyper_step_(schedule.number("dcqcn.hyper_step") * line_rate),
-        least_rate_(std::min(1.0, schedule.number("dcqcn.least_rate")) * line_rate),
-        rate_(line_rate),
-        target_(line_rate) {}
-
-  // The time that a frame holds its flow back; zero at the line's rate.
-  Picoseconds gap_after(int64_t bytes) {
-    catch_up();
-    return rate_ < line_rate_ ? from_seconds(static_cast<double>(bytes) / rate_) : 0;
-  }
-
-  void notify() {
-    catch_up();
-    const Picoseconds now = Clock::now();
-    if (has_been_cut_) update_alpha(now);
-    last_notified_ = now;
-    if (has_been_cut_ && now < last_cut_ + decrease_period_) return;
-    // Cuts with no increase between them leave the target alone.
-    if (increases_ > 0) target_ = rate_;
-    rate_ = std::max(least_rate_, rate_ * (1 - alpha_ / 2));
-    has_been_cut_ = true;
-    last_cut_ = now;
-    increases_ = 0;
-  }
-
- private:
-  // Alpha rises for the period that held the last notification, and decays in every period.
-  void update_alpha(Picoseconds now) {
-    const int64_t periods = now / alpha_period_ - last_notified_ / alpha_period_;
-    if (periods > 0) alpha_ = ((1 - gain_) * alpha_ + gain_) * std::pow(1 - gain_, periods - 1);
-  }
-
-  // One step of fast recovery, one additive step, and then hyper steps.
-  void catch_up() {
-    while (rate_ < line_rate_ && last_cut_ + (increases_ + 1) * increase_period_ <= Clock::now()) {
-      if (++increases_ > 1) target_ = std::min(line_rate_, target_ + (increases_ == 2 ? additive_step_ : hyper_step_));
-      rate_ = (rate_ + target_) / 2;
-      if (rate_ > line_rate_ * (1 - 1e-4)) rate_ = line_rate_;
-    }
-  }
-
-  double line_rate_;
-  double gain_;
-  Picoseconds alpha_period_;
-  Picoseconds decrease_period_;
-  Picoseconds increase_period_;
-  double additive_step_;
-  double hyper_step_;
-  double least_rate_;
-
-  double rate_;
-  double target_;
-  double alpha_ = 1;
-  bool has_been_cut_ = false;
-  Picoseconds last_cut_ = 0;
-  Picoseconds last_notified_ = 0;
-  int64_t increases_ = 0;
-};
+Dcqcn::Settings dcqcn_settings(const Schedule& schedule) {
+  return {.gain = schedule.number("dcqcn.gain"),
+          .alpha_period = schedule.duration("dcqcn.alpha_period"),
+          .decrease_period = schedule.duration("dcqcn.decrease_period"),
+          .increase_period = schedule.duration("dcqcn.increase_period"),
+          .additive_step = schedule.number("dcqcn.additive_step"),
+          .hyper_step = schedule.number("dcqcn.hyper_step"),
+          .least_rate = schedule.number("dcqcn.least_rate")};
+}
 
 // Both ends of a queue pair, which carries `bytes` of every message. Packets are numbered from zero without wrapping.
 class QueuePair : private Sender {
@@ -99,7 +41,8 @@ class QueuePair : private Sender {
         most_retries_(world.schedule.integer("roce.retries")),
         nak_interval_(world.schedule.duration("roce.nak_interval")),
         cnp_interval_(world.schedule.duration("dcqcn.cnp_interval")),
-        dcqcn_(world.schedule, world.fabric.rate(flow.out.front())),
+        line_rate_(world.fabric.rate(flow.out.front())),
+        dcqcn_(dcqcn_settings(world.schedule)),
         timer_([this] { time_out(); }) {}
 
   // The NIC has read this share of a message from memory.
@@ -116,8 +59,8 @@ class QueuePair : private Sender {
   void offer() {
     if (has_offered_ || next_ >= released_) return;
     has_offered_ = true;
-    if (paced_until_ <= Clock::now()) return world_.fabric.offer(flow_.out.front(), *this);
-    Clock::at(paced_until_, [this] { world_.fabric.offer(flow_.out.front(), *this); });
+    if (paced_until_ <= Clock::now()) return world_.fabric.offer(flow_.out.front(), world_, *this);
+    Clock::at(paced_until_, [this] { world_.fabric.offer(flow_.out.front(), world_, *this); });
   }
 
   std::optional<Frame> take_frame() override {
@@ -132,13 +75,14 @@ class QueuePair : private Sender {
     if (number < highest_sent_) ++world_.counters.retransmissions;
     highest_sent_ = std::max(highest_sent_, next_);
     if (timeout_ > 0 && !timer_.is_running()) timer_.start(timeout_);
-    paced_until_ = Clock::now() + dcqcn_.gap_after(bytes);
+    const double share = dcqcn_.rate(Clock::now());
+    paced_until_ = Clock::now() + (share < 1 ? from_seconds(static_cast<double>(bytes) / (share * line_rate_)) : 0);
     offer();
-    return Frame{&flow_.out, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
+    return Frame{&flow_.out, &world_, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
   }
 
   void reply(int64_t body, std::function<void(bool)> arrive) {
-    world_.fabric.send({&flow_.back, header_ + body, std::move(arrive), true});
+    world_.fabric.send({&flow_.back, &world_, header_ + body, std::move(arrive), true});
   }
 
   void accept(int64_t number, bool is_marked) {
@@ -146,7 +90,7 @@ class QueuePair : private Sender {
     if (is_marked && now >= next_cnp_) {
       next_cnp_ = now + cnp_interval_;
       ++world_.counters.cnps;
-      reply(kCnpBody, [this](bool /*is_marked*/) { dcqcn_.notify(); });
+      reply(kCnpBody, [this](bool /*is_marked*/) { dcqcn_.notify(Clock::now()); });
     }
     if (number > expected_) {
       if (now < next_nak_) return;
@@ -201,6 +145,7 @@ class QueuePair : private Sender {
   int64_t most_retries_;
   Picoseconds nak_interval_;
   Picoseconds cnp_interval_;
+  double line_rate_;
 
   Dcqcn dcqcn_;
   Timer timer_;

@@ -11,17 +11,19 @@ namespace {
 
 constexpr double kEndless = std::numeric_limits<double>::infinity();
 constexpr double kLargestCount = 0x1p53;
+constexpr std::string_view kBlanks = " \t\r";
 
-// The words of one line, checked as they are taken.
+// The words of a line, which must outlive this, checked as they are taken.
 class Record {
  public:
-  explicit Record(const std::string& line) : words_(line.substr(0, line.find('#'))) {}
+  explicit Record(const std::string& line) : rest_(std::string_view(line).substr(0, line.find('#'))) {}
 
   // Empty at the end.
   std::string word() {
-    std::string next;
-    words_ >> next;
-    return next;
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size()));
+    const std::string_view next = rest_.substr(0, rest_.find_first_of(kBlanks));
+    rest_.remove_prefix(next.size());
+    return std::string(next);
   }
   double number(double low, double high) {
     const std::string text = word();
@@ -56,7 +58,7 @@ class Record {
   }
 
  private:
-  std::istringstream words_;
+  std::string_view rest_;
 };
 
 template <class Item>
@@ -87,6 +89,15 @@ void read_record(const std::string& kind, Record& record, Schedule& schedule) {
     Schedule::Wire& wire = latest(schedule.connections, "connection").wire;
     wire.flows.push_back({record.rate(), record.route(schedule), record.route(schedule),
                           wire.protocol == "switchml" ? record.index(schedule.pools.size()) : 0});
+  } else if (kind == "copies") {
+    latest(schedule.connections, "connection").wire.copies = record.integer(1, 1e9);
+  } else if (kind == "call") {
+    schedule.calls.push_back(
+        {schedule.connections.size(), schedule.workers.size(), record.index(schedule.class_weights.size())});
+  } else if (kind == "class") {
+    schedule.class_weights.push_back(record.number(1e-9, 1e9));
+  } else if (kind == "commands") {
+    schedule.awaits_commands = true;
   } else if (kind == "pool") {
     const int64_t parent = record.integer(-1, static_cast<double>(schedule.pools.size()) - 1);
     schedule.pools.push_back(parent < 0 ? Schedule::Pool{parent}
@@ -124,7 +135,7 @@ Schedule read_schedule(std::istream& in) {
     throw std::invalid_argument("line 1: expected \"gradwire-packet 1\"; use the gradwire that this was built with");
   }
   Schedule schedule;
-  for (size_t number = 2; std::getline(in, line); ++number) {
+  for (size_t number = 2; !schedule.awaits_commands && std::getline(in, line); ++number) {
     try {
       Record record(line);
       read_record(record.word(), record, schedule);
@@ -132,6 +143,9 @@ Schedule read_schedule(std::istream& in) {
       throw std::invalid_argument("line " + std::to_string(number) + ": " + error.what());
     }
   }
+  if (schedule.calls.empty()) schedule.calls.emplace_back();
+  if (schedule.calls.front().first_connection + schedule.calls.front().first_worker > 0)
+    throw std::invalid_argument("where there are calls, the first must come before every connection and worker");
   for (const Schedule::Worker& worker : schedule.workers) {
     if (worker.stages.empty()) throw std::invalid_argument("every worker needs a stage");
   }

@@ -48,6 +48,7 @@ struct Schedule {
     Leg sending;
     Leg receiving;
     std::vector<Flow> flows;
+    int64_t copies = 1;  // Wires that it stands for, in the counters.
   };
   struct Connection {
     int window;
@@ -71,6 +72,13 @@ struct Schedule {
     std::vector<Stage> stages;
   };
 
+  // The connections and the workers from these on, until the next call's.
+  struct Call {
+    size_t first_connection = 0;
+    size_t first_worker = 0;
+    size_t traffic_class = 0;
+  };
+
   // Each throws if the schedule does not set it.
   double number(const std::string& name) const;
   int64_t integer(const std::string& name, int64_t least = 0) const;  // Of 2^53 at most.
@@ -79,13 +87,16 @@ struct Schedule {
   std::map<std::string, double> settings;
   std::vector<double> bus_rates;
   std::vector<double> switch_buffers;
+  std::vector<double> class_weights{1};
   std::vector<Link> links;
   std::vector<Pool> pools;
   std::vector<Connection> connections;
   std::vector<Worker> workers;
+  std::vector<Call> calls;  // At least one.
+  bool awaits_commands = false;
 };
 
-// Throws std::invalid_argument, naming the line.
+// Reads to the end, or to the record "commands". Throws std::invalid_argument, naming the line.
 Schedule read_schedule(std::istream& in);
 
 }  // namespace gradwire::packet

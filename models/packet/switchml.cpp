@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 namespace gradwire::packet {
-namespace {
 
 using Values = std::vector<uint32_t>;  // Sums wrap, as the switch's do.
 
@@ -21,7 +20,7 @@ struct SlotPacket {
 
 using SlotHandler = std::function<void(const SlotPacket&)>;
 
-uint32_t mixed_bits(uint64_t number) { return static_cast<uint32_t>(((number + 1) * 0x9e3779b97f4a7c15) >> 32); }
+constexpr uint32_t mixed_bits(uint64_t number) { return static_cast<uint32_t>(((number + 1) * 0x9e3779b97f4a7c15) >> 32); }
 
 // A worker's element i is factor * mixed_bits(i) + offset. The true sum is then that of the workers' terms, which each
 // can work out at once, and a contribution that is missing, doubled or from another place changes it.
@@ -31,8 +30,6 @@ struct Terms {
 
   uint32_t at(uint64_t index) const { return factor * mixed_bits(index) + offset; }
 };
-
-}  // namespace
 
 // The slots of one switch. Each has two versions, used in turn, so that a sum outlives the start of the next.
 class SwitchMl::Pool {
@@ -57,7 +54,7 @@ class SwitchMl::Pool {
   Pool& root() { return parent_ != nullptr ? parent_->root() : *this; }
 
   Frame frame_of(const Route& route, const SlotPacket& packet, std::function<void(bool)> arrive) const {
-    return {&route, header_ + kElementBytes * static_cast<int64_t>(packet.values->size()), std::move(arrive)};
+    return {&route, &world_, header_ + kElementBytes * static_cast<int64_t>(packet.values->size()), std::move(arrive)};
   }
   Frame frame_from(size_t child, const Route& up, const SlotPacket& packet) {
     return frame_of(up, packet, [this, child, packet](bool /*is_marked*/) {
@@ -244,7 +241,7 @@ class SwitchMl::Host : private Sender {
   void offer() {
     if (has_offered_ || queue_.empty()) return;
     has_offered_ = true;
-    world_.fabric.offer(flow_.out.front(), *this);
+    world_.fabric.offer(flow_.out.front(), world_, *this);
   }
 
   void time_out(Group& group) {

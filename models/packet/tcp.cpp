@@ -18,6 +18,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "models/packet/ns3_clock.h"
+
 // ns-3's TCP at both ends, with Cubic and SACK. Its segments leave it above IP and cross our own fabric, which is many
 // times faster than routing them. What Linux has around TCP is added here: the sockets' buffers, and a short, paced
 // queue for each flow in front of the NIC.
@@ -230,7 +232,7 @@ class Ns3Stream : public TcpStream, private Sender {
   }
 
   void offer() {
-    Clock::at(std::max(paced_until_, Clock::now()), [this] { world_.fabric.offer(flow_.out.front(), *this); });
+    Clock::at(std::max(paced_until_, Clock::now()), [this] { world_.fabric.offer(flow_.out.front(), world_, *this); });
   }
 
   // The flow's cap, times a log-normal factor with mean 1 that is drawn anew for each spell.
@@ -271,7 +273,7 @@ class Ns3Stream : public TcpStream, private Sender {
   }
 
   Frame frame_of(const Segment& segment, const Route& route, TcpEnd& end) const {
-    return {&route, framing_ + segment->GetSize(), [delay = stack_delay_, segment, &end](bool /*is_marked*/) {
+    return {&route, &world_, framing_ + segment->GetSize(), [delay = stack_delay_, segment, &end](bool /*is_marked*/) {
               Clock::after(delay, [segment, &end] { end.take_in(segment); });
             }};
   }
@@ -305,6 +307,7 @@ class Ns3Stream : public TcpStream, private Sender {
 }  // namespace
 
 std::unique_ptr<TcpStream> make_tcp_stream(World& world, const Schedule::Flow& flow, TcpStream::Events events) {
+  run_ns3_on_clock();
   return std::make_unique<Ns3Stream>(world, flow, std::move(events));
 }
 

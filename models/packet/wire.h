@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 
 #include "models/packet/buses.h"
@@ -7,14 +8,11 @@
 
 namespace gradwire::packet {
 
-// What all connections share.
-struct World {
-  explicit World(const Schedule& played) : schedule(played), buses(played), fabric(played, counters) {}
-
+// What a wire runs on, and what it has counted there.
+struct World : Account {
   const Schedule& schedule;
-  Counters counters;
-  Buses buses;
-  Fabric fabric;
+  Buses& buses;
+  Fabric& fabric;
 };
 
 // A connection between nodes, as NCCL's network plugins offer one. Its messages are of one size and end in order.

@@ -66,12 +66,6 @@ Sockets::Sockets(const Cluster& cluster, const Constants& constants, const nccl:
         {Warning::Code::kNoEffect, "cluster.socket.flow_rates is given, so flow_rate and flow_spread have no effect"});
     spec_.flow_rate.reset();
   }
-  if (spec_.loss > 0) {
-    warnings_.insert(
-        {Warning::Code::kApproximated,
-         "lost TCP packets cost a smaller window and a round trip here, but never a timeout; \"engine\": \"packet\" "
-         "runs real TCP"});
-  }
 }
 
 void Sockets::set_sockets(int64_t threads, int64_t each, int most) {
