@@ -14,6 +14,8 @@ class Buses {
 
   explicit Buses(const Schedule& schedule) : rates_(schedule.bus_rates), free_at_(rates_.size()) {}
 
+  // An equal leg that lasts as long as this object. Channels that share it keep it in the cache.
+  const Schedule::Leg& shared(const Schedule::Leg& leg) { return *legs_.insert(leg).first; }
   // Returns when the piece will be through.
   Picoseconds reserve(const Schedule::Leg& leg, double bytes);
   // `leg` must outlive the transfer. `piece_begins` is told the share of the bytes that has begun to move.
@@ -32,6 +34,7 @@ class Buses {
 
   std::vector<double> rates_;
   std::vector<Picoseconds> free_at_;
+  std::set<Schedule::Leg> legs_;
   std::deque<Transfer> transfers_;
   std::vector<Transfer*> idle_;
 };

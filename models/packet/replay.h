@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "models/packet/switchml.h"
 
 namespace gradwire::packet {
@@ -26,38 +28,48 @@ class Replay {
   enum class Phase { kWaiting, kMoving, kAwaitingTails, kDone };
 
   struct Call {
-    size_t first_connection;
-    size_t end_connection;
     size_t first_worker;
     size_t end_worker;
     size_t workers_left = 0;
     double slices = 0;
     double slices_done = 0;
+    std::map<int64_t, World> worlds;  // Of its wires, by the copies that each stands for.
   };
+  struct Connection;
+  // A few connections, in `ends_`.
+  using Ends = std::span<Connection* const>;
+  struct Stage {
+    int64_t slices = 0;
+    double slice_bytes = 0;
+    const Schedule::Leg* leg = nullptr;
+    Ends inputs;
+    Ends outputs;
+  };
+  // All that a slice needs is held here, since a large call's workers are far too many for the cache.
   struct Worker {
-    size_t call;
-    const Schedule::Worker* program;
-    std::vector<Schedule::Leg> legs;  // By stage.
     Phase phase = Phase::kDone;
+    uint32_t call = 0;
+    Picoseconds overhead = 0;
+    Stage current;  // Its slices count down.
+    int64_t rounds_left = 0;
     size_t stage = 0;
-    int64_t slices = 0;  // Done in this stage.
-    int64_t rounds = 0;
-
-    const Schedule::Stage& current() const { return program->stages[stage]; }
+    std::vector<Stage> stages;
   };
   struct Connection {
-    const Schedule::Connection* spec;
+    Picoseconds latency = 0;
+    Picoseconds credit_latency = 0;
     Worker* sender = nullptr;
     Worker* receiver = nullptr;
-    std::unique_ptr<World> world;  // Both are null inside a node.
-    std::unique_ptr<Wire> wire;
+    std::unique_ptr<Wire> wire;  // Null inside a node.
+    bool streams = false;
     int room = 0;
     int heads = 0;  // Slices that the receiver may start on.
     int tails = 0;  // Slices that it may finish.
   };
 
-  Schedule::Leg join_stage(Worker& worker, const Schedule::Stage& stage);
-  std::unique_ptr<Wire> wire_for(Connection& connection);
+  void add_worker(size_t id, size_t call);
+  Ends join(const std::vector<size_t>& ids, Worker& worker, Worker* Connection::*end);
+  std::unique_ptr<Wire> wire_for(Connection& connection, const Schedule::Connection& spec);
   void try_to_start(Worker& worker);
   void move(Worker& worker);
   void try_to_finish(Worker& worker);
@@ -74,7 +86,8 @@ class Replay {
   SwitchMl switchml_;
   std::vector<Worker> workers_;
   std::vector<Connection> connections_;
-  std::vector<Call> calls_;
+  std::vector<Connection*> ends_;
+  std::deque<Call> calls_;
 };
 
 }  // namespace gradwire::packet

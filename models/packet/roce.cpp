@@ -31,7 +31,8 @@ class QueuePair : private Sender {
   // `progressed` is called when one of the counts of messages below may have grown.
   QueuePair(World& world, const Schedule::Flow& flow, int64_t bytes, Action progressed)
       : world_(world),
-        flow_(flow),
+        out_(flow.out),
+        back_(flow.back),
         progressed_(std::move(progressed)),
         mtu_(world.schedule.integer("mtu", 1)),
         header_(world.schedule.integer("header")),
@@ -59,8 +60,8 @@ class QueuePair : private Sender {
   void offer() {
     if (has_offered_ || next_ >= released_) return;
     has_offered_ = true;
-    if (paced_until_ <= Clock::now()) return world_.fabric.offer(flow_.out.front(), world_, *this);
-    Clock::at(paced_until_, [this] { world_.fabric.offer(flow_.out.front(), world_, *this); });
+    if (paced_until_ <= Clock::now()) return world_.fabric.offer(out_.front(), world_, *this);
+    Clock::at(paced_until_, [this] { world_.fabric.offer(out_.front(), world_, *this); });
   }
 
   std::optional<Frame> take_frame() override {
@@ -78,11 +79,11 @@ class QueuePair : private Sender {
     const double share = dcqcn_.rate(Clock::now());
     paced_until_ = Clock::now() + (share < 1 ? from_seconds(static_cast<double>(bytes) / (share * line_rate_)) : 0);
     offer();
-    return Frame{&flow_.out, &world_, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
+    return Frame{&out_, &world_, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
   }
 
   void reply(int64_t body, std::function<void(bool)> arrive) {
-    world_.fabric.send({&flow_.back, &world_, header_ + body, std::move(arrive), true});
+    world_.fabric.send({&back_, &world_, header_ + body, std::move(arrive), true});
   }
 
   void accept(int64_t number, bool is_marked) {
@@ -135,7 +136,8 @@ class QueuePair : private Sender {
   }
 
   World& world_;
-  const Schedule::Flow& flow_;
+  const Route& out_;
+  const Route& back_;
   Action progressed_;
   int64_t mtu_;
   int64_t header_;
@@ -166,7 +168,7 @@ class QueuePair : private Sender {
 class RoceWire : public Wire {
  public:
   RoceWire(World& world, const Schedule::Connection& connection, Events events)
-      : world_(world), connection_(connection), events_(std::move(events)) {
+      : world_(world), sending_(world.buses.shared(connection.wire.sending)), message_bytes_(static_cast<double>(connection.wire.message_bytes)), message_time_(connection.wire.message_time), credit_latency_(connection.credit_latency), events_(std::move(events)) {
     const auto count = static_cast<int64_t>(connection.wire.flows.size());
     for (int64_t index = 0; index < count; ++index) {
       const int64_t bytes = (connection.wire.message_bytes + index) / count;
@@ -181,7 +183,7 @@ class RoceWire : public Wire {
 
   // The first buffers were announced before the call began.
   void receive() override {
-    Clock::after(Clock::now() > 0 ? connection_.credit_latency : 0, [this] {
+    Clock::after(Clock::now() > 0 ? credit_latency_ : 0, [this] {
       ++cleared_;
       post();
     });
@@ -204,7 +206,7 @@ class RoceWire : public Wire {
   void post() {
     if (is_posting_ || posted_ >= std::min(offered_, cleared_)) return;
     is_posting_ = true;
-    Clock::after(connection_.wire.message_time, [this] {
+    Clock::after(message_time_, [this] {
       is_posting_ = false;
       ++posted_;
       read_from_memory();
@@ -220,14 +222,17 @@ class RoceWire : public Wire {
       ++read_;
       read_from_memory();
     };
-    world_.buses.move(connection_.wire.sending, static_cast<double>(connection_.wire.message_bytes), finish,
+    world_.buses.move(sending_, message_bytes_, finish,
                       [this](double share) {
                         for (QueuePair& pair : pairs_) pair.release(read_, share);
                       });
   }
 
   World& world_;
-  const Schedule::Connection& connection_;
+  const Schedule::Leg& sending_;
+  double message_bytes_;
+  Picoseconds message_time_;
+  Picoseconds credit_latency_;
   Events events_;
   std::deque<QueuePair> pairs_;
   // Counts of messages.

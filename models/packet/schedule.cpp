@@ -51,10 +51,10 @@ class Record {
       parsed.uses.push_back({index(schedule.bus_rates.size()), number(0, 1e9)});
     return parsed;
   }
-  Route route(const Schedule& schedule) {
+  const Route& route(Schedule& schedule) {
     Route links = indexes(schedule.links.size());
     if (links.empty()) throw std::invalid_argument("a route needs at least one link");
-    return links;
+    return *schedule.routes.insert(std::move(links)).first;
   }
 
  private:
@@ -92,8 +92,7 @@ void read_record(const std::string& kind, Record& record, Schedule& schedule) {
   } else if (kind == "copies") {
     latest(schedule.connections, "connection").wire.copies = record.integer(1, 1e9);
   } else if (kind == "call") {
-    schedule.calls.push_back(
-        {schedule.connections.size(), schedule.workers.size(), record.index(schedule.class_weights.size())});
+    schedule.calls.push_back({schedule.workers.size(), record.index(schedule.class_weights.size())});
   } else if (kind == "class") {
     schedule.class_weights.push_back(record.number(1e-9, 1e9));
   } else if (kind == "commands") {
@@ -144,8 +143,7 @@ Schedule read_schedule(std::istream& in) {
     }
   }
   if (schedule.calls.empty()) schedule.calls.emplace_back();
-  if (schedule.calls.front().first_connection + schedule.calls.front().first_worker > 0)
-    throw std::invalid_argument("where there are calls, the first must come before every connection and worker");
+  if (schedule.calls.front().first_worker > 0) throw std::invalid_argument("a worker comes before the first call");
   for (const Schedule::Worker& worker : schedule.workers) {
     if (worker.stages.empty()) throw std::invalid_argument("every worker needs a stage");
   }

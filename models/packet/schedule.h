@@ -2,6 +2,8 @@
 
 #include <iosfwd>
 #include <map>
+#include <set>
+#include <tuple>
 #include <string>
 #include <vector>
 
@@ -22,11 +24,15 @@ struct Schedule {
   struct BusUse {
     size_t bus;
     double coefficient;
+
+    bool operator<(const BusUse& other) const { return std::tie(bus, coefficient) < std::tie(other.bus, other.coefficient); }
   };
   // A way over the buses inside nodes.
   struct Leg {
     double cap;
     std::vector<BusUse> uses;
+
+    bool operator<(const Leg& other) const { return std::tie(cap, uses) < std::tie(other.cap, other.uses); }
   };
   // The slots of one SwitchML switch. Below the root, it passes its sums up.
   struct Pool {
@@ -37,8 +43,8 @@ struct Schedule {
   // A queue pair, a socket, or a SwitchML worker.
   struct Flow {
     double cap;  // Of payload.
-    Route out;
-    Route back;
+    const Route& out;  // Both are in `routes`.
+    const Route& back;
     size_t pool = 0;
   };
   struct Wire {
@@ -72,12 +78,14 @@ struct Schedule {
     std::vector<Stage> stages;
   };
 
-  // The connections and the workers from these on, until the next call's.
+  // The workers from this one on, until the next call's, and their connections.
   struct Call {
-    size_t first_connection = 0;
     size_t first_worker = 0;
     size_t traffic_class = 0;
   };
+
+  Schedule() = default;
+  Schedule(Schedule&&) = default;
 
   // Each throws if the schedule does not set it.
   double number(const std::string& name) const;
@@ -89,6 +97,7 @@ struct Schedule {
   std::vector<double> switch_buffers;
   std::vector<double> class_weights{1};
   std::vector<Link> links;
+  std::set<Route> routes;  // Flows that go one way share it, which keeps it in the cache.
   std::vector<Pool> pools;
   std::vector<Connection> connections;
   std::vector<Worker> workers;
