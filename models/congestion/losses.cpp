@@ -43,7 +43,7 @@ class LossModel {
         loss_(is_tcp_ ? socket_loss : options.loss) {
     const Constants& constants = plan.hardware.constants;
     timeout = is_tcp_ ? constants.duration("packet.tcp_timeout") : seconds(verbs_timeout(plan.hardware.settings));
-    if (!is_tcp_) nak_interval = constants.duration("packet.nak_interval");
+    second_request = is_tcp_ ? timeout : constants.duration("packet.nak_interval");
   }
 
   // TCP sends again only what was lost, which its sockets' model counts. It needs a timeout where that is lost too.
@@ -91,10 +91,8 @@ class LossModel {
     return all;
   }
 
-  bool is_tcp() const { return is_tcp_; }
-
   Duration timeout;
-  Duration nak_interval;  // Zero for TCP.
+  Duration second_request;
 
  private:
   static double any_lost(double count, double chance) { return -std::expm1(count * std::log1p(-chance)); }
@@ -110,16 +108,15 @@ class DrawnSetbacks : public Setbacks {
   DrawnSetbacks(const LossModel& model, std::span<const WireLosses> wires, uint64_t draw)
       : model_(model), wires_(wires), draw_(draw) {}
 
-  Setback draw(ConnectionId id, Duration backlog) override {
+  Setback draw(ConnectionId id) override {
     const WireLosses& wire = wires_[id];
     const double losses = count_of_events(wire.losses, scramble(++draw_));
     const double relapses = count_of_events(losses * wire.relapse / (1 - wire.relapse), scramble(++draw_));
-    // A receiver asks again after a while, if packets still come then.
-    const bool asks_again = !model_.is_tcp() && backlog > model_.nak_interval;
-    const Duration wait = asks_again ? std::min(model_.nak_interval, model_.timeout) : model_.timeout;
-    return {.resending = seconds(losses * wire.resent_time),
-            .stall = wait * relapses,
-            .tail_timeout = uniform_draw(scramble(++draw_)) < wire.tail_loss ? model_.timeout : Duration()};
+    const Duration resending = seconds(losses * wire.resent_time);
+    // A queue pair's receiver asks again after a while, if packets still come then. TCP's sender waits regardless.
+    if (relapses > 0)
+      return {resending, model_.timeout * relapses, model_.timeout * (relapses - 1) + model_.second_request};
+    return {resending, uniform_draw(scramble(++draw_)) < wire.tail_loss ? model_.timeout : Duration()};
   }
 
  private:

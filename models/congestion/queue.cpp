@@ -23,7 +23,8 @@ struct Paces {
   double network = 0;  // There.
   double senders = 0;  // At the fullest link inside a node, or at a port if all were as fast as the fastest.
   double line_rate = 0;
-  int links = 0;  // That are about as full as the fullest.
+  int links = 0;           // That are about as full as the fullest,
+  double share_there = 0;  // and the share of all crossings between nodes that take those.
 };
 
 Paces paces_of(const Cluster& cluster, const Uses& uses) {
@@ -33,6 +34,7 @@ Paces paces_of(const Cluster& cluster, const Uses& uses) {
   };
   Paces paces;
   double most_on_port = 0;
+  double on_all_ports = 0;
   for (const Use& use : uses) {
     if (!is_network(use)) {
       paces.senders = std::max(paces.senders, pace_of(use));
@@ -40,12 +42,17 @@ Paces paces_of(const Cluster& cluster, const Uses& uses) {
     }
     if (pace_of(use) > paces.network) paces.fullest = use, paces.network = pace_of(use);
     if (cluster.kind(use.resource) != LinkKind::kNic) continue;
+    on_all_ports += use.coefficient;
     most_on_port = std::max(most_on_port, use.coefficient);
     paces.line_rate = std::max(paces.line_rate, cluster.capacity(use.resource).count());
   }
   if (paces.line_rate > 0) paces.senders = std::max(paces.senders, most_on_port / paces.line_rate);
-  paces.links = static_cast<int>(std::ranges::count_if(
-      uses, [&](const Use& use) { return is_network(use) && pace_of(use) * kLeastOverload > paces.network; }));
+  // A crossing takes two ports, and two links of each tier that it passes.
+  for (const Use& use : uses) {
+    if (!is_network(use) || pace_of(use) * kLeastOverload <= paces.network) continue;
+    ++paces.links;
+    paces.share_there += use.coefficient / on_all_ports;
+  }
   return paces;
 }
 
@@ -106,8 +113,11 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
   const double bytes = paces.fullest.coefficient * loads.busiest * chunking.bytes() / all_flows;
   const double slices = chunks * static_cast<double>(chunking.rounds * chunking.slices);
   double under_way = std::min<double>(slices, nccl::window_for(op, plan.choice.method));
-  // A ring holds one chunk for each rank.
-  if (goes_round) under_way = std::min(under_way, static_cast<double>(plan.comm().ranks() * chunking.slices));
+  if (goes_round) {
+    // A ring holds one chunk for each rank, and they gather before its slowest crossings.
+    const double slowest = std::max(1.0, std::min(1.0, paces.share_there) * plan.comm().nodes());
+    under_way = std::min(under_way, static_cast<double>(plan.comm().ranks() * chunking.slices) / slowest);
+  }
   const int batches = static_cast<int>(std::min<double>(batches_of(plan), all_flows));
   return StandingQueue{.capacity = cluster.capacity(paces.fullest.resource).count(),
                        .line_rate = paces.line_rate,

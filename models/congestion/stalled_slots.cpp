@@ -23,8 +23,8 @@ struct Bursts {
   double pace;       // Seconds, as are the next two.
   double round_trip;
   double timeout;
-  double loss;    // Of one.
-  double copies;  // Of each, to the switch and from it.
+  double loss;    // Of one packet.
+  double copies;  // Of a burst's packets, to the switch and from it, for all workers.
 };
 
 // What has arrived is kept, so a group waits k timeouts only if one copy is lost k times running.
@@ -72,8 +72,8 @@ Duration time_with_stalled_slots(const KernelPlan& plan) {
                       .pace = burst_bytes / rate.count(),
                       .round_trip = in_seconds(switchml.round_trip()),
                       .timeout = in_seconds(spec.timeout),
-                      .loss = -std::expm1(spec.packets_per_message() * std::log1p(-spec.loss)),
-                      .copies = 2.0 * comm.nodes()};
+                      .loss = spec.loss,
+                      .copies = 2.0 * comm.nodes() * spec.packets_per_message()};
   const int64_t trials = std::min(kMostBursts / bursts.count, kMostSlotTrials);
   double sum = 0;
   for (int64_t trial = 0; trial < trials; ++trial) sum += time_of_trial(bursts, hash_of(trial));

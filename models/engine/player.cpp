@@ -80,8 +80,7 @@ void Player::wake(uint32_t tag) {
     case Signal::kCredit: return free_slot(id);
     case Signal::kAccepted: ++connections_[id].sockets->accepted; return try_to_accept(id);
     case Signal::kSent: return suffer_setback(id);
-    case Signal::kTimeout:
-      if (lossy_wires_[id].timeout_at == simulation_.now()) recover_tail(id);
+    case Signal::kRecovery: return recover(id);
   }
 }
 
@@ -184,7 +183,7 @@ void Player::try_to_accept(ConnectionId id) {
 void Player::try_to_post(ConnectionId id) {
   ConnectionState& state = connections_[id];
   if (state.queued == 0 || state.receiver_slots == 0) return;
-  if (setbacks_ != nullptr && lossy_wires_[id].timeout_at) return recover_tail(id);
+  if (setbacks_ != nullptr && lossy_wires_[id].recovery) follow_lost_message(id);
   if (state.wire_busy) return;
   state.wire_busy = true;
   --state.queued;
@@ -214,9 +213,7 @@ double Player::bytes_with_setback(ConnectionId id, double bytes, double cap) {
     for (const Use& use : wiring_.uses_of(wiring_.connections[id].wire))
       wire.rate = std::min(wire.rate, wiring_.capacities[use.resource] / use.coefficient);
   }
-  // A loss comes halfway through a message on average.
-  const double messages = 0.5 + std::min(connections_[id].queued, connections_[id].receiver_slots);
-  wire.setback = setbacks_->draw(id, seconds(messages * bytes / wire.rate));
+  wire.setback = setbacks_->draw(id);
   wire.began = simulation_.now();
   return wire.bytes = bytes + wire.rate * in_seconds(wire.setback.resending);
 }
@@ -225,16 +222,34 @@ void Player::suffer_setback(ConnectionId id) {
   LossyWire& wire = lossy_wires_[id];
   const Duration now = simulation_.now();
   if (now > wire.began) wire.rate = wire.bytes / in_seconds(now - wire.began);
-  if (wire.setback.stall > Duration() || wire.setback.tail_timeout == Duration())
-    return simulation_.after(wire.setback.stall, signal(Signal::kWireFree, id));
-  wire.timeout_at = now + wire.setback.tail_timeout;
-  simulation_.after(wire.setback.tail_timeout, signal(Signal::kTimeout, id));
-  try_to_post(id);
+  if (wire.setback.timeout == Duration()) return release_wire(id);
+  wire.noticed_from = now + wire.setback.unnoticed;
+  wire.sends_until = now;
+  wire.followers = 0;
+  recover_at(id, now + wire.setback.timeout);
+  follow_lost_message(id);
 }
 
-void Player::recover_tail(ConnectionId id) {
-  lossy_wires_[id].timeout_at.reset();
-  simulation_.after({}, signal(Signal::kWireFree, id));
+// Later messages go out all the same, though they are of no use yet.
+void Player::follow_lost_message(ConnectionId id) {
+  LossyWire& wire = lossy_wires_[id];
+  const Duration now = simulation_.now();
+  for (; wire.followers < std::min(connections_[id].queued, connections_[id].receiver_slots); ++wire.followers) {
+    wire.sends_until = std::max(now, wire.sends_until) + seconds(wire.bytes / wire.rate);
+    const Duration noticed = std::max(now, wire.noticed_from);
+    if (wire.sends_until >= noticed && noticed < wire.recovery) recover_at(id, noticed);
+  }
+}
+
+void Player::recover_at(ConnectionId id, Duration time) {
+  lossy_wires_[id].recovery = time;
+  simulation_.after(time - simulation_.now(), signal(Signal::kRecovery, id));
+}
+
+void Player::recover(ConnectionId id) {
+  if (lossy_wires_[id].recovery != simulation_.now()) return;
+  lossy_wires_[id].recovery.reset();
+  release_wire(id);
 }
 
 void Player::release_wire(ConnectionId id) {

@@ -13,16 +13,15 @@ namespace gradwire {
 
 // What lost packets do to one message.
 struct Setback {
-  Duration resending;     // For this long its wire sends what is sent again.
-  Duration stall;         // For this long the wire is silent, and all later messages wait.
-  Duration tail_timeout;  // Unless zero, its end is lost, until the next message or this timeout gives that away.
+  Duration resending;  // For this long its wire sends what is sent again.
+  Duration timeout;    // Unless zero, it is then stuck for this long, and all later messages with it,
+  Duration unnoticed;  // or until one of those, sent after this long, gives the loss away.
 };
 
 class Setbacks {
  public:
   virtual ~Setbacks() = default;
-  // `backlog` is for how long the wire could go on sending what it has.
-  virtual Setback draw(ConnectionId connection, Duration backlog) = 0;
+  virtual Setback draw(ConnectionId connection) = 0;
 };
 
 // Plays every slice of a collective on a simulation.
@@ -37,7 +36,7 @@ class Player : private Process {
   void play(const Chunking& chunking, Wakeup done);
 
  private:
-  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted, kSent, kTimeout };
+  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted, kSent, kRecovery };
   static constexpr uint32_t kSignals = 16;
   enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
 
@@ -75,7 +74,11 @@ class Player : private Process {
     Duration began;
     double bytes = 0;  // With what is sent again.
     double rate = 0;   // At which the last message went.
-    std::optional<Duration> timeout_at;
+    // While it is stuck.
+    std::optional<Duration> recovery;
+    Duration noticed_from;
+    Duration sends_until;
+    int followers = 0;
   };
 
   Wakeup signal(Signal signal, uint32_t id) { return {this, id * kSignals + static_cast<uint32_t>(signal)}; }
@@ -92,7 +95,9 @@ class Player : private Process {
   void transmit(ConnectionId id);
   double bytes_with_setback(ConnectionId id, double bytes, double cap);
   void suffer_setback(ConnectionId id);
-  void recover_tail(ConnectionId id);
+  void follow_lost_message(ConnectionId id);
+  void recover_at(ConnectionId id, Duration time);
+  void recover(ConnectionId id);
   void release_wire(ConnectionId id);
   void arrive(ConnectionId id);
   void free_slot(ConnectionId id);
