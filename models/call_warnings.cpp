@@ -89,10 +89,11 @@ std::optional<Warning> warning_of_queues(const KernelPlan& plan, FullestLink ful
                                                              : "what drops and TCP's timeouts cost at the fullest link";
   return Warning{
       Warning::Code::kApproximated,
-      fmt::format("{}. This engine models {}, but not how queues spread, or grow between collectives; check a small "
-                  "case with --set engine=packet",
-                  is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
-                  modelled)};
+      fmt::format(
+          "{}. This engine models {}, but not how queues spread, or grow between collectives; check a small "
+          "case with --set engine=packet",
+          is_narrow ? "senders outrun a link of the fabric (incast)" : "several senders meet at a port (incast)",
+          modelled)};
 }
 
 }  // namespace gradwire

@@ -31,7 +31,7 @@ Bottleneck find_bottleneck(Engine& engine, const KernelPlan& plan, const Cost& c
   using enum Bottleneck::Kind;
   if (cost.congestion > cost.time / 3) return {cost.congestion_kind};
   const Duration time = cost.time - cost.congestion;
-  if (cost.delay - cost.congestion >= time / 2) return {kLatency};
+  if (time - (cost.time - cost.delay) / cost.crowding >= time / 2) return {kLatency};
   const Cluster& cluster = plan.hardware.cluster;
   const auto [link, link_bound] = cost.link_loads->fullest(cluster, cost.work);
   const std::optional<ClosedForm> formula = engine.bounds(plan);

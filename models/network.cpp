@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "models/aggregation/switch_memory.h"
 #include "models/call_warnings.h"
 #include "models/congestion/congestion.h"
 #include "models/engine/chunk.h"
@@ -55,6 +56,7 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
       communicators_(cluster, transports_, options_.nccl),
       congestion_(std::make_unique<Congestion>(hardware_, options_.packet, options_.sockets.loss)) {
   options_.shortcuts = engine_->traits().shortcuts;
+  if (std::optional<Warning> warning = fit_pools_to_switches(options_.switchml, cluster)) warn(std::move(*warning));
 }
 
 Network::~Network() = default;
@@ -113,8 +115,9 @@ FullestLink Network::link_bound(const Cost& cost, const Timing& timing) const {
 
 void Network::add_congestion(const KernelPlan& plan, FullestLink fullest, Cost& cost) {
   Congestion::Toll toll = congestion_->toll(plan, *cost.link_loads, cost.time - plan.start_up, fullest);
+  if (toll.on_links > Duration()) cost.crowding += toll.on_links / (cost.time - cost.delay);
   cost.time += toll.delay;
-  cost.delay += toll.delay;
+  cost.delay += toll.delay - toll.on_links;
   cost.congestion = toll.delay;
   cost.congestion_kind = toll.kind;
   for (Warning& warning : toll.warnings) warn(std::move(warning));

@@ -64,7 +64,8 @@ Result simulate_once(const Scenario& given, const Outputs& outputs, PacketRunner
 
 // Has `together` note the scenario's jobs. Returns what keeps it from playing them, if anything.
 std::optional<std::string> obstacle_to(PacketRunner& together, const Result& noted, const Outputs& outputs) {
-  if (noted.cluster->spec().aggregation != Aggregation::kNone) return "switches that reduce share a fabric with nothing";
+  if (noted.cluster->spec().aggregation != Aggregation::kNone)
+    return "switches that reduce share a fabric with nothing";
   if (noted.cluster->gpu_count() > kMostGpusPlayedTogether)
     return fmt::format("the cluster has over {} GPUs", kMostGpusPlayedTogether);
   try {
@@ -74,6 +75,20 @@ std::optional<std::string> obstacle_to(PacketRunner& together, const Result& not
     // The same input has just passed with each call alone, so it is the amount of work that is refused.
     return "all together they would take longer than packet.time_limit";
   }
+}
+
+Warnings caveats_of_routing(const Fabric& fabric) {
+  Warnings warnings;
+  if (fabric.spreads_flows()) {
+    warnings.push_back({Warning::Code::kApproximated,
+                        "this fabric spreads each flow over unlike paths, but the packet engine hashes it onto one"});
+  }
+  if (fabric.spec().routing == Routing::kSpray && fabric.parts().switches > 1) {
+    warnings.push_back({Warning::Code::kApproximated,
+                        "the packet engine plays a sprayed bundle of cables as one link, which reorders nothing; it "
+                        "takes what reordering costs from flow's model"});
+  }
+  return warnings;
 }
 
 // A first pass only tells the engine what it will be asked, so that it can refuse a long run at once.
@@ -89,7 +104,9 @@ Result simulate_in_packets(const Scenario& scenario, const Outputs& outputs) {
   result.packet_calls = packets.calls();
   append(result.warnings, packet_caveats(scenario, packets.calls()));
   result.warnings.insert(result.warnings.end(), packets.warnings().begin(), packets.warnings().end());
-  if (obstacle && !packets.calls().empty()) {
+  if (packets.calls().empty()) return result;
+  append(result.warnings, caveats_of_routing(result.cluster->fabric()));
+  if (obstacle) {
     result.warnings.push_back({Warning::Code::kApproximated,
                                fmt::format("the packet engine played each distinct collective alone, because {}; where "
                                            "collectives overlap, they share links as in flow",

@@ -41,8 +41,10 @@ bool switchml_serves(Call call);
 // One communicator's all-reduces through SwitchML.
 class SwitchMl {
  public:
-  // `fabric_tiers` is how many switches lie between a worker and the first that all can reach.
-  SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers);
+  // `fabric_tiers` is how many switches lie between a worker and the first that all can reach, and `cable_latency`
+  // what long cables add on the way there.
+  SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate nic_rate, int workers, int fabric_tiers,
+           Duration cable_latency = {});
 
   int tiers() const { return tiers_; }
   // Link bytes for a byte of payload, with what is sent again.
@@ -56,8 +58,6 @@ class SwitchMl {
   Bottleneck::Kind limit() const;
   // What its threads allow.
   Rate host_rate() const { return host_rate_; }
-  // How long the unluckiest slot runs on after the rest, when a worker sends so many bytes.
-  Duration loss_tail(double bytes) const;
 
   Warnings warnings() const;
 
@@ -71,7 +71,6 @@ class SwitchMl {
   Rate host_rate_;
   Duration round_trip_;
   double timeouts_ = 0;  // In one use of a slot, on average.
-  double timeout_variance_ = 0;
 };
 
 }  // namespace gradwire

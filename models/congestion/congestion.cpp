@@ -45,7 +45,9 @@ Congestion::Toll Congestion::toll_of_roce_queue(const StandingQueue& queue) {
   if (!options_.pfc) require_timeout(hardware_.settings);
   RoceQueues& queues = roce_queues_ ? *roce_queues_ : roce_queues_.emplace(hardware_, options_);
   const RoceQueues::Delay delay = queues.delay(queue);
-  Toll toll{seconds(delay.seconds), delay.drops ? Bottleneck::Kind::kLossRecovery : Bottleneck::Kind::kDcqcn};
+  Toll toll{.delay = seconds(delay.seconds),
+            .on_links = seconds(delay.seconds),
+            .kind = delay.drops ? Bottleneck::Kind::kLossRecovery : Bottleneck::Kind::kDcqcn};
   if (delay.drops) toll.warnings.push_back(warning_of_chance("without PFC a switch overflows, and go-back-N recovers"));
   if (delay.collapses) {
     toll.warnings.push_back({Warning::Code::kIncomplete,
@@ -65,6 +67,16 @@ Congestion::Toll Congestion::toll_of_tcp_queue(const StandingQueue& queue) const
           .warnings = {warning_of_chance("TCP's senders overflow a switch's buffer (incast)")}};
 }
 
+Congestion::Toll Congestion::toll_of_queue(const StandingQueue& queue) {
+  // Both models have senders hear of a queue before it has changed much.
+  if (2 * queue.cable_delay > hardware_.constants.duration("packet.ecn_low")) {
+    return {.warnings = {{Warning::Code::kApproximated,
+                          "senders outrun a long link, and hear of its queue only a round trip later; it is taken to "
+                          "stay busy, which only --set engine=packet can check"}}};
+  }
+  return is_verbs(hardware_.cluster.spec().transport) ? toll_of_roce_queue(queue) : toll_of_tcp_queue(queue);
+}
+
 void Congestion::add_losses(const KernelPlan& plan, const LinkLoads& loads, Toll& toll) {
   const Transport transport = hardware_.cluster.spec().transport;
   if (!(is_kernel_tcp(transport) ? socket_loss_ > 0 : is_verbs(transport) && options_.loss > 0)) return;
@@ -77,9 +89,10 @@ void Congestion::add_losses(const KernelPlan& plan, const LinkLoads& loads, Toll
   if (!delay) {
     toll.warnings.push_back(
         {Warning::Code::kIncomplete,
-         fmt::format("a {} of {} ranks is too large to work out which of its timeouts overlap, so they are left out and "
-                     "its time under loss is too low",
-                     name_of(plan.call.op), plan.comm().ranks())});
+         fmt::format(
+             "a {} of {} ranks is too large to work out which of its timeouts overlap, so they are left out and "
+             "its time under loss is too low",
+             name_of(plan.call.op), plan.comm().ranks())});
     return;
   }
   if (*delay > toll.delay) toll.kind = Bottleneck::Kind::kLossRecovery;
@@ -91,13 +104,13 @@ Congestion::Toll Congestion::toll(const KernelPlan& plan, const LinkLoads& loads
   if (plan.comm().nodes() < 2) return {};
   if (plan.choice.method.algorithm == nccl::Algorithm::kSwitchMl) {
     if (hardware_.switchml.loss <= 0) return {};
-    return {std::max(Duration(), time_with_stalled_slots(plan) - time),
-            Bottleneck::Kind::kSlotPoolTimeouts,
-            {warning_of_chance("SwitchML's slots stall for packets that are lost")}};
+    return {.delay = std::max(Duration(), time_with_stalled_slots(plan) - time),
+            .kind = Bottleneck::Kind::kSlotPoolTimeouts,
+            .warnings = {warning_of_chance("SwitchML's slots stall for packets that are lost")}};
   }
   Toll toll;
   if (const auto queue = may_queue(plan, time, fullest) ? standing_queue(plan, loads) : std::nullopt)
-    toll = is_verbs(hardware_.cluster.spec().transport) ? toll_of_roce_queue(*queue) : toll_of_tcp_queue(*queue);
+    toll = toll_of_queue(*queue);
   add_losses(plan, loads, toll);
   return toll;
 }

@@ -15,6 +15,7 @@ class Congestion {
  public:
   struct Toll {
     Duration delay;
+    Duration on_links;  // The part of that in which others cannot have its links either.
     Bottleneck::Kind kind = Bottleneck::Kind::kLossRecovery;  // The main reason.
     Warnings warnings;
   };
@@ -28,6 +29,7 @@ class Congestion {
 
  private:
   bool may_queue(const KernelPlan& plan, Duration time, FullestLink fullest) const;
+  Toll toll_of_queue(const StandingQueue& queue);
   Toll toll_of_roce_queue(const StandingQueue& queue);
   Toll toll_of_tcp_queue(const StandingQueue& queue) const;
   void add_losses(const KernelPlan& plan, const LinkLoads& loads, Toll& toll);

@@ -64,9 +64,8 @@ class LossModel {
     const Duration on_wire = cluster.fabric().spec().mtu / cluster.capacity(cluster.nic_port(from));
     const Duration round_trip = 2 * (hop * links + cluster.fabric().cable_latency(from, to)) + on_wire * (links + 2);
     const double lost = any_lost(links, loss_);
-    const double pairs = static_cast<double>(
-        plan_.hardware.settings.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128) * crossing.channels *
-        std::max(crossing.from.ports, crossing.to.ports));
+    const double pairs = static_cast<double>(plan_.hardware.settings.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128) *
+                                             crossing.channels * std::max(crossing.from.ports, crossing.to.ports));
     return {packets_in(bytes) * lost / (1 - lost), any_lost(2, lost), any_lost(pairs, lost),
             in_seconds(round_trip) / pairs};
   }
@@ -153,7 +152,8 @@ std::optional<Duration> delay_by_losses(const KernelPlan& plan, const PacketOpti
 
   const LossModel model(plan, options, socket_loss);
   const std::vector<WireLosses> wires = model.by_connection(wiring);
-  const int trials = static_cast<int>(std::clamp(kMostLossySlices / slices_in(wiring, chunking), 1.0, kMostLossyTrials));
+  const int trials =
+      static_cast<int>(std::clamp(kMostLossySlices / slices_in(wiring, chunking), 1.0, kMostLossyTrials));
   Duration mean;
   for (int trial = 0; trial < trials; ++trial) {
     DrawnSetbacks setbacks(model, wires, hash_of(trial));

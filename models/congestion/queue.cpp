@@ -126,7 +126,8 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
                        .batches = batches,
                        .bytes = bytes,
                        .window = bytes * under_way / slices,
-                       .links = paces.links};
+                       .links = paces.links,
+                       .cable_delay = cable_delay(cluster, paces.fullest.resource)};
 }
 
 // PFC counts by the port that a frame came in by, and dropping by the one that it waits for.
@@ -136,6 +137,17 @@ double bytes_until_pause(const StandingQueue& queue, const Constants& constants)
 
 double bytes_until_drop(const StandingQueue& queue, const Constants& constants) {
   return bytes_of_full_ports(queue.capacity / queue.line_rate, constants);
+}
+
+// A tier's latency is half on the way up, and half on the way down.
+Duration cable_delay(const Cluster& cluster, ResourceId link) {
+  if (cluster.kind(link) != LinkKind::kFabric) return {};
+  const ResourceId own = link - cluster.first_fabric_link();
+  const FabricSpec& fabric = cluster.spec().fabric;
+  if (fabric.kind == FabricKind::kExplicit) return fabric.switches.cables.at(own / 2).latency;
+  const LinkOwner::Tier tier = cluster.fabric().owner_of(own).tier;
+  if (tier == LinkOwner::Tier::kSite) return cluster.spec().sites.round_trip / 2;
+  return (tier == LinkOwner::Tier::kPod ? fabric.core_latency : fabric.uplink_latency) / 2;
 }
 
 // It is 4.096 us times a power of two.

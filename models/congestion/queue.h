@@ -16,6 +16,7 @@ struct StandingQueue {
   double bytes = 0;      // Of each flow.
   double window = 0;     // What NCCL's buffers let each have under way.
   int links = 1;         // That are about as full as this one.
+  Duration cable_delay;
 };
 
 // The worst one, if there is any. It follows from the links' loads alone, and so needs no wiring.
@@ -24,6 +25,9 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
 // What a switch holds in that queue before it pauses the senders, or else before it drops.
 double bytes_until_pause(const StandingQueue& queue, const Constants& constants);
 double bytes_until_drop(const StandingQueue& queue, const Constants& constants);
+
+// What a long cable adds to crossing this link of the cluster.
+Duration cable_delay(const Cluster& cluster, ResourceId link);
 
 // Seconds for which a queue pair waits for an acknowledgement before it sends again. Zero is for ever.
 double verbs_timeout(const nccl::Settings& settings);

@@ -218,8 +218,8 @@ RoceQueues::Delay RoceQueues::delay(const StandingQueue& queue) {
   // Later batches fare like the second.
   const int batches = std::min(queue.batches, 2);
   const auto delay_of = [&](double packets) {
-    const std::array<double, 8> key{flows,    1.0 * batches, packets, std::min(window, packets), sample_room,
-                                    capacity, overload,      links};
+    const std::array<double, 8> key{flows,       1.0 * batches, packets,  std::min(window, packets),
+                                    sample_room, capacity,      overload, links};
     const auto [entry, is_new] = known_.try_emplace(key);
     if (!is_new) return entry->second;
     const Sample sample{.flows = static_cast<int>(flows),

@@ -68,8 +68,9 @@ ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}
   for (ConnectionId id = 0; id < first_link; ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const uint32_t vertex = graph.add_vertex(
-        hash_of(connection.timing.signature() + (tags.empty() ? 0 : tags[id]), connection.window, rounded_for_colour(connection.store.cap.count()),
-                rounded_for_colour(connection.wire.cap.count()), rounded_for_colour(connection.load.cap.count())));
+        hash_of(connection.timing.signature() + (tags.empty() ? 0 : tags[id]), connection.window,
+                rounded_for_colour(connection.store.cap.count()), rounded_for_colour(connection.wire.cap.count()),
+                rounded_for_colour(connection.load.cap.count())));
     for (size_t leg = 0; leg < kLegs.size(); ++leg)
       link_vertices(wiring).add_edges(graph, vertex, wiring.uses_of(connection.*kLegs[leg]), leg);
   }

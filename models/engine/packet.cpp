@@ -44,7 +44,8 @@ class SessionRunner : public GroupRunner {
                 PacketRunner& packets)
       : session_(std::move(session)), packets_(packets), stand_in_(activity_runner(simulation, calls.activities)) {
     numbers_.reserve(calls.activities.size());
-    for (const CallActivity& activity : calls.activities) numbers_.push_back(session_->add(calls.plan(activity.call)));
+    for (const CallActivity& activity : calls.activities)
+      numbers_.push_back(session_->add(calls.plan(activity.call), activity.traffic_class));
   }
 
   void start(int call, int repeats, const Wakeup& done) override {

@@ -14,7 +14,7 @@ class PacketEngine : public Engine {
   // `packets` must outlive this.
   PacketEngine(PacketRunner& packets, Shortcuts shortcuts);
 
-  EngineTraits traits() const override ;
+  EngineTraits traits() const override;
   Timing time_alone(const KernelPlan& plan) override;
   std::unique_ptr<GroupRunner> runner(Simulation& simulation, const GroupCalls& calls) override;
   std::optional<ClosedForm> bounds(const KernelPlan& plan) override { return flow_.bounds(plan); }

@@ -15,10 +15,13 @@ namespace gradwire {
 namespace {
 
 // Seconds of one core, rounded from the runs in docs/packet.md.
-constexpr double kSecondsPerFrameHop = 0.7e-6;
-constexpr double kSecondsPerTcpSegment = 10e-6;
-constexpr double kSecondsPerAggregatedPacket = 3e-6;
-constexpr double kSecondsPerBusPiece = 0.3e-6;
+constexpr double kSecondsPerFrameHop = 0.2e-6;
+constexpr double kSecondsPerTcpSegment = 8e-6;
+constexpr double kSecondsPerAggregatedPacket = 1.5e-6;
+constexpr double kSecondsPerBusPiece = 0.1e-6;
+// Beyond about so many connections the cache no longer holds them, and each doubling adds this to every step's cost.
+constexpr double kCachedConnections = 2000;
+constexpr double kCostOfDoubling = 1.3;
 constexpr double kBusPieceBytes = 32768;
 
 enum class WireProtocol { kRoce, kTcp, kSwitchMl };
@@ -68,7 +71,7 @@ class ScheduleWriter {
     crossings_.assign(wiring_->connections.size(), nullptr);
     numbers_.assign(crossings_.size(), 0);
     number_buses();
-    work_ += "call 0\n";
+    work_ += fmt::format("call {}\n", call.traffic_class);
     size_t wires = 0;
     for (ConnectionId id = 0; id < crossings_.size(); ++id) {
       if (!wiring_->connections[id].timing.has_wire) {
@@ -92,6 +95,8 @@ class ScheduleWriter {
   PacketSchedule schedule() const {
     std::string text = "gradwire-packet 1\n";
     for (const auto& [name, value] : settings_) text += fmt::format("set {} {}\n", name, value);
+    for (const TrafficClass& each : cluster_.fabric().spec().traffic_classes)
+      text += fmt::format("class {}\n", each.weight);
     return {text + buses_ + topology_.text() + work_, topology_.link_names()};
   }
 
@@ -139,7 +144,9 @@ class ScheduleWriter {
   std::string dma_text(ConnectionId id) const {
     return leg_text(wiring_->uses_of(wiring_->connections[id].wire), Rate(kUnlimited), crossings_[id]->inflation);
   }
-  int64_t bytes_of(ConnectionId id) const { return message_bytes(wiring_->connections[id], *crossings_[id], chunking_); }
+  int64_t bytes_of(ConnectionId id) const {
+    return message_bytes(wiring_->connections[id], *crossings_[id], chunking_);
+  }
 
   // From the start of one of the wiring's connections to the end of the same or another.
   void add_connection(ConnectionId first, ConnectionId last, Duration latency) {
@@ -167,7 +174,8 @@ class ScheduleWriter {
                            topology_.route(target, source, hash_of(flow_hash)).text);
       flight = out.flight;
     }
-    add_connection(id, id, timing.latency + wake_up - flight - in_stack);
+    add_connection(id, id,
+                   timing.latency + timing.messages.delay_at(chunking_.slice.real()) + wake_up - flight - in_stack);
     work_ += fmt::format("wire {} {} {} {}\n{}", protocol, bytes_of(id), in_seconds(timing.messages.gap), legs, flows);
   }
 
@@ -193,7 +201,8 @@ class ScheduleWriter {
     const Crossing& crossing = *crossings_[id];
     const int64_t count = hardware_.settings.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128) * crossing.channels *
                           std::max(crossing.from.ports, crossing.to.ports);
-    add_wire(id, "roce", dma_text(id) + " inf 0", std::vector(count, Rate(kUnlimited)));
+    const Reordering& reordering = wiring_->connections[id].timing.messages.reordering;
+    add_wire(id, "roce", dma_text(id) + " inf 0", std::vector(count, reordering.most_rate()));
   }
 
   void set_sockets(const SocketSetup& setup, bool is_zero_copy, Duration in_stack) {
@@ -368,6 +377,8 @@ PacketEffort packet_effort(const nccl::Hardware& hardware, const PacketWork& wor
           packets * (hops * kSecondsPerFrameHop + (protocol == WireProtocol::kTcp ? kSecondsPerTcpSegment : 0));
     }
   }
+  effort.seconds *=
+      1 + kCostOfDoubling * std::log2(1 + static_cast<double>(wiring.connections.size()) / kCachedConnections);
   return effort;
 }
 

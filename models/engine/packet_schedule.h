@@ -13,6 +13,7 @@ struct PacketWork {
   Wiring wiring;
   Chunking chunking;
   std::vector<int> copies;  // By crossing: the wires that it stands for. Empty if each is only itself.
+  int traffic_class = 0;
 };
 
 // The input of gradwire-packet, in the format that docs/packet.md gives.

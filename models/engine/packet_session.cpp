@@ -13,8 +13,8 @@ constexpr Duration kLeastLookahead{1'000'000};
 
 }  // namespace
 
-size_t PacketSession::add(const KernelPlan& plan) {
-  work_.push_back({plan.wiring(), plan.chunking});
+size_t PacketSession::add(const KernelPlan& plan, int traffic_class) {
+  work_.push_back({.wiring = plan.wiring(), .chunking = plan.chunking, .traffic_class = traffic_class});
   calls_.push_back({.identity = {plan.call, plan.comm().ranks(), plan.choice},
                     .effort = packet_effort(hardware_, work_.back()),
                     .start_up = std::max(plan.start_up, kLeastLookahead)});

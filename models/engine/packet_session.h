@@ -20,7 +20,7 @@ class PacketSession : private Process {
       : simulation_(simulation), hardware_(hardware), packets_(packets) {}
 
   // Returns the call's number. All are added before any starts.
-  size_t add(const KernelPlan& plan);
+  size_t add(const KernelPlan& plan, int traffic_class);
   const PacketEffort& effort(size_t call) const { return calls_[call].effort; }
   void start(size_t call, int repeats, const Wakeup& done);
 

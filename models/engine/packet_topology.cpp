@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "models/congestion/queue.h"
+
 namespace gradwire {
 namespace {
 
@@ -59,8 +61,7 @@ PacketTopology::RouteRecord PacketTopology::route(Port from, Port to, uint64_t f
   for (size_t hop = 0; hop < route.size(); ++hop) {
     const ResourceId id = route.begin()[hop];
     if (!links_.contains(id)) {
-      const bool leaves_leaf = hop == 1 && route.size() > 2;
-      const Duration delay = hop_ + (leaves_leaf ? cluster_.fabric().spec().uplink_latency : Duration());
+      const Duration delay = hop_ + cable_delay(cluster_, id);
       links_.emplace(id,
                      add_link(cluster_.name(id), cluster_.capacity(id), delay, switch_before(route, hop, from, to)));
     }
@@ -100,7 +101,7 @@ std::vector<std::string> PacketTopology::add_aggregation_tree(std::span<const Po
   std::vector<Placed> above{{pool_count_++, add_switch()}};
   for (size_t tier = parents.size() - 1; tier > 0; --tier) {
     const Duration delay =
-        hop_ + (tier == 1 && spans_leaves ? cluster_.fabric().spec().uplink_latency / 2 : Duration());
+        hop_ + (tier == 1 && spans_leaves ? cluster_.fabric().aggregation_tree(workers).latency : Duration());
     std::vector<Placed> placed;
     for (const int parent : parents[tier]) {
       const Placed& own = placed.emplace_back(Placed{pool_count_++, add_switch()});

@@ -9,9 +9,11 @@
 
 namespace gradwire {
 
-Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, Setbacks* setbacks)
+Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class,
+               Setbacks* setbacks)
     : simulation_(simulation),
       wiring_(wiring),
+      traffic_class_(traffic_class),
       primitive_transfers_(wiring.primitives.size()),
       wire_transfers_(wiring.connections.size()),
       workers_(wiring.workers.size()),
@@ -122,7 +124,8 @@ void Player::move(uint32_t worker) {
     simulation_.after(timing.latency + seconds(std::min(bytes, timing.granule) / wiring_.workers[worker].rate.count()),
                       signal(Signal::kHead, id));
   }
-  simulation_.start(bytes, {transfer.uses, cap_of(worker)}, signal(Signal::kMoved, worker));
+  simulation_.start(bytes, {.uses = transfer.uses, .cap = cap_of(worker), .traffic_class = traffic_class_},
+                    signal(Signal::kMoved, worker));
 }
 
 void Player::try_to_finish(uint32_t worker) {
@@ -202,8 +205,9 @@ void Player::transmit(ConnectionId id) {
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
-  if (setbacks_ == nullptr) return simulation_.start(bytes, {transfer.uses, cap}, signal(Signal::kWireFree, id));
-  simulation_.start(bytes_with_setback(id, bytes, cap), {transfer.uses, cap}, signal(Signal::kSent, id));
+  const Demand demand{.uses = transfer.uses, .cap = cap, .traffic_class = traffic_class_};
+  if (setbacks_ == nullptr) return simulation_.start(bytes, demand, signal(Signal::kWireFree, id));
+  simulation_.start(bytes_with_setback(id, bytes, cap), demand, signal(Signal::kSent, id));
 }
 
 double Player::bytes_with_setback(ConnectionId id, double bytes, double cap) {
@@ -311,7 +315,7 @@ Duration play_alone(const Wiring& wiring, const Chunking& chunking, Setbacks* se
   std::vector<ResourceId> resources;
   resources.reserve(wiring.capacities.size());
   for (const double capacity : wiring.capacities) resources.push_back(stopwatch.simulation.add_resource(capacity));
-  Player player(stopwatch.simulation, wiring, resources, setbacks);
+  Player player(stopwatch.simulation, wiring, resources, 0, setbacks);
   player.play(chunking, {&stopwatch});
   stopwatch.simulation.run();
   if (!stopwatch.time) throw SimulationError("deadlock: a collective's thread blocks wait for each other's buffers");

@@ -29,7 +29,7 @@ class Player : private Process {
  public:
   // `resources` gives the simulation's number for each of the wiring's links. The simulation, the wiring and any
   // setbacks must outlive this.
-  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources,
+  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class = 0,
          Setbacks* setbacks = nullptr);
 
   // May be called again once `done` has fired.
@@ -104,6 +104,7 @@ class Player : private Process {
 
   Simulation& simulation_;
   const Wiring& wiring_;
+  int traffic_class_;
   std::vector<Transfer> primitive_transfers_;
   std::vector<Transfer> wire_transfers_;
   std::vector<WorkerState> workers_;

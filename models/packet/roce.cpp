@@ -43,6 +43,7 @@ class QueuePair : private Sender {
         nak_interval_(world.schedule.duration("roce.nak_interval")),
         cnp_interval_(world.schedule.duration("dcqcn.cnp_interval")),
         line_rate_(world.fabric.rate(flow.out.front())),
+        most_share_(flow.cap / line_rate_ * static_cast<double>(mtu_ + header_) / static_cast<double>(mtu_)),
         dcqcn_(dcqcn_settings(world.schedule)),
         timer_([this] { time_out(); }) {}
 
@@ -76,7 +77,7 @@ class QueuePair : private Sender {
     if (number < highest_sent_) ++world_.counters.retransmissions;
     highest_sent_ = std::max(highest_sent_, next_);
     if (timeout_ > 0 && !timer_.is_running()) timer_.start(timeout_);
-    const double share = dcqcn_.rate(Clock::now());
+    const double share = std::min(most_share_, dcqcn_.rate(Clock::now()));
     paced_until_ = Clock::now() + (share < 1 ? from_seconds(static_cast<double>(bytes) / (share * line_rate_)) : 0);
     offer();
     return Frame{&out_, &world_, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
@@ -148,6 +149,7 @@ class QueuePair : private Sender {
   Picoseconds nak_interval_;
   Picoseconds cnp_interval_;
   double line_rate_;
+  double most_share_;
 
   Dcqcn dcqcn_;
   Timer timer_;
@@ -168,7 +170,12 @@ class QueuePair : private Sender {
 class RoceWire : public Wire {
  public:
   RoceWire(World& world, const Schedule::Connection& connection, Events events)
-      : world_(world), sending_(world.buses.shared(connection.wire.sending)), message_bytes_(static_cast<double>(connection.wire.message_bytes)), message_time_(connection.wire.message_time), credit_latency_(connection.credit_latency), events_(std::move(events)) {
+      : world_(world),
+        sending_(world.buses.shared(connection.wire.sending)),
+        message_bytes_(static_cast<double>(connection.wire.message_bytes)),
+        message_time_(connection.wire.message_time),
+        credit_latency_(connection.credit_latency),
+        events_(std::move(events)) {
     const auto count = static_cast<int64_t>(connection.wire.flows.size());
     for (int64_t index = 0; index < count; ++index) {
       const int64_t bytes = (connection.wire.message_bytes + index) / count;
@@ -222,10 +229,9 @@ class RoceWire : public Wire {
       ++read_;
       read_from_memory();
     };
-    world_.buses.move(sending_, message_bytes_, finish,
-                      [this](double share) {
-                        for (QueuePair& pair : pairs_) pair.release(read_, share);
-                      });
+    world_.buses.move(sending_, message_bytes_, finish, [this](double share) {
+      for (QueuePair& pair : pairs_) pair.release(read_, share);
+    });
   }
 
   World& world_;

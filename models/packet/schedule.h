@@ -3,8 +3,8 @@
 #include <iosfwd>
 #include <map>
 #include <set>
-#include <tuple>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "models/packet/clock.h"
@@ -25,7 +25,9 @@ struct Schedule {
     size_t bus;
     double coefficient;
 
-    bool operator<(const BusUse& other) const { return std::tie(bus, coefficient) < std::tie(other.bus, other.coefficient); }
+    bool operator<(const BusUse& other) const {
+      return std::tie(bus, coefficient) < std::tie(other.bus, other.coefficient);
+    }
   };
   // A way over the buses inside nodes.
   struct Leg {
@@ -42,7 +44,7 @@ struct Schedule {
   };
   // A queue pair, a socket, or a SwitchML worker.
   struct Flow {
-    double cap;  // Of payload.
+    double cap;        // Of payload.
     const Route& out;  // Both are in `routes`.
     const Route& back;
     size_t pool = 0;

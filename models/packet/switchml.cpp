@@ -20,7 +20,9 @@ struct SlotPacket {
 
 using SlotHandler = std::function<void(const SlotPacket&)>;
 
-constexpr uint32_t mixed_bits(uint64_t number) { return static_cast<uint32_t>(((number + 1) * 0x9e3779b97f4a7c15) >> 32); }
+constexpr uint32_t mixed_bits(uint64_t number) {
+  return static_cast<uint32_t>(((number + 1) * 0x9e3779b97f4a7c15) >> 32);
+}
 
 // A worker's element i is factor * mixed_bits(i) + offset. The true sum is then that of the workers' terms, which each
 // can work out at once, and a contribution that is missing, doubled or from another place changes it.
