@@ -81,11 +81,12 @@ void Congestion::add_losses(const KernelPlan& plan, const LinkLoads& loads, Toll
   const Transport transport = hardware_.cluster.spec().transport;
   if (!(is_kernel_tcp(transport) ? socket_loss_ > 0 : is_verbs(transport) && options_.loss > 0)) return;
   if (is_verbs(transport)) require_timeout(hardware_.settings);
-  const Chunking& chunking = plan.chunking;
+  const bool leaves_leaf = std::ranges::any_of(
+      loads.uses, [&](const Use& use) { return hardware_.cluster.kind(use.resource) == LinkKind::kFabric; });
   const auto [entry, is_new] =
-      loss_delays_.try_emplace({loads.signature, chunking.rounds, chunking.slices, chunking.slice});
-  std::optional<Duration>& delay = entry->second;
-  if (is_new || loads.signature == 0) delay = delay_by_losses(plan, options_, socket_loss_);
+      loss_delays_.try_emplace({plan.call, plan.choice, plan.comm().ranks(), plan.comm().nodes(), leaves_leaf});
+  std::optional<LossDelay>& delay = entry->second;
+  if (is_new) delay = delay_by_losses(plan, options_, socket_loss_);
   if (!delay) {
     toll.warnings.push_back(
         {Warning::Code::kIncomplete,
@@ -95,8 +96,14 @@ void Congestion::add_losses(const KernelPlan& plan, const LinkLoads& loads, Toll
              name_of(plan.call.op), plan.comm().ranks())});
     return;
   }
-  if (*delay > toll.delay) toll.kind = Bottleneck::Kind::kLossRecovery;
-  toll.delay += *delay;
+  if (delay->is_rough) {
+    toll.warnings.push_back({Warning::Code::kIncomplete,
+                             fmt::format("the timeouts of a {} of {} ranks are extended from its first few steps, so "
+                                         "its time under loss may be several times too high",
+                                         name_of(plan.call.op), plan.comm().ranks())});
+  }
+  if (delay->mean > toll.delay) toll.kind = Bottleneck::Kind::kLossRecovery;
+  toll.delay += delay->mean;
   toll.warnings.push_back(warning_of_chance("packets are lost at random"));
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <tuple>
 
+#include "models/congestion/losses.h"
 #include "models/congestion/roce_queue.h"
 #include "sim/warning.h"
 
@@ -38,7 +39,8 @@ class Congestion {
   PacketOptions options_;
   double socket_loss_;
   std::optional<RoceQueues> roce_queues_;  // Made on first use, so that a result lists only constants that it rests on.
-  std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, std::optional<Duration>> loss_delays_;
+  // A mean hardly depends on where a group sits: only on its ranks and nodes, and on whether it leaves a leaf.
+  std::map<std::tuple<Call, nccl::Choice, int, int, bool>, std::optional<LossDelay>> loss_delays_;
 };
 
 }  // namespace gradwire

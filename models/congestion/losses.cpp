@@ -11,8 +11,9 @@
 namespace gradwire {
 namespace {
 
-// Over all trials; about a fifth of a second.
+// In one trial, which is about a fifth of a second, and in all the trials of a smaller call.
 constexpr double kMostLossySlices = 400'000;
+constexpr double kSlicesOfTrials = 100'000;
 constexpr double kMostLossyTrials = 32;
 constexpr int kWidestLossyAllToAll = 256;
 // TCP sends a segment again once this many later ones have been acknowledged.
@@ -133,7 +134,7 @@ double slices_in(const Wiring& wiring, const Chunking& chunking) {
 
 }  // namespace
 
-std::optional<Duration> delay_by_losses(const KernelPlan& plan, const PacketOptions& options, double socket_loss) {
+std::optional<LossDelay> delay_by_losses(const KernelPlan& plan, const PacketOptions& options, double socket_loss) {
   if (plan.call.op == Op::kAllToAll && plan.comm().ranks() > kWidestLossyAllToAll) return std::nullopt;
   // Each channel has its own luck, so none may stand for another.
   nccl::Hardware unfolded = plan.hardware;
@@ -152,14 +153,14 @@ std::optional<Duration> delay_by_losses(const KernelPlan& plan, const PacketOpti
 
   const LossModel model(plan, options, socket_loss);
   const std::vector<WireLosses> wires = model.by_connection(wiring);
-  const int trials =
-      static_cast<int>(std::clamp(kMostLossySlices / slices_in(wiring, chunking), 1.0, kMostLossyTrials));
+  const int trials = static_cast<int>(std::clamp(kSlicesOfTrials / slices_in(wiring, chunking), 1.0, kMostLossyTrials));
   Duration mean;
   for (int trial = 0; trial < trials; ++trial) {
     DrawnSetbacks setbacks(model, wires, hash_of(trial));
     mean += play_alone(wiring, chunking, &setbacks) / trials;
   }
-  return std::max(Duration(), mean - play_alone(wiring, chunking)) / share_played;
+  return LossDelay{std::max(Duration(), mean - play_alone(wiring, chunking)) / share_played,
+                   share_played < 1 && affordable < static_cast<double>(loop.settled)};
 }
 
 }  // namespace gradwire

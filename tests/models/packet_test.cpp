@@ -173,8 +173,8 @@ TEST(PacketSwitchMl, SumsAreExactWhenPacketsAreLost) {
 }
 
 TEST(PacketEngine, RefusesUpFrontWhatItCannotOrShouldNotPlay) {
-  EXPECT_THAT(test::refusal(kPacketRing, {"collective.sizes=[1024, \"4TiB\"]"}),
-              AllOf(HasSubstr("6.4e+09 packets"), HasSubstr("hours"), HasSubstr("--set packet.time_limit=")));
+  EXPECT_THAT(test::refusal(kPacketRing, {"collective.sizes=[1024, \"4TiB\"]", "shortcuts.skip_periods=false"}),
+              AllOf(HasSubstr("6.4e+09 packets"), HasSubstr("minutes"), HasSubstr("--set packet.time_limit=")));
   EXPECT_THAT(test::refusal(kPacketRing, {"packet.time_limit=1ms"}), HasSubstr("packet.time_limit is 0.001 s"));
   EXPECT_THAT(test::refusal(kPacketRing, {"cluster.transport=efa"}), HasSubstr("no model of the protocol"));
   EXPECT_THAT(test::refusal(kPacketRing, {"cluster.nodes=513", "collective.op=alltoall"}), HasSubstr("limit of 512"));
@@ -202,7 +202,7 @@ TEST(PacketEngine, PlaysTheCollectivesOfATrainingStep) {
   EXPECT_GT(counted(result, "packets"), 0);
   const double flow = test::run(kStep, {"engine=flow"})["training"]["step_s"];
   EXPECT_NEAR(result["training"]["step_s"].get<double>() / flow, 1, 0.1);
-  EXPECT_THAT(result["warnings"].get<Changes>(), Contains(HasSubstr("each distinct collective alone")));
+  EXPECT_THAT(result["warnings"].get<Changes>(), Not(Contains(HasSubstr("each distinct collective alone"))));
 }
 
 TEST(PacketEngine, FlowPointsToItWhereQueuesMatter) {
@@ -215,7 +215,117 @@ TEST(PacketEngine, FlowPointsToItWhereQueuesMatter) {
   EXPECT_THAT(warnings(kPacketRing, {"engine=flow", "nccl.env.NCCL_ALGO=Tree"}), points_to_packets);
   EXPECT_THAT(warnings(kPacketRing, {"engine=flow"}), Not(points_to_packets));
   EXPECT_THAT(warnings(kPacketIncast, {"engine=flow", "collective.sizes=[1024]"}), Not(points_to_packets));
-  EXPECT_THAT(warnings(kPacketRing, {"engine=flow", "packet.loss=0.01"}), Contains(HasSubstr("no effect unless")));
+  EXPECT_THAT(warnings(kPacketRing, {"engine=flow", "packet.time_limit=1h"}), Contains(HasSubstr("no effect unless")));
+}
+
+// Two rings of two nodes each, across an uplink as fast as one port.
+constexpr std::string_view kPacketNeighbours = R"({"engine": "packet", "packet": {"dcqcn": false},
+  "cluster": {"nodes": 4, "transport": "roce", "node": {"gpus": 1, "nics": 1, "nic_rate": "100Gb/s"},
+              "fabric": {"kind": "leaf-spine", "nodes_per_leaf": 2, "oversubscription": 2}},
+  "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}},
+  "jobs": [{"placement": [0, 2], "collective": {"sizes": "16MiB"}}, {"placement": [1, 3], "collective": {"sizes": "16MiB"}}]})";
+
+double slowdown_of_job(const Json& result, int job) { return result["jobs"][job]["slowdown"]; }
+
+TEST(PacketJobs, TwoJobsMeetInOneQueue) {
+  const Json result = test::run(kPacketNeighbours);
+  for (const int job : {0, 1}) EXPECT_NEAR(slowdown_of_job(result, job), 2, 0.15);
+  // Alone, a ring never outruns the uplink.
+  EXPECT_LT(result["packet"]["calls"][0]["max_queue_bytes"], 0.1 * kMebibyte);
+  EXPECT_GT(counted(result, "max_queue_bytes"), kMebibyte);
+  EXPECT_EQ(test::run(kPacketNeighbours), result);
+}
+
+TEST(PacketJobs, TrafficClassesShareALinkByTheirWeights) {
+  const Json result = test::run(kPacketNeighbours, {R"(cluster.fabric.traffic_classes={"gold": 3, "tin": 1})",
+                                                    "jobs.0.traffic_class=gold", "jobs.1.traffic_class=tin"});
+  EXPECT_NEAR(slowdown_of_job(result, 0), 4.0 / 3, 0.1);
+  // The other also has the link between the calls of the first.
+  EXPECT_THAT(slowdown_of_job(result, 1), AllOf(Gt(3), Lt(4.2)));
+}
+
+TEST(PacketJobs, AStepOfExpertsIsPlayedWholeUnlessThatWouldTakeTooLong) {
+  constexpr std::string_view kStep = R"({"engine": "packet",
+    "cluster": {"nodes": 8, "transport": "roce", "node": {"gpus": 1, "nics": 1, "nic_rate": "25Gb/s"},
+                "fabric": {"kind": "leaf-spine", "nodes_per_leaf": 2, "oversubscription": 2}},
+    "training": {"model": {"layers": 2, "hidden": 256, "heads": 4, "vocab": 1024, "experts": 4, "top_k": 2}, "gpus": 8,
+                 "tp": 1, "pp": 2, "ep": 4, "seq_len": 1024, "global_batch": 16, "micro_batch": 1, "sharding": "zero1",
+                 "software": {"dispatcher": "alltoall"}}})";
+  const auto is_alone = Contains(HasSubstr("each distinct collective alone"));
+  size_t foreseen = 0;
+  const Json result = test::simulated(test::scenario(kStep), {.progress = [&](size_t, size_t of) { foreseen = of; }});
+  EXPECT_THAT(result["warnings"].get<Changes>(), Not(is_alone));
+  EXPECT_NEAR(counted(result, "packets") / static_cast<double>(foreseen), 1, 0.05);
+  int64_t exchanges = 0;
+  for (const Json& call : result["packet"]["calls"])
+    exchanges += call["op"] == "alltoall" ? call["repeats"].get<int>() : 0;
+  // Each stage's group dispatches and combines, forwards and backwards, for each of four micro-batches.
+  EXPECT_GE(exchanges, 2 * 4 * 4);
+  const double flow = test::run(kStep, {"engine=flow"})["training"]["step_s"];
+  EXPECT_NEAR(flow / result["training"]["step_s"].get<double>(), 1, 0.1);
+
+  // Fifty times the micro-batches leave the distinct calls as they are.
+  const Json longer = test::run(kStep, {"training.global_batch=800", "packet.time_limit=0.2s"});
+  EXPECT_THAT(longer["warnings"].get<Changes>(), is_alone);
+}
+
+TEST(PacketRoce, ALongLinkHoldsAWindowToARoundTrip) {
+  const Changes sites{"cluster.fabric.kind=leaf-spine",
+                      R"(cluster.sites={"count": 2, "round_trip": "2ms", "rate": "100Gb/s"})"};
+  const Json result = test::run(kPacketRing, sites);
+  // A chunk goes round the ring one and a half times, and so crosses three times or more.
+  EXPECT_GT(played_us(result), 3 * 1000);
+  expect_flow_to_agree(kPacketRing, sites, result);
+}
+
+// Returns the share of the packets that the shortcuts left to be played, by the estimates that they are refused with.
+double share_played(std::string_view text, Changes changes, const std::string& shortcut) {
+  const auto seconds_for = [&] {
+    const std::string message = test::refusal(text, changes);
+    return std::stod(message.substr(message.find("takes about ") + std::string_view("takes about ").size()));
+  };
+  changes.emplace_back("packet.time_limit=1us");
+  const double with = seconds_for();
+  changes.push_back("shortcuts." + shortcut + "=false");
+  return with / seconds_for();
+}
+
+TEST(PacketShortcuts, AgreeWithPlayingEveryPacket) {
+  struct Case {
+    std::string_view text;
+    Changes changes;
+    std::string shortcut;  // That it reaches, if any.
+  };
+  const std::vector<Case> cases{
+      {kPacketRing, {"cluster.nodes=6", "collective.sizes=[\"6MiB\"]"}, "fold"},
+      {kPacketRing, {"collective.sizes=[\"20MiB\"]", "nccl.env.NCCL_BUFFSIZE=65536"}, "skip_periods"},
+      // Incast on each of two rails, with pauses.
+      {kPacketIncast,
+       {"packet.dcqcn=false", "cluster.fabric.kind=rail", "cluster.node.gpus=2", "cluster.node.nics=2",
+        "cluster.node.pcie_switches=2", "cluster.constants={\"packet.buffer_share\": 0.01}", "collective.op=sendrecv",
+        "collective.sizes=[\"4MiB\"]", "cluster.fabric.oversubscription=8"},
+       "fold"},
+      {kPacketIncast,
+       {"packet.dcqcn=false", "nccl.env.NCCL_P2P_NET_CHUNKSIZE=4096", "collective.sizes=[\"16MiB\"]"},
+       "skip_periods"},
+      // Marks are left to chance, so all is played.
+      {kPacketIncast, {"collective.sizes=[\"4MiB\"]"}, ""},
+      {kPacketRing, {"cluster.nodes=8", "nccl.env.NCCL_ALGO=Tree", "collective.sizes=[\"8MiB\"]"}, ""}};
+  int seed = 0;
+  for (Case each : cases) {
+    each.changes.push_back("seed=" + std::to_string(++seed));
+    SCOPED_TRACE(seed);
+    if (!each.shortcut.empty()) {
+      EXPECT_LT(share_played(each.text, each.changes, each.shortcut), 0.55);
+    }
+    const Json fast = test::run(each.text, each.changes);
+    each.changes.insert(each.changes.end(), {"shortcuts.fold=false", "shortcuts.skip_periods=false"});
+    const Json plain = test::run(each.text, each.changes);
+    EXPECT_NEAR(played_us(fast) / played_us(plain), 1, 0.02);
+    EXPECT_EQ(counted(fast, "packets"), counted(plain, "packets"));
+    for (const char* name : {"pauses", "marks", "max_queue_bytes"})
+      EXPECT_NEAR(counted(fast, name), counted(plain, name), 0.1 * counted(plain, name)) << name;
+  }
 }
 
 TEST(PacketProgram, PlaysAScheduleAndNamesTheLineOfABadOne) {

@@ -272,10 +272,17 @@ TEST(SwitchMl, SendsEachByteOnceWhereARingSendsItNearlyTwice) {
 TEST(SwitchMl, EachLossIdlesASlotForATimeout) {
   // One of a use's 16 packets is lost with this chance, and the wait then dwarfs the round trip.
   const double retry = 1 - std::pow(1 - 0.01, 16);
-  const double rate = elements_per_second({"cluster.switchml.host=dpdk", "cluster.switchml.loss=0.01",
-                                           "cluster.switchml.timeout=10ms", R"(collective.sizes=["8GiB"])"});
-  EXPECT_LT(rate, 512 * 256 / (retry * 10e-3));
-  EXPECT_GT(rate, 512 * 256 / (retry * 10e-3) * 0.9);
+  const auto rate_with = [](const std::string& slots) {
+    return elements_per_second({"cluster.switchml.host=dpdk", "cluster.switchml.loss=0.01",
+                                "cluster.switchml.timeout=10ms", "cluster.switchml.slots=" + slots,
+                                R"(collective.sizes=["8GiB"])"});
+  };
+  // A lone slot has nobody to hold up.
+  EXPECT_LT(rate_with("1"), 256 / (retry * 10e-3));
+  EXPECT_GT(rate_with("1"), 256 / (retry * 10e-3) * 0.9);
+  // Many do wait for each other when NCCL's buffers are full, but never longer than if each use of the pool stalled.
+  EXPECT_LT(rate_with("512"), 512 * 256 / (retry * 10e-3) * 0.9);
+  EXPECT_GT(rate_with("512"), 512 * 256 / 10e-3);
 }
 
 TEST(SwitchMl, OtherCollectivesFallBackAndSaySo) {

@@ -39,6 +39,17 @@ TEST(Subprocess, LeavesNoChildWhenTheReaderThrows) {
   EXPECT_EQ(kill(child, 0), -1);
 }
 
+TEST(Subprocess, AConversationGoesToAndFroAndSurvivesTheProgram) {
+  Conversation shell("/bin/sh");
+  shell.say("echo one\n");
+  EXPECT_EQ(shell.listen(), "one");
+  shell.say("echo two >&2; exit 3\n");
+  EXPECT_EQ(shell.listen(), "two");
+  EXPECT_EQ(shell.listen(), std::nullopt);
+  EXPECT_EQ(shell.status(), 3);
+  shell.say("nobody hears this\n");
+}
+
 TEST(Subprocess, AMissingProgramIsAnError) {
   EXPECT_THROW(run_program("/no/such/program", "", ignore_line), std::system_error);
 }
