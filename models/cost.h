@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "models/bottleneck.h"
 #include "models/nccl/choice.h"
 #include "sim/resource.h"
 #include "sim/units.h"
@@ -37,6 +38,11 @@ struct Cost {
   double work = 0;  // Bytes on its busiest connection.
   std::shared_ptr<const LinkLoads> link_loads;
   int blocks = 0;  // The SMs that it holds on each GPU.
+  // What queues and lost packets add to `time`, and the main reason. Waiting for timeouts is part of `delay`. DCQCN and
+  // go-back-N instead keep others off a full link, as if the work were `crowding` times as much.
+  Duration congestion;
+  Bottleneck::Kind congestion_kind = Bottleneck::Kind::kLossRecovery;
+  double crowding = 1;
   bool from_closed_form = false;
   bool skipped_periods = false;
 };

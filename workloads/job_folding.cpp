@@ -192,8 +192,8 @@ void Folder::add_groups(const Partition& classes) {
       const bool moves = moving > 0 && cost.work > 0;
       kept.activities.push_back({.call = group_uses_[group]->calls[call],
                                  .delay = moves ? cost.delay : cost.time,
-                                 .work = moves ? cost.work : 0,
-                                 .cap = moves ? cost.work / moving : kUnlimited,
+                                 .work = moves ? cost.work * cost.crowding : 0,
+                                 .cap = moves ? cost.work * cost.crowding / moving : kUnlimited,
                                  .uses = folded_uses(cost.link_loads->uses, vertex, classes),
                                  .blocks = cost.blocks,
                                  .traffic_class = job_.ranks[job_.groups[group].front()].traffic_class});

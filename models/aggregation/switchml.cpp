@@ -62,13 +62,8 @@ SwitchMl::SwitchMl(const SwitchMlSpec& spec, const Constants& constants, Rate ni
   // A slot waits for the unluckiest of the messages that fill it and of the copies of its sum. What has arrived is
   // kept, so only a message that is lost k times running makes it wait k timeouts.
   const double message_loss = -std::expm1(spec.packets_per_message() * std::log1p(-spec.loss));
-  double square = 0;
-  for (int k = 1; std::pow(message_loss, k) > 1e-15; ++k) {
-    const double at_least_k = -std::expm1(2 * workers * std::log1p(-std::pow(message_loss, k)));
-    timeouts_ += at_least_k;
-    square += (2 * k - 1) * at_least_k;
-  }
-  timeout_variance_ = std::max(0.0, square - timeouts_ * timeouts_);
+  for (int k = 1; std::pow(message_loss, k) > 1e-15; ++k)
+    timeouts_ -= std::expm1(2 * workers * std::log1p(-std::pow(message_loss, k)));
 }
 
 double SwitchMl::overhead() const { return spec_.packet_bytes() / spec_.payload().real() * (1 + timeouts_); }
@@ -78,20 +73,6 @@ Duration SwitchMl::slot_time() const { return round_trip_ + spec_.timeout * time
 Rate SwitchMl::pool_rate() const { return spec_.payload() * spec_.slots / slot_time(); }
 
 Rate SwitchMl::rate() const { return std::min({pool_rate(), host_rate_, spec_.port_rate() / overhead()}); }
-
-Duration SwitchMl::loss_tail(double bytes) const {
-  if (timeouts_ == 0) return {};
-  const double pool = spec_.payload().real() * spec_.slots;
-  const double uses = std::max(1.0, bytes / pool);
-  const double messages = std::max(1.0, std::min(bytes, pool) / spec_.payload().real() / spec_.packets_per_message());
-  const double cycle = pool / std::min(rate(), nic_rate_ / overhead()).count();
-  // Slots do not take over each other's work. One that is behind catches up only once the links have emptied.
-  const double behind = std::sqrt(2 * uses * timeout_variance_ * std::log(messages)) * in_seconds(slot_time()) / cycle;
-  const double last_uses = std::clamp(in_seconds(spec_.timeout) / cycle, 1.0, uses);
-  const double some_loss = -std::expm1(-messages * uses * timeouts_);
-  const double late_loss = -std::expm1(-messages * last_uses * timeouts_);
-  return spec_.timeout * std::max(behind * some_loss, late_loss);
-}
 
 Bottleneck::Kind SwitchMl::limit() const {
   using enum Bottleneck::Kind;
@@ -117,12 +98,6 @@ Warnings SwitchMl::warnings() const {
   if (spec_.elements_per_packet < kElementsPerPipeline) {
     warnings.push_back({Warning::Code::kUnvalidated,
                         "only SwitchML's first prototype had 32 elements a packet; its released library refuses them"});
-  }
-  if (spec_.loss > 0) {
-    warnings.push_back({Warning::Code::kApproximated,
-                        "SwitchML's timeouts are averaged here, with an estimate for the unluckiest slot; \"engine\": "
-                        "\"packet\" loses "
-                        "real packets"});
   }
   if (spec_.timeout < round_trip_) {
     warnings.push_back(

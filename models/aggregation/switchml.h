@@ -58,8 +58,6 @@ class SwitchMl {
   Bottleneck::Kind limit() const;
   // What its threads allow.
   Rate host_rate() const { return host_rate_; }
-  // How long the unluckiest slot runs on after the rest, when a worker sends so many bytes.
-  Duration loss_tail(double bytes) const;
 
   Warnings warnings() const;
 
@@ -73,7 +71,6 @@ class SwitchMl {
   Rate host_rate_;
   Duration round_trip_;
   double timeouts_ = 0;  // In one use of a slot, on average.
-  double timeout_variance_ = 0;
 };
 
 }  // namespace gradwire

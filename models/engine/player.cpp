@@ -9,13 +9,16 @@
 
 namespace gradwire {
 
-Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class)
+Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class,
+               Setbacks* setbacks)
     : simulation_(simulation),
       wiring_(wiring),
       traffic_class_(traffic_class),
       primitive_transfers_(wiring.primitives.size()),
       wire_transfers_(wiring.connections.size()),
-      workers_(wiring.workers.size()) {
+      workers_(wiring.workers.size()),
+      setbacks_(setbacks),
+      lossy_wires_(setbacks != nullptr ? wiring.connections.size() : 0) {
   precondition(resources.size() == wiring.capacities.size(), "a player has a resource for each link of its wiring");
   const auto include = [&](Transfer& transfer, const Wiring::Leg& leg, double share = 1) {
     for (const Use& use : wiring.uses_of(leg))
@@ -69,8 +72,8 @@ void Player::play(const Chunking& chunking, Wakeup done) {
 }
 
 void Player::wake(uint32_t tag) {
-  const uint32_t id = tag / 8;
-  switch (static_cast<Signal>(tag % 8)) {
+  const uint32_t id = tag / kSignals;
+  switch (static_cast<Signal>(tag % kSignals)) {
     case Signal::kPrepared: return move(id);
     case Signal::kMoved: workers_[id].phase = Phase::kAwaitingTails; return try_to_finish(id);
     case Signal::kWireFree: return release_wire(id);
@@ -78,6 +81,8 @@ void Player::wake(uint32_t tag) {
     case Signal::kTail: return arrive(id);
     case Signal::kCredit: return free_slot(id);
     case Signal::kAccepted: ++connections_[id].sockets->accepted; return try_to_accept(id);
+    case Signal::kSent: return suffer_setback(id);
+    case Signal::kRecovery: return recover(id);
   }
 }
 
@@ -180,7 +185,9 @@ void Player::try_to_accept(ConnectionId id) {
 
 void Player::try_to_post(ConnectionId id) {
   ConnectionState& state = connections_[id];
-  if (state.wire_busy || state.queued == 0 || state.receiver_slots == 0) return;
+  if (state.queued == 0 || state.receiver_slots == 0) return;
+  if (setbacks_ != nullptr && lossy_wires_[id].recovery) follow_lost_message(id);
+  if (state.wire_busy) return;
   state.wire_busy = true;
   --state.queued;
   --state.receiver_slots;
@@ -198,8 +205,55 @@ void Player::transmit(ConnectionId id) {
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
-  simulation_.start(bytes, {.uses = transfer.uses, .cap = cap, .traffic_class = traffic_class_},
-                    signal(Signal::kWireFree, id));
+  const Demand demand{.uses = transfer.uses, .cap = cap, .traffic_class = traffic_class_};
+  if (setbacks_ == nullptr) return simulation_.start(bytes, demand, signal(Signal::kWireFree, id));
+  simulation_.start(bytes_with_setback(id, bytes, cap), demand, signal(Signal::kSent, id));
+}
+
+double Player::bytes_with_setback(ConnectionId id, double bytes, double cap) {
+  LossyWire& wire = lossy_wires_[id];
+  if (wire.rate == 0) {
+    wire.rate = cap;
+    for (const Use& use : wiring_.uses_of(wiring_.connections[id].wire))
+      wire.rate = std::min(wire.rate, wiring_.capacities[use.resource] / use.coefficient);
+  }
+  wire.setback = setbacks_->draw(id);
+  wire.began = simulation_.now();
+  return wire.bytes = bytes + wire.rate * in_seconds(wire.setback.resending);
+}
+
+void Player::suffer_setback(ConnectionId id) {
+  LossyWire& wire = lossy_wires_[id];
+  const Duration now = simulation_.now();
+  if (now > wire.began) wire.rate = wire.bytes / in_seconds(now - wire.began);
+  if (wire.setback.timeout == Duration()) return release_wire(id);
+  wire.noticed_from = now + wire.setback.unnoticed;
+  wire.sends_until = now;
+  wire.followers = 0;
+  recover_at(id, now + wire.setback.timeout);
+  follow_lost_message(id);
+}
+
+// Later messages go out all the same, though they are of no use yet.
+void Player::follow_lost_message(ConnectionId id) {
+  LossyWire& wire = lossy_wires_[id];
+  const Duration now = simulation_.now();
+  for (; wire.followers < std::min(connections_[id].queued, connections_[id].receiver_slots); ++wire.followers) {
+    wire.sends_until = std::max(now, wire.sends_until) + seconds(wire.bytes / wire.rate);
+    const Duration noticed = std::max(now, wire.noticed_from);
+    if (wire.sends_until >= noticed && noticed < wire.recovery) recover_at(id, noticed);
+  }
+}
+
+void Player::recover_at(ConnectionId id, Duration time) {
+  lossy_wires_[id].recovery = time;
+  simulation_.after(time - simulation_.now(), signal(Signal::kRecovery, id));
+}
+
+void Player::recover(ConnectionId id) {
+  if (lossy_wires_[id].recovery != simulation_.now()) return;
+  lossy_wires_[id].recovery.reset();
+  release_wire(id);
 }
 
 void Player::release_wire(ConnectionId id) {
@@ -252,7 +306,7 @@ void require_playable(const Wiring& wiring, const Chunking& chunking, Op op) {
                             slices, name_of(op)));
 }
 
-Duration play_alone(const Wiring& wiring, const Chunking& chunking) {
+Duration play_alone(const Wiring& wiring, const Chunking& chunking, Setbacks* setbacks) {
   struct Stopwatch : Process {
     Simulation simulation;
     std::optional<Duration> time;
@@ -261,7 +315,7 @@ Duration play_alone(const Wiring& wiring, const Chunking& chunking) {
   std::vector<ResourceId> resources;
   resources.reserve(wiring.capacities.size());
   for (const double capacity : wiring.capacities) resources.push_back(stopwatch.simulation.add_resource(capacity));
-  Player player(stopwatch.simulation, wiring, resources);
+  Player player(stopwatch.simulation, wiring, resources, 0, setbacks);
   player.play(chunking, {&stopwatch});
   stopwatch.simulation.run();
   if (!stopwatch.time) throw SimulationError("deadlock: a collective's thread blocks wait for each other's buffers");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <queue>
 #include <vector>
 
@@ -10,18 +11,33 @@
 
 namespace gradwire {
 
+// What lost packets do to one message.
+struct Setback {
+  Duration resending;  // For this long its wire sends what is sent again.
+  Duration timeout;    // Unless zero, it is then stuck for this long, and all later messages with it,
+  Duration unnoticed;  // or until one of those, sent after this long, gives the loss away.
+};
+
+class Setbacks {
+ public:
+  virtual ~Setbacks() = default;
+  virtual Setback draw(ConnectionId connection) = 0;
+};
+
 // Plays every slice of a collective on a simulation.
 class Player : private Process {
  public:
-  // `resources` gives the simulation's number for each of the wiring's links. The simulation and the wiring must
-  // outlive this.
-  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class = 0);
+  // `resources` gives the simulation's number for each of the wiring's links. The simulation, the wiring and any
+  // setbacks must outlive this.
+  Player(Simulation& simulation, const Wiring& wiring, std::span<const ResourceId> resources, int traffic_class = 0,
+         Setbacks* setbacks = nullptr);
 
   // May be called again once `done` has fired.
   void play(const Chunking& chunking, Wakeup done);
 
  private:
-  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted };
+  enum class Signal : uint32_t { kPrepared, kMoved, kWireFree, kHead, kTail, kCredit, kAccepted, kSent, kRecovery };
+  static constexpr uint32_t kSignals = 16;
   enum class Phase : uint8_t { kWaiting, kMoving, kAwaitingTails, kDone };
 
   struct Transfer {
@@ -52,7 +68,20 @@ class Player : private Process {
     std::unique_ptr<SocketState> sockets;
   };
 
-  Wakeup signal(Signal signal, uint32_t id) { return {this, id * 8 + static_cast<uint32_t>(signal)}; }
+  // Only with setbacks.
+  struct LossyWire {
+    Setback setback;  // Of the message in hand.
+    Duration began;
+    double bytes = 0;  // With what is sent again.
+    double rate = 0;   // At which the last message went.
+    // While it is stuck.
+    std::optional<Duration> recovery;
+    Duration noticed_from;
+    Duration sends_until;
+    int followers = 0;
+  };
+
+  Wakeup signal(Signal signal, uint32_t id) { return {this, id * kSignals + static_cast<uint32_t>(signal)}; }
   void wake(uint32_t tag) override;
 
   double cap_of(uint32_t worker) const;
@@ -64,6 +93,11 @@ class Player : private Process {
   void try_to_accept(ConnectionId id);
   void try_to_post(ConnectionId id);
   void transmit(ConnectionId id);
+  double bytes_with_setback(ConnectionId id, double bytes, double cap);
+  void suffer_setback(ConnectionId id);
+  void follow_lost_message(ConnectionId id);
+  void recover_at(ConnectionId id, Duration time);
+  void recover(ConnectionId id);
   void release_wire(ConnectionId id);
   void arrive(ConnectionId id);
   void free_slot(ConnectionId id);
@@ -75,6 +109,8 @@ class Player : private Process {
   std::vector<Transfer> wire_transfers_;
   std::vector<WorkerState> workers_;
   std::vector<ConnectionState> connections_;
+  Setbacks* setbacks_;
+  std::vector<LossyWire> lossy_wires_;
   Chunking chunking_;
   size_t workers_left_ = 0;
   Wakeup done_;
@@ -84,6 +120,6 @@ class Player : private Process {
 void require_playable(const Wiring& wiring, const Chunking& chunking, Op op);
 
 // The time of a collective that has its links to itself.
-Duration play_alone(const Wiring& wiring, const Chunking& chunking);
+Duration play_alone(const Wiring& wiring, const Chunking& chunking, Setbacks* setbacks = nullptr);
 
 }  // namespace gradwire

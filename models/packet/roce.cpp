@@ -2,6 +2,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "models/congestion/dcqcn.h"
 #include "models/packet/wire.h"
 
 // RoCEv2's reliable connections: RDMA writes, go-back-N and DCQCN.
@@ -14,74 +15,15 @@ constexpr int64_t kAckBody = 4;
 constexpr int64_t kCnpBody = 16;
 constexpr int64_t kPacketsPerAck = 32;
 
-// A sender's rate, by DCQCN as NICs run it. Its timers are worked out when the rate is next needed.
-class Dcqcn {
- public:
-  Dcqcn(const Schedule& schedule, double line_rate)
-      : line_rate_(line_rate),
-        gain_(schedule.number("dcqcn.gain")),
-        alpha_period_(std::max<Picoseconds>(1, schedule.duration("dcqcn.alpha_period"))),
-        decrease_period_(schedule.duration("dcqcn.decrease_period")),
-        increase_period_(std::max<Picoseconds>(1, schedule.duration("dcqcn.increase_period"))),
-        additive_step_(schedule.number("dcqcn.additive_step") * line_rate),
-        hyper_step_(schedule.number("dcqcn.hyper_step") * line_rate),
-        least_rate_(std::min(1.0, schedule.number("dcqcn.least_rate")) * line_rate),
-        rate_(line_rate),
-        target_(line_rate) {}
-
-  // The time that a frame holds its flow back; zero at the line's rate.
-  Picoseconds gap_after(int64_t bytes) {
-    catch_up();
-    return rate_ < line_rate_ ? from_seconds(static_cast<double>(bytes) / rate_) : 0;
-  }
-
-  void notify() {
-    catch_up();
-    const Picoseconds now = Clock::now();
-    if (has_been_cut_) update_alpha(now);
-    last_notified_ = now;
-    if (has_been_cut_ && now < last_cut_ + decrease_period_) return;
-    // Cuts with no increase between them leave the target alone.
-    if (increases_ > 0) target_ = rate_;
-    rate_ = std::max(least_rate_, rate_ * (1 - alpha_ / 2));
-    has_been_cut_ = true;
-    last_cut_ = now;
-    increases_ = 0;
-  }
-
- private:
-  // Alpha rises for the period that held the last notification, and decays in every period.
-  void update_alpha(Picoseconds now) {
-    const int64_t periods = now / alpha_period_ - last_notified_ / alpha_period_;
-    if (periods > 0) alpha_ = ((1 - gain_) * alpha_ + gain_) * std::pow(1 - gain_, periods - 1);
-  }
-
-  // One step of fast recovery, one additive step, and then hyper steps.
-  void catch_up() {
-    while (rate_ < line_rate_ && last_cut_ + (increases_ + 1) * increase_period_ <= Clock::now()) {
-      if (++increases_ > 1) target_ = std::min(line_rate_, target_ + (increases_ == 2 ? additive_step_ : hyper_step_));
-      rate_ = (rate_ + target_) / 2;
-      if (rate_ > line_rate_ * (1 - 1e-4)) rate_ = line_rate_;
-    }
-  }
-
-  double line_rate_;
-  double gain_;
-  Picoseconds alpha_period_;
-  Picoseconds decrease_period_;
-  Picoseconds increase_period_;
-  double additive_step_;
-  double hyper_step_;
-  double least_rate_;
-
-  double rate_;
-  double target_;
-  double alpha_ = 1;
-  bool has_been_cut_ = false;
-  Picoseconds last_cut_ = 0;
-  Picoseconds last_notified_ = 0;
-  int64_t increases_ = 0;
-};
+Dcqcn::Settings dcqcn_settings(const Schedule& schedule) {
+  return {.gain = schedule.number("dcqcn.gain"),
+          .alpha_period = schedule.duration("dcqcn.alpha_period"),
+          .decrease_period = schedule.duration("dcqcn.decrease_period"),
+          .increase_period = schedule.duration("dcqcn.increase_period"),
+          .additive_step = schedule.number("dcqcn.additive_step"),
+          .hyper_step = schedule.number("dcqcn.hyper_step"),
+          .least_rate = schedule.number("dcqcn.least_rate")};
+}
 
 // Both ends of a queue pair, which carries `bytes` of every message. Packets are numbered from zero without wrapping.
 class QueuePair : private Sender {
@@ -89,7 +31,8 @@ class QueuePair : private Sender {
   // `progressed` is called when one of the counts of messages below may have grown.
   QueuePair(World& world, const Schedule::Flow& flow, int64_t bytes, Action progressed)
       : world_(world),
-        flow_(flow),
+        out_(flow.out),
+        back_(flow.back),
         progressed_(std::move(progressed)),
         mtu_(world.schedule.integer("mtu", 1)),
         header_(world.schedule.integer("header")),
@@ -99,7 +42,9 @@ class QueuePair : private Sender {
         most_retries_(world.schedule.integer("roce.retries")),
         nak_interval_(world.schedule.duration("roce.nak_interval")),
         cnp_interval_(world.schedule.duration("dcqcn.cnp_interval")),
-        dcqcn_(world.schedule, world.fabric.rate(flow.out.front())),
+        line_rate_(world.fabric.rate(flow.out.front())),
+        most_share_(flow.cap / line_rate_ * static_cast<double>(mtu_ + header_) / static_cast<double>(mtu_)),
+        dcqcn_(dcqcn_settings(world.schedule)),
         timer_([this] { time_out(); }) {}
 
   // The NIC has read this share of a message from memory.
@@ -116,8 +61,8 @@ class QueuePair : private Sender {
   void offer() {
     if (has_offered_ || next_ >= released_) return;
     has_offered_ = true;
-    if (paced_until_ <= Clock::now()) return world_.fabric.offer(flow_.out.front(), *this);
-    Clock::at(paced_until_, [this] { world_.fabric.offer(flow_.out.front(), *this); });
+    if (paced_until_ <= Clock::now()) return world_.fabric.offer(out_.front(), world_, *this);
+    Clock::at(paced_until_, [this] { world_.fabric.offer(out_.front(), world_, *this); });
   }
 
   std::optional<Frame> take_frame() override {
@@ -132,13 +77,14 @@ class QueuePair : private Sender {
     if (number < highest_sent_) ++world_.counters.retransmissions;
     highest_sent_ = std::max(highest_sent_, next_);
     if (timeout_ > 0 && !timer_.is_running()) timer_.start(timeout_);
-    paced_until_ = Clock::now() + dcqcn_.gap_after(bytes);
+    const double share = std::min(most_share_, dcqcn_.rate(Clock::now()));
+    paced_until_ = Clock::now() + (share < 1 ? from_seconds(static_cast<double>(bytes) / (share * line_rate_)) : 0);
     offer();
-    return Frame{&flow_.out, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
+    return Frame{&out_, &world_, bytes, [this, number](bool is_marked) { accept(number, is_marked); }};
   }
 
   void reply(int64_t body, std::function<void(bool)> arrive) {
-    world_.fabric.send({&flow_.back, header_ + body, std::move(arrive), true});
+    world_.fabric.send({&back_, &world_, header_ + body, std::move(arrive), true});
   }
 
   void accept(int64_t number, bool is_marked) {
@@ -146,7 +92,7 @@ class QueuePair : private Sender {
     if (is_marked && now >= next_cnp_) {
       next_cnp_ = now + cnp_interval_;
       ++world_.counters.cnps;
-      reply(kCnpBody, [this](bool /*is_marked*/) { dcqcn_.notify(); });
+      reply(kCnpBody, [this](bool /*is_marked*/) { dcqcn_.notify(Clock::now()); });
     }
     if (number > expected_) {
       if (now < next_nak_) return;
@@ -191,7 +137,8 @@ class QueuePair : private Sender {
   }
 
   World& world_;
-  const Schedule::Flow& flow_;
+  const Route& out_;
+  const Route& back_;
   Action progressed_;
   int64_t mtu_;
   int64_t header_;
@@ -201,6 +148,8 @@ class QueuePair : private Sender {
   int64_t most_retries_;
   Picoseconds nak_interval_;
   Picoseconds cnp_interval_;
+  double line_rate_;
+  double most_share_;
 
   Dcqcn dcqcn_;
   Timer timer_;
@@ -221,7 +170,12 @@ class QueuePair : private Sender {
 class RoceWire : public Wire {
  public:
   RoceWire(World& world, const Schedule::Connection& connection, Events events)
-      : world_(world), connection_(connection), events_(std::move(events)) {
+      : world_(world),
+        sending_(world.buses.shared(connection.wire.sending)),
+        message_bytes_(static_cast<double>(connection.wire.message_bytes)),
+        message_time_(connection.wire.message_time),
+        credit_latency_(connection.credit_latency),
+        events_(std::move(events)) {
     const auto count = static_cast<int64_t>(connection.wire.flows.size());
     for (int64_t index = 0; index < count; ++index) {
       const int64_t bytes = (connection.wire.message_bytes + index) / count;
@@ -236,7 +190,7 @@ class RoceWire : public Wire {
 
   // The first buffers were announced before the call began.
   void receive() override {
-    Clock::after(Clock::now() > 0 ? connection_.credit_latency : 0, [this] {
+    Clock::after(Clock::now() > 0 ? credit_latency_ : 0, [this] {
       ++cleared_;
       post();
     });
@@ -259,7 +213,7 @@ class RoceWire : public Wire {
   void post() {
     if (is_posting_ || posted_ >= std::min(offered_, cleared_)) return;
     is_posting_ = true;
-    Clock::after(connection_.wire.message_time, [this] {
+    Clock::after(message_time_, [this] {
       is_posting_ = false;
       ++posted_;
       read_from_memory();
@@ -275,14 +229,16 @@ class RoceWire : public Wire {
       ++read_;
       read_from_memory();
     };
-    world_.buses.move(connection_.wire.sending, static_cast<double>(connection_.wire.message_bytes), finish,
-                      [this](double share) {
-                        for (QueuePair& pair : pairs_) pair.release(read_, share);
-                      });
+    world_.buses.move(sending_, message_bytes_, finish, [this](double share) {
+      for (QueuePair& pair : pairs_) pair.release(read_, share);
+    });
   }
 
   World& world_;
-  const Schedule::Connection& connection_;
+  const Schedule::Leg& sending_;
+  double message_bytes_;
+  Picoseconds message_time_;
+  Picoseconds credit_latency_;
   Events events_;
   std::deque<QueuePair> pairs_;
   // Counts of messages.

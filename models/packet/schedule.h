@@ -2,7 +2,9 @@
 
 #include <iosfwd>
 #include <map>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "models/packet/clock.h"
@@ -22,11 +24,17 @@ struct Schedule {
   struct BusUse {
     size_t bus;
     double coefficient;
+
+    bool operator<(const BusUse& other) const {
+      return std::tie(bus, coefficient) < std::tie(other.bus, other.coefficient);
+    }
   };
   // A way over the buses inside nodes.
   struct Leg {
     double cap;
     std::vector<BusUse> uses;
+
+    bool operator<(const Leg& other) const { return std::tie(cap, uses) < std::tie(other.cap, other.uses); }
   };
   // The slots of one SwitchML switch. Below the root, it passes its sums up.
   struct Pool {
@@ -36,9 +44,9 @@ struct Schedule {
   };
   // A queue pair, a socket, or a SwitchML worker.
   struct Flow {
-    double cap;  // Of payload.
-    Route out;
-    Route back;
+    double cap;        // Of payload.
+    const Route& out;  // Both are in `routes`.
+    const Route& back;
     size_t pool = 0;
   };
   struct Wire {
@@ -48,6 +56,7 @@ struct Schedule {
     Leg sending;
     Leg receiving;
     std::vector<Flow> flows;
+    int64_t copies = 1;  // Wires that it stands for, in the counters.
   };
   struct Connection {
     int window;
@@ -71,6 +80,15 @@ struct Schedule {
     std::vector<Stage> stages;
   };
 
+  // The workers from this one on, until the next call's, and their connections.
+  struct Call {
+    size_t first_worker = 0;
+    size_t traffic_class = 0;
+  };
+
+  Schedule() = default;
+  Schedule(Schedule&&) = default;
+
   // Each throws if the schedule does not set it.
   double number(const std::string& name) const;
   int64_t integer(const std::string& name, int64_t least = 0) const;  // Of 2^53 at most.
@@ -79,13 +97,17 @@ struct Schedule {
   std::map<std::string, double> settings;
   std::vector<double> bus_rates;
   std::vector<double> switch_buffers;
+  std::vector<double> class_weights{1};
   std::vector<Link> links;
+  std::set<Route> routes;  // Flows that go one way share it, which keeps it in the cache.
   std::vector<Pool> pools;
   std::vector<Connection> connections;
   std::vector<Worker> workers;
+  std::vector<Call> calls;  // At least one.
+  bool awaits_commands = false;
 };
 
-// Throws std::invalid_argument, naming the line.
+// Reads to the end, or to the record "commands". Throws std::invalid_argument, naming the line.
 Schedule read_schedule(std::istream& in);
 
 }  // namespace gradwire::packet
