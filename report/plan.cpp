@@ -19,6 +19,43 @@ constexpr size_t kFlagLineWidth = 100;
 
 const char* name_of(Objective objective) { return objective == Objective::kDollars ? "dollars" : "days"; }
 
+std::string shell_word(const std::string& value) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-+.,:/^=").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(value, is_plain)) return value;
+  std::string quoted = "'";
+  for (const char c : value) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+Json launch_json(const LaunchSettings& launch) {
+  Json json{{"program", launch.program}, {"version", launch.version}, {"command", launch.command},
+            {"flags", launch.flags},     {"env", launch.env},         {"gaps", Json::array()}};
+  if (launch.config) json["config"] = *launch.config;
+  for (const LaunchGap& gap : launch.gaps)
+    json["gaps"].push_back(
+        {{"key", gap.key}, {"reason", gap.reason}, {"refused", gap.kind == LaunchGap::Kind::kRefused}});
+  return json;
+}
+
+// As a shell takes it.
+std::string launch_text(const LaunchSettings& launch) {
+  std::string text = fmt::format("Its settings for {} {}, to which you add the rendezvous, data and learning rate:\n",
+                                 launch.program, launch.version);
+  for (const auto& [name, value] : launch.env) text += fmt::format("  export {}={}\n", name, shell_word(value));
+  std::vector<std::string> lines{"  " + launch.command};
+  for (const std::string& flag : launch.flags) {
+    if (lines.back().size() + flag.size() > kFlagLineWidth) lines.emplace_back("   ");
+    lines.back() += " " + flag;
+  }
+  text += fmt::format("{}\n", fmt::join(lines, " \\\n"));
+  if (launch.config) text += "with this as ds_config.json:\n" + launch.config->dump(2) + "\n";
+  if (!launch.gaps.empty()) text += "They fall short of what was simulated:\n";
+  for (const LaunchGap& gap : launch.gaps) text += fmt::format("  {}: {}\n", gap.key, gap.reason);
+  return text;
+}
+
 Json option_json(const Plan& plan, const PlanOption& option) {
   const TrainingResult& training = option.training();
   const LayoutChoice choice = option.workload().layout_choice();
@@ -38,7 +75,7 @@ Json option_json(const Plan& plan, const PlanOption& option) {
   if (const std::optional<double> price = plan.break_even_price(option)) json["break_even_usd_per_gpu_hour"] = *price;
   json["within_limits"] = option.is_within_limits;
   json["on_frontier"] = option.is_on_frontier;
-  json["launch"] = option.launch ? Json{{"program", option.launch->program}, {"flags", option.launch->flags}} : Json();
+  json["launch"] = option.launch ? launch_json(*option.launch) : Json();
   json["scenario"] = with_layout(*option.site.scenario, choice);
   json["warnings"] = to_json(option.result.warnings);
   return json;
@@ -109,15 +146,9 @@ std::string frontier_text(const std::vector<PlanOption>& options) {
 std::string best_text(const PlanOption& best) {
   const double step = best.training().step_s;
   const Range& range = best.training().step_range_s;
-  std::string text = fmt::format("\nThe first option's 80% interval is {:+.0f}% to {:+.0f}%.\n",
-                                 100 * (range.low / step - 1), 100 * (range.high / step - 1));
-  if (!best.launch) return text;
-  std::vector<std::string> lines;
-  for (const std::string& flag : best.launch->flags) {
-    if (lines.empty() || lines.back().size() + flag.size() > kFlagLineWidth) lines.emplace_back(" ");
-    lines.back() += " " + flag;
-  }
-  return fmt::format("{}Its {} settings:\n{}\n", text, best.launch->program, fmt::join(lines, " \\\n"));
+  const std::string text = fmt::format("\nThe first option's 80% interval is {:+.0f}% to {:+.0f}%.\n",
+                                       100 * (range.low / step - 1), 100 * (range.high / step - 1));
+  return text + (best.launch ? launch_text(*best.launch) : "This framework has no settings: the script is your own.\n");
 }
 
 }  // namespace

@@ -1,166 +1,128 @@
 #include "studies/launch_settings.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "io/names.h"
-#include "workloads/training/expert_overlap.h"
+#include "io/scenario_reader.h"
+#include "models/nccl/settings.h"
+#include "studies/launch/draft.h"
 
 namespace gradwire {
 namespace {
 
-class LaunchFlags {
- public:
-  explicit LaunchFlags(const Result& result)
-      : run_(result.scenario.training().run),
-        layout_(run_.layout),
-        software_(run_.software),
-        chunk_layers_(result.training().layers_per_chunk) {}
-
-  std::vector<std::string> megatron() {
-    add_degree("--tensor-model-parallel-size", layout_.tp);
-    add_if(layout_.sequence_parallel, "--sequence-parallel");
-    add_if(layout_.sequence_parallel && software_.overlap_tensor == TensorOverlap::kFull, "--tp-comm-overlap");
-    add_degree("--context-parallel-size", layout_.cp);
-    add_if(layout_.cp > 1 && run_.cp_method == ContextMethod::kAllGather, "--cp-comm-type all_gather");
-    add_if(layout_.cp > 1 && run_.cp_method == ContextMethod::kAllToAll, "--cp-comm-type a2a");
-    add_degree("--pipeline-model-parallel-size", layout_.pp);
-    add_megatron_chunks();
-    if (expert_count(run_.model) > 0) add_megatron_experts();
-    add("--seq-length", run_.seq_len);
-    add("--micro-batch-size", layout_.micro_batch);
-    add("--global-batch-size", run_.global_batch);
-    add_megatron_sharding();
-    add_megatron_recomputation();
-    add_megatron_precision();
-    return flags_;
+std::optional<LaunchDraft> launch_draft(const LaunchJob& job) {
+  if (!is_transformer(job.run.model)) return {};
+  switch (job.run.framework) {
+    case Framework::kMegatron:
+    case Framework::kOther: return megatron_draft(job);
+    case Framework::kFsdp:
+    case Framework::kTorchtitan: return torchtitan_draft(job);
+    case Framework::kDeepspeed:
+    case Framework::kMegatronDeepspeed: return deepspeed_draft(job);
+    case Framework::kDdp:
+    case Framework::kTransformers: break;
   }
+  return {};
+}
 
-  std::vector<std::string> torchtitan() {
-    // Its shard degree leaves out the context-parallel ranks, which always share a copy.
-    const int shards = std::max(1, run_.shards() / layout_.cp);
-    add("--parallelism.data_parallel_shard_degree", shards);
-    add("--parallelism.data_parallel_replicate_degree", run_.dp() / shards);
-    add_if(layout_.sharding == Sharding::kZero1 || layout_.sharding == Sharding::kZero2,
-           "--parallelism.fsdp_reshard_after_forward never");
-    add_degree("--parallelism.tensor_parallel_degree", layout_.tp);
-    add_degree("--parallelism.context_parallel_degree", layout_.cp);
-    add_degree("--parallelism.expert_parallel_degree", layout_.ep);
-    if (layout_.ep > 1) add_degree("--parallelism.expert_tensor_parallel_degree", layout_.expert_tp());
-    add_degree("--parallelism.pipeline_parallel_degree", layout_.pp);
-    const bool is_pipelined = layout_.pp > 1;
-    if (is_pipelined) add("--parallelism.pipeline_parallel_microbatch_size", layout_.micro_batch);
-    if (is_pipelined)
-      flags_.push_back(fmt::format("--parallelism.pipeline_parallel_schedule {}", torchtitan_schedule()));
-    if (layout_.vpp > 1) add("--parallelism.pipeline_parallel_layers_per_stage", std::ranges::max(chunk_layers_));
-    add("--training.seq_len", run_.seq_len);
-    add("--training.local_batch_size", layout_.micro_batch * (is_pipelined ? run_.micro_batches() : 1));
-    add("--training.global_batch_size", run_.global_batch);
-    flags_.push_back("--activation_checkpoint.mode " + spelling(layout_.recompute));
-    add_if(layout_.recompute == Recompute::kSelective, "--activation_checkpoint.selective_ac_option op");
-    add_if(software_.fused_elementwise, "--compile.enable");
-    add_if(run_.precision == Precision::kFp8, "--model.converters quantize.linear.float8");
-    add_if(run_.precision == Precision::kMxfp8, "--model.converters quantize.linear.mx");
-    return flags_;
-  }
+// Whether a key of `training.software` has any part in this run.
+bool bears_on_run(std::string_view key, const TrainingRun& run) {
+  const auto is_among = [&](std::initializer_list<std::string_view> keys) { return std::ranges::count(keys, key) > 0; };
+  if (key.starts_with("fp8_")) return run.precision >= Precision::kFp8;
+  if (is_among({"dispatcher", "overlap_experts", "grouped_experts", "fused_permute"}))
+    return expert_count(run.model) > 0;
+  if (is_among({"overlap_tensor", "saves_gathered_input"})) return run.layout.tp > 1;
+  if (is_among({"units_per_layer", "call_jitter"})) return run.shards_parameters();
+  if (key == "bucket") return !run.shards_parameters();
+  if (key == "overlap_pipeline") return run.layout.pp > 1;
+  if (key == "selective_products") return run.layout.recompute == Recompute::kSelective;
+  if (key == "recompute_stops_early") return run.layout.recompute == Recompute::kFull;
+  // It only chooses the default of `dispatcher`.
+  return key != "dispatch_by_node";
+}
 
- private:
-  void add(const char* flag, int64_t value) { flags_.push_back(fmt::format("{} {}", flag, value)); }
-  void add_if(bool applies, const char* flag) {
-    if (applies) flags_.emplace_back(flag);
+// Mechanisms that no setting names run as the program has them, which may not be as they were simulated.
+void note_unsaid_software(const Scenario& scenario, LaunchDraft& draft) {
+  const Json& simulated = resolved_json(scenario)["training"]["software"];
+  Json stock = resolved_json(scenario);
+  Json& training = stock["training"];
+  training["framework"] = spelling(draft.stock);
+  training.erase("software_year");
+  training["software"] = {{"compile", draft.software_said.contains("compile") && simulated["compile"]}};
+  const Scenario usual = read_scenario(stock);
+  for (const auto& [key, value] : resolved_json(usual)["training"]["software"].items()) {
+    if (value == simulated[key] || draft.software_said.contains(key) || !bears_on_run(key, scenario.training().run))
+      continue;
+    draft.settings.gaps.push_back(
+        {LaunchGap::Kind::kUnsaid, "software." + key,
+         fmt::format("simulated as {}, but these settings leave it {}", simulated[key].dump(), value.dump())});
   }
-  void add_degree(const char* flag, int degree) {
-    if (degree > 1) add(flag, degree);
-  }
+}
 
-  const char* torchtitan_schedule() const {
-    if (layout_.schedule == Schedule::kDualPipeV) return "DualPipeV";
-    return layout_.vpp > 1 ? "Interleaved1F1B" : "1F1B";
+void add_launch_environment(const Scenario& scenario, LaunchDraft& draft) {
+  std::map<std::string, std::string>& env = draft.settings.env;
+  draft.software_said.insert("expandable_segments");
+  if (scenario.training().run.software.expandable_segments) env["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True";
+  for (const auto& [name, value] : resolved_json(scenario)["nccl"]["env"].items()) {
+    if (!value.is_null()) env[nccl::upper_case(name)] = value.is_string() ? value.get<std::string>() : value.dump();
   }
-
-  void add_megatron_chunks() {
-    if (std::ranges::min(chunk_layers_) == std::ranges::max(chunk_layers_))
-      return add_degree("--num-virtual-stages-per-pipeline-rank", layout_.vpp);
-    std::vector<std::string> parts;
-    parts.reserve(chunk_layers_.size());
-    for (const int layers : chunk_layers_) parts.emplace_back(layers, 't');
-    flags_.push_back(fmt::format("--pipeline-model-parallel-layout 'E{}L'", fmt::join(parts, "|")));
-  }
-
-  void add_megatron_experts() {
-    add_degree("--expert-model-parallel-size", layout_.ep);
-    if (layout_.expert_tp() != layout_.tp) add("--expert-tensor-parallel-size", layout_.expert_tp());
-    if (layout_.ep == 1 || run_.dispatcher == Dispatcher::kAllToAll) {
-      flags_.emplace_back("--moe-token-dispatcher-type alltoall");
-    } else {
-      flags_.push_back("--moe-token-dispatcher-type flex --moe-flex-dispatcher-backend " + spelling(run_.dispatcher));
-    }
-    add_if(software_.grouped_experts, "--moe-grouped-gemm");
-    add_if(run_.fused_permute, "--moe-permute-fusion");
-    add_if(overlaps_experts(run_), "--overlap-moe-expert-parallel-comm");
-  }
-
-  void add_megatron_recomputation() {
-    if (layout_.recompute == Recompute::kFull) {
-      flags_.push_back(fmt::format("--recompute-granularity full --recompute-method {} --recompute-num-layers {}",
-                                   run_.recompute_layers ? "block" : "uniform",
-                                   ceil_div(run_.recompute_layers.value_or(1), layout_.vpp)));
-    }
-    using Modules = RecomputedModules;
-    std::vector<const char*> names;
-    for (const auto& [name, module] : {std::pair{"core_attn", &Modules::core_attn},
-                                       {"layernorm", &Modules::layernorm},
-                                       {"moe_act", &Modules::moe_act},
-                                       {"mla_up_proj", &Modules::mla_up_proj},
-                                       {"mlp", &Modules::mlp},
-                                       {"moe", &Modules::moe}}) {
-      const bool applies = module != &Modules::moe_act || (expert_count(run_.model) > 0 && software_.grouped_experts);
-      if (applies && run_.recomputes(module)) names.push_back(name);
-    }
-    if (!names.empty())
-      flags_.push_back(fmt::format("--recompute-granularity selective --recompute-modules {}", fmt::join(names, " ")));
-  }
-
-  void add_megatron_sharding() {
-    const bool is_sharded = layout_.sharding != Sharding::kNone;
-    add_if(is_sharded, "--use-distributed-optimizer");
-    add_if(layout_.sharding == Sharding::kZero2, "--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads");
-    add_if(run_.shards_parameters(), "--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params");
-    if (is_sharded) add_degree("--num-distributed-optimizer-instances", run_.data_ranks() / run_.shards());
-    add_if(software_.overlap_gradients, "--overlap-grad-reduce");
-    add_if(is_sharded && software_.overlap_parameters, "--overlap-param-gather");
-  }
-
-  void add_megatron_precision() {
-    const Precision precision = run_.precision;
-    if (precision == Precision::kFp32) return;
-    flags_.emplace_back(precision == Precision::kFp16 ? "--fp16" : "--bf16");
-    add_if(precision != Precision::kFp16 && !software_.fp32_gradients, "--grad-reduce-in-bf16");
-    add_if(precision == Precision::kFp8, "--fp8-format hybrid");
-    add_if(precision == Precision::kMxfp8, "--fp8-format e4m3 --fp8-recipe mxfp8");
-    add_if(precision == Precision::kNvfp4, "--fp4-format e2m1 --fp4-recipe nvfp4");
-  }
-
-  const TrainingRun& run_;
-  const Layout& layout_;
-  const Software& software_;
-  const std::vector<int>& chunk_layers_;
-  std::vector<std::string> flags_;
-};
+}
 
 }  // namespace
 
 std::optional<LaunchSettings> launch_settings(const Result& result) {
-  const TrainingWorkload& training = result.scenario.training();
-  if (training.framework == Framework::kDdp || !training.counts_tokens) return {};
-  // Neither trainer has DualPipe, and only torchtitan its V form.
-  const Schedule schedule = training.run.layout.schedule;
-  if (training.framework == Framework::kTransformers || schedule == Schedule::kDualPipe) return {};
-  if (training.framework == Framework::kFsdp || training.framework == Framework::kTorchtitan)
-    return LaunchSettings{"torchtitan", LaunchFlags(result).torchtitan()};
-  if (schedule == Schedule::kDualPipeV) return {};
-  return LaunchSettings{"Megatron-LM", LaunchFlags(result).megatron()};
+  const Scenario& scenario = result.scenario;
+  const TrainingRun& run = scenario.training().run;
+  std::vector<int> gpus_of_nodes;
+  int oldest = std::numeric_limits<int>::max();
+  for (int left = run.gpus; left > 0; left -= gpus_of_nodes.back()) {
+    const NodeSpec& node = scenario.cluster.group_of(scenario.nodes[gpus_of_nodes.size()]).node;
+    gpus_of_nodes.push_back(std::min(left, node.gpus));
+    oldest = std::min(oldest, node.gpu.sm_version);
+  }
+  std::optional<LaunchDraft> draft =
+      launch_draft({run, scenario.training().model_name, result.training().layers_per_chunk, oldest});
+  if (!draft) return {};
+
+  draft->settings.command = fmt::format("torchrun --nnodes {} --nproc-per-node {} {}", gpus_of_nodes.size(),
+                                        gpus_of_nodes.front(), draft->settings.command);
+  draft->unsaid_if(std::ranges::min(gpus_of_nodes) != std::ranges::max(gpus_of_nodes), "gpus",
+                   "the nodes do not all run as many ranks; give each its own --nproc-per-node");
+  draft->unsaid_if(run.lora_rank > 0, "lora", "it has no adapters, so these settings train all weights");
+  draft->unsaid_if(!result.training().batch_per_replica.empty(), "balance",
+                   "faster replicas were given more of the batch, but these settings share it evenly");
+  add_launch_environment(scenario, *draft);
+  note_unsaid_software(scenario, *draft);
+  return std::move(draft->settings);
+}
+
+int layout_gap_count(const TrainingWorkload& training, const TrainingRun& run, const std::vector<int>& chunk_layers) {
+  // Megatron-LM's flags are only the nearest to hand for an unnamed framework, so its rules do not bind.
+  if (run.framework == Framework::kOther) return 0;
+  const std::optional<LaunchDraft> draft = launch_draft({run, training.model_name, chunk_layers});
+  if (!draft) return 0;
+  return static_cast<int>(std::ranges::count_if(
+      draft->settings.gaps, [](const LaunchGap& gap) { return gap.kind != LaunchGap::Kind::kUnsaid; }));
+}
+
+Warnings caveats_of(const LaunchSettings& settings) {
+  Warnings warnings;
+  std::vector<std::string> unsaid;
+  for (const LaunchGap& gap : settings.gaps) {
+    if (gap.kind != LaunchGap::Kind::kRefused) {
+      unsaid.push_back(gap.key);
+      continue;
+    }
+    warnings.push_back(
+        {Warning::Code::kIncomplete, fmt::format("training.{}: {} {} will not start this layout: {}", gap.key,
+                                                 settings.program, settings.version, gap.reason)});
+  }
+  if (!unsaid.empty()) {
+    warnings.push_back({Warning::Code::kIncomplete, fmt::format("the {} settings cannot say all that was simulated: {}",
+                                                                settings.program, fmt::join(unsaid, ", "))});
+  }
+  return warnings;
 }
 
 }  // namespace gradwire

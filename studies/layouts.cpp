@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "sim/error.h"
+#include "studies/launch_settings.h"
 #include "workloads/training/bound.h"
 
 namespace gradwire {
@@ -24,6 +25,14 @@ std::vector<int> thinned(const std::vector<int>& values) {
     if (kept.empty() || value >= 1.9 * kept.back()) kept.push_back(value);
   }
   return kept;
+}
+
+// A key that the user gave may break a rule in every layout, so those are kept that break no more than they must.
+void keep_most_launchable(std::vector<LayoutCandidate>& candidates) {
+  if (candidates.empty()) return;
+  const auto badness = [](const LayoutCandidate& one) { return std::pair(!one.fits(), one.launch_gaps); };
+  const int fewest = std::ranges::min(candidates, {}, badness).launch_gaps;
+  std::erase_if(candidates, [&](const LayoutCandidate& candidate) { return candidate.launch_gaps > fewest; });
 }
 
 class LayoutLister {
@@ -54,6 +63,7 @@ class LayoutLister {
         workers);
     std::vector<LayoutCandidate> all;
     for (const std::vector<LayoutCandidate>& some : found) all.insert(all.end(), some.begin(), some.end());
+    keep_most_launchable(all);
     std::ranges::stable_sort(all, {}, &LayoutCandidate::least_sample_seconds);
     return all;
   }
@@ -177,20 +187,26 @@ class LayoutLister {
     }
   }
 
-  // Recomputation only ever costs time, so the least that fits is the best.
+  // Recomputation only ever costs time, so the least that fits is the best, unless the framework lacks that kind.
   LayoutCandidate least_recomputation(TrainingRun& run, const Constants& constants) const {
-    LayoutCandidate candidate;
+    LayoutCandidate best;
+    std::optional<int> gaps_before;
     for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
       if (is_given(kRecompute) && recompute != given_.recompute) continue;
       run.layout.recompute = recompute;
       const Placement placement = place(run, cluster_, gpus_, constants);
       const Memory& memory = placement.memory;
-      candidate = {{run.layout, run.global_batch},
-                   least_step_seconds(run, placement, cluster_),
-                   memory.total() / memory.capacity};
-      if (candidate.fits()) break;
+      const int gaps = layout_gap_count(training_, run, placement.layers_per_chunk);
+      if (!best.fits() || !gaps_before || gaps < best.launch_gaps) {
+        best = {{run.layout, run.global_batch},
+                least_step_seconds(run, placement, cluster_),
+                memory.total() / memory.capacity,
+                gaps};
+      }
+      if (best.fits() && gaps <= gaps_before.value_or(gaps)) break;
+      gaps_before = gaps;
     }
-    return candidate;
+    return best;
   }
 
   const TrainingWorkload& training_;

@@ -3,12 +3,25 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "io/layout_keys.h"
 #include "io/scenario_reader.h"
 #include "scenario/simulate.h"
 #include "studies/size_search.h"
 
 namespace gradwire {
 namespace {
+
+// What `train` says of the layout. The default bucket follows from the layout, and a budget needs further runs that a
+// search leaves out.
+Result as_if_given(Result searched, const PlanSite& site) {
+  const TrainingWorkload& before = searched.scenario.training();
+  Scenario scenario = read_scenario(with_layout(*site.scenario, before.layout_choice()));
+  if (before.terms.tokens) return simulate(scenario);
+  if (scenario.training().run.software.bucket != before.run.software.bucket)
+    return simulate(scenario, {.network_cost = false});
+  searched.scenario = std::move(scenario);
+  return searched;
+}
 
 void add_options(const PlanRequest& request, const PlanSite& site, const Workers& workers, Plan& plan) {
   const LayoutSearch search =
@@ -22,9 +35,9 @@ void add_options(const PlanRequest& request, const PlanSite& site, const Workers
     }
     PlanOption& option = plan.options.emplace_back();
     option.site = site;
-    option.launch = launch_settings(result);
-    // Again, with the further runs that a search leaves out and a budget needs.
-    option.result = result.scenario.training().terms.tokens ? simulate(result.scenario) : result;
+    option.result = as_if_given(result, site);
+    option.launch = launch_settings(option.result);
+    if (option.launch) append(option.result.warnings, caveats_of(*option.launch));
     if (const auto& budget = option.training().budget; request.most_days < kUnlimited)
       option.on_time = budget ? budget->chance_within(request.most_days) : 0;
     option.is_within_limits = option.days() <= request.most_days && option.dollars() <= request.most_dollars;

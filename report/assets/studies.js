@@ -149,7 +149,10 @@ function planPage({ result: { options, best, dropped, search } }) {
       ["Layout", (option) => layoutText(option.layout)], ["Limits", (option) => (option.within_limits ? undefined : "missed")]], options))],
     dropped.length > 0 && section("Dropped", null,
       table([["Cluster", (site) => site.cluster], ["GPUs", (site) => site.gpus, true], ["Why", (site) => site.reason]], dropped)),
-    best?.launch && folded(`Settings for ${best.launch.program}`, html("pre", {}, best.launch.flags.join("\n"))),
+    best?.launch && folded(`Settings for ${best.launch.program} ${best.launch.version}`, html("pre", {}, [
+      ...Object.entries(best.launch.env).map(([name, value]) => `${name}=${value}`), best.launch.command, ...best.launch.flags,
+      ...(best.launch.config ? [JSON.stringify(best.launch.config, null, 2)] : []),
+      ...best.launch.gaps.map((gap) => `# ${gap.key}: ${gap.reason}`)].join("\n"))),
     assumptionsSection({ scenario: options[0]?.scenario }, html("p", {},
       `Of ${number(search.candidates)} layouts, ${number(search.fitting)} fit and ${number(search.simulated)} were simulated. ` +
         (search.is_exhaustive ? "Bounds rule out the rest." : `Another could be at most ${percent(search.most_left)} faster, and is unlikely to be more than ${percent(search.likely_left)}.`))),
