@@ -114,7 +114,7 @@ int simulate_and_print(const LaidOut& laid_out, const Arguments& arguments, Cons
                                .brief_timeline = !arguments.has("--timeline"),
                                .progress = [&](size_t done, size_t total) { progress.update(done, total); }});
   }();
-  if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(result.collective()));
+  if (arguments.has("--tuner-csv")) write_file(arguments.value("--tuner-csv"), tuner_csv(tuner_table(result)));
   if (arguments.has("--links")) write_file(arguments.value("--links"), links_csv(result));
   if (arguments.has("--timeline")) write_file(arguments.value("--timeline"), compact_json(to_json(*result.timeline())));
   if (arguments.has("--report")) write_file(arguments.value("--report"), run_page(arguments.command, result));

@@ -8,6 +8,7 @@
 #include "io/catalog.h"
 #include "io/constants_reader.h"
 #include "io/import/fabric.h"
+#include "io/import/node.h"
 #include "io/names.h"
 #include "io/network_reader.h"
 #include "io/node_reader.h"
@@ -189,7 +190,7 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
 
   ClusterDescription description;
   ClusterSpec& spec = description.spec;
-  spec.transport = read_choice<Transport>(cluster, "transport", Transport::kInfiniband);
+  spec.transport = read_choice<Transport>(cluster, "transport", usual_transport(merged));
   spec.groups = cluster.has("groups") ? read_groups(cluster, description)
                                       : std::vector{read_group(cluster, gpus_wanted, description)};
   spec.nvlink_domain = cluster.integer("nvlink_domain", {0, 576}, 0);

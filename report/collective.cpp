@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "io/quantities.h"
 #include "io/validated_errors.h"
@@ -76,33 +75,19 @@ std::string collective_text(const CollectiveResult& collective, const Cluster& c
                      collective.points.front().alternatives.empty() ? "" : explanation(collective.points));
 }
 
-// The plugin gives a size without a row one channel, so the rows cover every size and name their channels.
-std::string tuner_csv(const CollectiveResult& collective) {
-  std::map<int64_t, nccl::Choice> best;
-  for (const CollectivePoint& point : collective.points) {
-    const nccl::Choice& choice = best[point.size.count()] = fastest_of(point).choice;
-    if (choice.method.algorithm == nccl::Algorithm::kP2p || collective.ranks == 1) {
-      throw InputError("--tuner-csv",
-                       "NCCL has no choice to make for alltoall, sendrecv or a single rank; use another operation");
-    }
-    if (choice.method.algorithm == nccl::Algorithm::kSwitchMl)
-      throw InputError("--tuner-csv",
-                       "SwitchML takes every all-reduce, which leaves no choice; set cluster.aggregation=none");
-  }
+std::string tuner_csv(const std::vector<TunerRow>& table) {
   std::vector<Row> rows;
-  int64_t low = 0;
-  for (auto entry = best.begin(); entry != best.end(); ++entry) {
-    const auto next = std::next(entry);
-    const nccl::Choice& choice = entry->second;
-    if (next != best.end() && next->second == choice) continue;
-    const int64_t high = next == best.end() ? std::numeric_limits<int64_t>::max() - 1 : next->first - 1;
-    rows.push_back({simplified(name_of(collective.op)), std::to_string(low), std::to_string(high),
+  rows.reserve(table.size());
+  for (const auto& [op, low, high, choice, nodes, ranks] : table) {
+    rows.push_back({simplified(name_of(op)), std::to_string(low), std::to_string(high),
                     plugin_name(choice.method.algorithm), simplified(name_of(choice.method.protocol)),
-                    std::to_string(choice.channels), std::to_string(collective.nodes),
-                    std::to_string(collective.ranks)});
-    low = high + 1;
+                    std::to_string(choice.channels), std::to_string(nodes.value_or(-1)),
+                    std::to_string(ranks.value_or(-1))});
   }
-  return "# collective_type,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n" + csv(rows);
+  return "# collective_type,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n"
+         "# The example plugin gives one channel to a call without a row, so keep the rows with -1, which match "
+         "any.\n" +
+         csv(rows);
 }
 
 }  // namespace gradwire

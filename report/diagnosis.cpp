@@ -79,12 +79,12 @@ Json suspect_json(const Suspect& suspect) {
 
 Json next_test_json(const CauseRanking& ranking) {
   if (!ranking.next_test) return nullptr;
-  const auto& [shape, size, busbw] = *ranking.next_test;
+  const auto& [shape, size, busbw, other] = *ranking.next_test;
   Json json{{"op", name_of(shape.op)},
             {"nodes", shape.nodes},
             {"gpus_per_node", shape.gpus_per_node()},
             {"bytes", size.count()}};
-  for (size_t i = 0; i < busbw.size(); ++i) json["busbw_GBps"][spelling(ranking.causes[i].cause)] = busbw.at(i);
+  json["busbw_GBps"] = {{spelling(ranking.causes[0].cause), busbw[0]}, {spelling(other), busbw[1]}};
   return json;
 }
 
@@ -136,9 +136,22 @@ std::string suspect_line(const Suspect& suspect) {
                      suspect.slow_runs);
 }
 
-std::string causes_text(const CauseRanking& ranking, const std::string& log) {
-  if (ranking.causes.empty()) return "No simulated fault explains the gap. Check the cluster's description.\n";
-  std::string text = fmt::format("Likeliest causes for {}:\n", log);
+bool no_fault_fits(const CauseRanking& ranking) { return ranking.poor_fit || ranking.causes.empty(); }
+
+std::string no_fit_text(const CauseRanking& ranking, const std::string& runs) {
+  std::string text = "No simulated fault fits " + runs;
+  if (ranking.poor_fit) text += fmt::format(": the nearest is {:.0f}% off", misfit_percent(*ranking.poor_fit));
+  return text +
+         ".\nThere may be several faults, or other traffic. Check the cluster's description and run the test again; "
+         "then check what NCCL cannot see: ACS, the IOMMU and PCIe relaxed ordering.\n";
+}
+
+std::string causes_text(const Diagnosis& diagnosis, std::string runs) {
+  const CauseRanking& ranking = diagnosis.ranking;
+  if (!diagnosis.explained_with.empty())
+    runs += fmt::format(" and {} more run(s) on its hosts", diagnosis.explained_with.size());
+  std::string text = no_fault_fits(ranking) ? no_fit_text(ranking, runs) : "Likeliest causes for " + runs + ":\n";
+  if (ranking.poor_fit && !ranking.causes.empty()) text += "The log itself shows this much:\n";
   int rank = 0;
   for (const CandidateFit& fit : ranking.causes) {
     text += fmt::format("{}. {}: {} (then {:.1f}% off)\n   To confirm: {}.\n", ++rank, spelling(fit.cause),
@@ -146,12 +159,12 @@ std::string causes_text(const CauseRanking& ranking, const std::string& log) {
   }
   for (const std::string& clue : ranking.clues) text += "Evidence: " + clue + ".\n";
   if (!ranking.next_test) return text;
-  const auto& [shape, size, busbw] = *ranking.next_test;
+  const auto& [shape, size, busbw, other] = *ranking.next_test;
   return text + fmt::format(
                     "Next test: {} of {:g} GiB on {} node(s) with {} GPU(s) each, the suspect among them. In GB/s of "
                     "busbw, {} gives {:.1f} and {} gives {:.1f}.\n",
                     name_of(shape.op), size / gibibytes(1), shape.nodes, shape.gpus_per_node(),
-                    spelling(ranking.causes[0].cause), busbw[0], spelling(ranking.causes[1].cause), busbw[1]);
+                    spelling(ranking.causes[0].cause), busbw[0], spelling(other), busbw[1]);
 }
 
 }  // namespace
@@ -165,6 +178,8 @@ Json to_json(const Diagnosis& diagnosis) {
   for (const Suspect& suspect : diagnosis.suspects) json["suspects"].push_back(suspect_json(suspect));
   if (const std::optional<Case>& explained = diagnosis.explained) {
     json["explained_log"] = explained->id;
+    json["explained_with"] = diagnosis.explained_with;
+    json["fault_fits"] = !no_fault_fits(ranking);
     for (const CandidateFit& fit : ranking.causes) {
       json["causes"].push_back({{"cause", spelling(fit.cause)},
                                 {"description", fit.description},
@@ -188,7 +203,7 @@ std::string to_text(const Diagnosis& diagnosis) {
   }
   text += verdicts_table(diagnosis.verdicts) + "\n" + conclusion_of(diagnosis) + "\n";
   for (const Suspect& suspect : diagnosis.suspects) text += suspect_line(suspect);
-  return explained ? text + causes_text(diagnosis.ranking, explained->id) : text;
+  return explained ? text + causes_text(diagnosis, explained->id) : text;
 }
 
 Answer answer_of(const Diagnosis& diagnosis) {

@@ -24,7 +24,8 @@ struct Diagnosis {
   std::vector<Verdict> verdicts;  // One for each run.
   std::vector<Suspect> suspects;
   std::optional<Case> explained;  // The worst run, if any is slow.
-  CauseRanking ranking;           // For that run.
+  Names explained_with;           // The other runs on its hosts, which the same fault must explain.
+  CauseRanking ranking;
   Warnings warnings;
 };
 

@@ -16,6 +16,8 @@ constexpr double kLongestHandOver = 20;       // From the end of one kernel to t
 constexpr double kLongestLaunchCall = 50;     // Beyond this, a call whose kernel is far off waited for a full queue.
 constexpr double kFarOff = 1000;
 constexpr double kClockResolution = 1;
+// A thread polled for a kernel if it was silent so many times longer before the kernel's end than after.
+constexpr double kPollingRatio = 2;
 // How many waits in a row on one stream are followed, and how many streams a device-wide wait looks at.
 constexpr int kMostFollowed = 64;
 
@@ -46,6 +48,8 @@ class DependencyFinder {
     int last_compute = -1;
     int last_launched = -1;
     int open_waits = 0;  // Since its last launch, for it is not known what.
+    double last_call_end = 0;
+    std::vector<int> polled;  // Launched kernels that it may be polling for.
   };
 
   const Profile::GpuEvent& event(int index) const { return profile_.gpu_events[index]; }
@@ -56,6 +60,7 @@ class DependencyFinder {
   int last_to_end_by(double time) const;
   const Profile::Enqueue* enqueue_around(const HostCall& call) const;
   void visit(const HostCall& call);
+  void note_polling(const HostCall& call);
   void launch(const HostCall& call, const std::vector<int>& events);
   void settle_waits(const HostCall& call, int launched);
   void synchronise(const HostCall& call, const std::vector<int>& events);
@@ -139,6 +144,7 @@ const Profile::Enqueue* DependencyFinder::enqueue_around(const HostCall& call) c
 void DependencyFinder::visit(const HostCall& call) {
   // Threads that launch nothing, such as NCCL's watchdog, hold nothing up.
   if (!threads_.contains(call.thread)) return;
+  note_polling(call);
   if (const auto launched = launched_by_.extract(call.correlation)) return launch(call, launched.mapped());
   const auto wait = waits_.find(call.correlation);
   Thread& thread = threads_[call.thread];
@@ -164,6 +170,21 @@ void DependencyFinder::visit(const HostCall& call) {
   }
 }
 
+// A thread that fell silent while such a kernel ran, and went on soon after its end, was waiting for it.
+void DependencyFinder::note_polling(const HostCall& call) {
+  Thread& thread = threads_[call.thread];
+  const double silent_from = std::exchange(thread.last_call_end, call.end);
+  int awaited = -1;
+  std::erase_if(thread.polled, [&](int index) {
+    const bool has_ended = event(index).end <= call.start;
+    if (has_ended && (awaited < 0 || event(index).end > event(awaited).end)) awaited = index;
+    return has_ended;
+  });
+  if (awaited < 0) return;
+  const double end = event(awaited).end;
+  if (end - silent_from > kPollingRatio * (call.start - end)) depend(add_point(end, {silent_from, end}), awaited);
+}
+
 void DependencyFinder::launch(const HostCall& call, const std::vector<int>& events) {
   const double first_start = event(events.front()).start;
   const bool was_blocked = first_start > call.end + kFarOff;
@@ -178,6 +199,7 @@ void DependencyFinder::launch(const HostCall& call, const std::vector<int>& even
     histories_[launched.stream].push_back({call.correlation, index});
     settle_waits(call, index);
     thread.last_launched = index;
+    if (launched.host_may_poll && std::ssize(thread.polled) < kMostFollowed) thread.polled.push_back(index);
     if (!launched.call) {
       thread.last_compute = index;
       continue;

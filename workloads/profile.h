@@ -19,6 +19,7 @@ struct Profile {
     int64_t correlation = -1;  // That of the call that launched it.
     bool copies_to_host = false;
     std::optional<TraceCall> call;
+    bool host_may_poll = false;  // As for DeepEP's counts of tokens: in memory, with no call to CUDA.
   };
   // A call to CUDA. Correlations rise in the order of the calls.
   struct HostCall : Interval {

@@ -193,12 +193,12 @@ Job ReplayBuilder::build(Warnings& warnings) {
   for (int group = 0; group < std::ssize(calls_); ++group) agree_on_calls(group);
   if (kept_calls_ > 0) {
     warnings.push_back({Warning::Code::kApproximated,
-                        fmt::format("{} calls keep their recorded time ({} in all), whatever the network: gathers and "
-                                    "scatters are not modelled, "
+                        fmt::format("{} calls keep their recorded time ({} in all), whatever the network: gathers, "
+                                    "scatters and other libraries' kernels are not modelled, "
                                     "and a send or receive needs its size, its peer and every rank's trace",
                                     kept_calls_, to_string(kept_time_))});
   }
-  if (job_.groups.empty())
+  if (job_.groups.empty() && kept_calls_ == 0)
     warnings.push_back({Warning::Code::kNoEffect, "the trace has no collectives, so the network changes nothing"});
   return std::move(job_);
 }

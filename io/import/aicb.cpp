@@ -79,11 +79,16 @@ void AicbReader::read_header() {
 // Returns where the next setting begins.
 size_t AicbReader::read_setting(size_t at) {
   const std::string& written = lines_.words()[at];
-  const std::string key = simplified(written.substr(0, written.size() - (written.ends_with(':') ? 1 : 0)));
+  std::string key = simplified(written.substr(0, written.size() - (written.ends_with(':') ? 1 : 0)));
+  if (key == "expertparallelnpugroup") key = "ep";
   if (degrees_.contains(key)) {
     degrees_[key] = lines_.integer(at + 1, written, 1, kMostTraceRanks);
   } else if (key == "allgpus") {
     trace_.world = lines_.integer(at + 1, written, 1, kMostTraceRanks);
+  } else if (key == "mode") {
+    trace_.warnings.push_back(
+        {Warning::Code::kNoEffect, fmt::format("its mode {} changes nothing: every row is run as written",
+                                               quoted_excerpt(lines_.word(at + 1, written)))});
   } else if (key == "ppcomm") {
     pipeline_bytes_ = Bytes(1) * lines_.number(at + 1, written, 0, 0x1p44);
   } else if (key == "checkpoints" || key == "checkpointinitiates") {
@@ -140,7 +145,8 @@ AicbPass AicbReader::read_pass(size_t column, AicbGroup usual) {
   const std::string name = simplified(lines_.word(column + 1, "a collective"));
   const Bytes size = Bytes(1) * lines_.number(column + 2, "a size in bytes", 0, 0x1p44);
   if (name == "none") return pass;
-  constexpr std::array kOps{Op::kAllReduce, Op::kAllGather, Op::kReduceScatter, Op::kAllToAll};
+  constexpr std::array kOps{Op::kAllReduce, Op::kAllGather, Op::kReduceScatter,
+                            Op::kAllToAll,  Op::kBroadcast, Op::kReduce};
   const std::array<std::pair<const char*, AicbGroup>, 3> suffixes{
       {{"", usual}, {"ep", kExpert}, {"dpep", kExpertData}}};
   for (const Op op : kOps) {
@@ -149,8 +155,9 @@ AicbPass AicbReader::read_pass(size_t column, AicbGroup usual) {
     }
   }
   if (!pass.call) {
-    lines_.fail(quoted_excerpt(lines_.words()[column + 1]) +
-                ": use NONE, ALLREDUCE, ALLGATHER, REDUCESCATTER or ALLTOALL, alone or with _EP or _DP_EP");
+    lines_.fail(
+        quoted_excerpt(lines_.words()[column + 1]) +
+        ": use NONE, ALLREDUCE, ALLGATHER, REDUCESCATTER, ALLTOALL, BROADCAST or REDUCE, alone or with _EP or _DP_EP");
   }
   return pass;
 }

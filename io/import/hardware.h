@@ -35,6 +35,7 @@ struct NodeListing {
   int nvswitch_links = 0;           // Of each GPU.
   std::vector<int> direct_nvlinks;  // [from * gpus + to], without NVSwitch.
   bool gpu_direct = true;
+  bool has_only_sockets = false;  // Its ports are the kernel's interfaces, as NCCL lists them when it finds no RDMA.
   std::vector<std::string> assumptions;
 };
 

@@ -34,6 +34,27 @@ std::optional<Op> op_named(std::string_view written) {
   return std::nullopt;
 }
 
+// The library whose kernel this is, if it moves data between GPUs without NCCL. Otherwise empty.
+std::string_view communicating_library(std::string_view kernel) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kMarks{
+      {{"::internode", "DeepEP"},
+       {"::intranode::", "DeepEP"},
+       {"deep_ep::", "DeepEP"},
+       {"hybrid_ep::", "HybridEP"},
+       {"userbuffers", "Transformer Engine's userbuffers"},
+       {"multimem_", "symmetric memory"},
+       {"one_shot_all_reduce", "symmetric memory"},
+       {"two_shot_all_reduce", "symmetric memory"},
+       {"symmetric_memory::", "symmetric memory"},
+       {"cross_device_reduce", "a custom all-reduce"},
+       {"nvshmem", "NVSHMEM"},
+       {"mscclpp", "MSCCL++"}}};
+  // This one only counts tokens.
+  if (mentions(kernel, "get_dispatch_layout")) return {};
+  const auto* found = std::ranges::find_if(kMarks, [&](const auto& mark) { return mentions(kernel, mark.first); });
+  return found == kMarks.end() ? std::string_view() : found->second;
+}
+
 std::optional<int> torch_element_bytes(std::string_view dtype) {
   if (dtype.starts_with("Float8") || dtype.starts_with("Float4")) return 1;
   const std::map<std::string_view, int> sizes{{"Byte", 1},     {"Char", 1},         {"Bool", 1},          {"Half", 2},
@@ -100,6 +121,7 @@ class KinetoReader {
   std::map<std::pair<std::string, std::string>, int> streams_;  // By device and number.
   std::map<std::string, int> threads_;
   std::map<Mention, int> mentions_;
+  std::map<std::string_view, double> unsimulated_us_;  // By library.
   std::map<std::string, std::vector<int>> configured_groups_;
 };
 
@@ -152,7 +174,13 @@ void KinetoReader::read_gpu_event(const JsonRecord& event, Profile::Interval whe
   Profile::GpuEvent& added = profile_.gpu_events.emplace_back(
       Profile::GpuEvent{when, stream_of(event, event.number("stream") ? "stream" : "tid"),
                         count_in(event, "correlation").value_or(-1), mentions(name, "DtoH")});
-  if (name.starts_with("nccl") || name.starts_with("void nccl")) added.call = call_in(event);
+  if (name.starts_with("nccl") || name.starts_with("void nccl")) {
+    added.call = call_in(event);
+  } else if (const std::string_view library = communicating_library(name); !library.empty()) {
+    added.call.emplace();
+    added.host_may_poll = true;
+    unsimulated_us_[library] += when.end - when.start;
+  }
 }
 
 void KinetoReader::read_host_event(const JsonRecord& event, Profile::Interval when) {
@@ -245,7 +273,7 @@ void KinetoReader::resolve_groups() {
   std::vector<int> groups(mentions_.size());
   for (const auto& [mention, index] : mentions_) groups[index] = group_of(mention);
   const auto resolve = [&](std::optional<TraceCall>& call) {
-    if (!call) return;
+    if (!call || call->group < 0) return;
     call->group = groups[call->group];
     if (call->op == Op::kSend && call->group >= 0 && trace_.groups[call->group].ranks.size() != 2) call->group = -1;
   };
@@ -278,6 +306,13 @@ RankTrace KinetoReader::read() {
   trace_.how_to_record =
       "Record it again with a current PyTorch and both CPU and CUDA activities, which puts \"In msg nelems\", "
       "\"dtype\" and \"Process Group Ranks\" on each NCCL kernel.";
+  for (const auto& [library, time_us] : unsimulated_us_) {
+    trace_.warnings.push_back(
+        {Warning::Code::kApproximated,
+         fmt::format("kernels of {} run for {} in all. They are communication that is not simulated, so another "
+                     "network or size would change the step by more than is shown",
+                     library, to_string(microseconds(std::min(time_us, kLongestTrace))))});
+  }
   keep_busiest_device();
   resolve_groups();
   profile_.streams = static_cast<int>(streams_.size());

@@ -89,6 +89,11 @@ LogRun read_nccl_tests_json(Fields& document) {
   }
   Fields& config = document.object("config");
   run.gpus_per_process = config.integer("nthreads", {1, 128}, 1) * config.integer("ngpus", {1, 128}, 1);
+  const auto is_on = [&](const char* key) {
+    const Json& value = config.raw(key);
+    return value == true || value == "true" || (value.is_number() && value != 0);
+  };
+  note_timing_options(run, is_on("graph"), is_on("blocking_collectives"));
   for_each_entry(config, "devices", [&](Fields& process) {
     if (process.integer("group", {0, kMostGpus}, 0) > 0) return;
     run.gpu_name = process.text("device_info", "");

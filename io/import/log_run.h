@@ -52,7 +52,11 @@ struct LogRun {
   std::string nccl_version;
   std::map<std::string, std::string> env;
   std::string network;             // "Socket", "IB", ..., if NCCL's debug lines say.
-  std::optional<bool> gpu_direct;  // Likewise.
+  std::optional<bool> gpu_direct;  // Likewise, as are the next four. False if any host goes without.
+  std::optional<bool> relaxed_ordering;
+  std::optional<int> rdma_ports;  // On the host with fewest.
+  bool uses_shared_memory = false;
+  bool lacks_nvls = false;
   bool has_wrong_values = false;
   std::string failure;        // The line with which the test gave up, if it did.
   bool lacks_ending = false;  // A text log stops before its closing lines.
@@ -71,6 +75,8 @@ int element_bytes_of(std::string_view datatype);
 std::string op_of_program(std::string_view word);
 // "2.19.3" from 21903.
 std::string version_of_code(int64_t code);
+// Warns of the options of nccl-tests that change what its times mean.
+void note_timing_options(LogRun& run, bool replays_graph, bool blocks);
 // Notes a row's size, count and element size in the run's traits.
 void note_parts(LogRun& run, double bytes, double count, int element_bytes);
 

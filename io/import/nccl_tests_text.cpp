@@ -29,16 +29,40 @@ bool is_all_digits(std::string_view word) {
   return !word.empty() && word.size() < 19 && word.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-// Without colour codes. mpirun's tags touch the first word, so they end one.
+// The length of the space that the text begins with, or 0. A web page or a chat turns spaces into all of these.
+size_t space_length(std::string_view text) {
+  for (const std::string_view space :
+       {"\u00a0", "\u2002", "\u2003", "\u2007", "\u2009", "\u202f", "\u3000", "&nbsp;"}) {
+    if (text.front() == space.front() && text.starts_with(space)) return space.size();
+  }
+  return std::isspace(static_cast<unsigned char>(text.front())) != 0 ? 1 : 0;
+}
+
+// mpirun's "[1,0]<stdout>:" at the start of a line, or nothing.
+std::string_view launcher_tag(std::string_view line) {
+  constexpr std::string_view kEnd = "]<stdout>:";
+  const size_t end = line.starts_with('[') ? line.substr(0, line.find(' ')).find(kEnd) : std::string_view::npos;
+  return end == std::string_view::npos ? "" : line.substr(0, end + kEnd.size());
+}
+
+// Without colour codes. mpirun's tags touch the first word, so they end one. It repeats a line's tag wherever it read
+// a new block of output, even inside a word.
 Names words_of_line(std::string_view line) {
+  const std::string_view tag = launcher_tag(line);
   Names words(1);
   for (size_t i = 0; i < line.size(); ++i) {
+    if (!tag.empty() && line.substr(i).starts_with(tag)) {
+      i += tag.size() - 1;
+      continue;
+    }
     if (line[i] == '\x1b') {
       i = std::min(line.find('m', i), line.size());
       continue;
     }
-    const bool is_space = std::isspace(static_cast<unsigned char>(line[i])) != 0;
+    const size_t space = space_length(line.substr(i));
+    const bool is_space = space > 0;
     if (!is_space) words.back() += line[i];
+    i += is_space ? space - 1 : 0;
     const bool ends_word = is_space || words.back().ends_with(">:") || words.back().ends_with("]:");
     if (ends_word && !words.back().empty()) words.emplace_back();
   }
@@ -139,11 +163,32 @@ class NcclTestsParser {
     // One rank that falls back is enough to slow all.
     if (word_after(words, "Using") == "network" && run_.network != "Socket")
       run_.network = word_after(words, "network");
-    if (word_after(words, "via").starts_with("NET/")) {
-      const bool is_direct =
+    const std::string path = word_after(words, "via");
+    const std::string host = words.front().substr(0, words.front().find(':'));
+    // A host that has GPUDirect still leaves it out for some connections.
+    if (path.starts_with("NET/"))
+      is_direct_by_host_[host] |=
           std::ranges::any_of(words, [](const auto& word) { return word.find("/GDRDMA") != word.npos; });
-      run_.gpu_direct = run_.gpu_direct.value_or(false) || is_direct;
-    }
+    if (word_after(words, "Direct") == "RDMA")
+      may_be_direct_ = may_be_direct_.value_or(false) || has_word(words, "Enabled");
+    if (path == "SHM" || path.starts_with("SHM/") || (path == "direct" && has_word(words, "shared")))
+      run_.uses_shared_memory = true;
+    if (word_after(words, "NVLS") == "multicast" && word_after(words, "is") == "not") run_.lacks_nvls = true;
+    if (has_word(words, "NET/IB") && has_word(words, "Using") && has_word(words, "OOB")) read_rdma_ports(words);
+  }
+
+  // "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/RoCE [RO]; OOB eth0:10.0.0.1<0>"
+  void read_rdma_ports(LogWords words) {
+    const LogWords list = words.first(index_of_word(words, "OOB"));
+    const auto is_port = [](const std::string& word) {
+      return word.find(':') != word.npos && (word.find("/IB") != word.npos || word.find("/RoCE") != word.npos) &&
+             !word.starts_with("NET/");
+    };
+    const int ports = static_cast<int>(std::ranges::count_if(list, is_port));
+    if (ports == 0) return;
+    run_.rdma_ports = std::min(ports, run_.rdma_ports.value_or(ports));
+    const bool is_relaxed = std::ranges::any_of(list, [](const auto& word) { return word.starts_with("[RO]"); });
+    run_.relaxed_ordering = run_.relaxed_ordering.value_or(true) && is_relaxed;
   }
 
   void read_comment(LogWords words) {
@@ -161,6 +206,8 @@ class NcclTestsParser {
     if (has_word(words, "nThread"))
       run_.gpus_per_process =
           std::clamp(count_after(words, "nThread", 1), 1, 128) * std::clamp(count_after(words, "nGpus", 1), 1, 128);
+    replays_graph_ = replays_graph_ || (has_word(words, "nThread") && count_after(words, "graph:", 0) > 0);
+    blocks_ = blocks_ || word_after(words, "Blocking") == "Enabled:";
     if (is_rank) read_rank(words);
     if (is_simulated) {
       named_op_ = word_after(words, "Simulated");
@@ -259,6 +306,10 @@ class NcclTestsParser {
     if (has_groups_)
       run_.warnings.push_back(
           {Warning::Code::kApproximated, "several groups ran at once; the first is simulated as if alone"});
+    // NCCL says what it could do before it says what it does.
+    run_.gpu_direct = may_be_direct_ == false ? may_be_direct_ : std::nullopt;
+    if (!is_direct_by_host_.empty())
+      run_.gpu_direct = std::ranges::all_of(is_direct_by_host_, [](const auto& host) { return host.second; });
     if (continues_last_run()) {
       LogRun& last = runs_.back();
       last.rows.push_back(run_.rows.front());
@@ -268,12 +319,14 @@ class NcclTestsParser {
     } else if (run_.rows.empty() && !runs_.empty() && runs_.back().failure.empty()) {
       runs_.back().failure = run_.failure;
     } else if (!run_.rows.empty()) {
-      runs_.push_back(run_);
+      note_timing_options(runs_.emplace_back(run_), replays_graph_, blocks_);
       last_has_single_sizes_ = run_.rows.size() == 1;
     }
     run_ = {};
     unreadable_rows_ = 0;
-    has_groups_ = false;
+    has_groups_ = replays_graph_ = blocks_ = false;
+    is_direct_by_host_.clear();
+    may_be_direct_.reset();
   }
 
   // Some scripts launch the test once for each size.
@@ -292,6 +345,10 @@ class NcclTestsParser {
   int unreadable_rows_ = 0;
   bool prints_cpu_time_ = false;
   bool has_groups_ = false;
+  bool replays_graph_ = false;
+  bool blocks_ = false;
+  std::map<std::string, bool> is_direct_by_host_;
+  std::optional<bool> may_be_direct_;
   bool last_has_single_sizes_ = false;
 };
 
@@ -329,6 +386,19 @@ std::string op_of_program(std::string_view word) {
 std::string version_of_code(int64_t code) {
   const int64_t major_unit = code >= 20900 ? 10000 : 1000;
   return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
+}
+
+void note_timing_options(LogRun& run, bool replays_graph, bool blocks) {
+  if (replays_graph) {
+    run.warnings.push_back({Warning::Code::kApproximated,
+                            "it replayed a CUDA graph (-G), which spares the host its launches, so small sizes may be "
+                            "faster than the simulated calls"});
+  }
+  if (blocks) {
+    run.warnings.push_back({Warning::Code::kApproximated,
+                            "it ran in blocking mode (-z), which waits for each call, so small sizes are slower than "
+                            "the simulated calls, which are queued"});
+  }
 }
 
 void note_parts(LogRun& run, double bytes, double count, int element_bytes) {

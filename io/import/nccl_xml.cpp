@@ -60,6 +60,28 @@ std::string gpu_like(int sm_version, int pcie_generation) {
   return found == usual.end() ? "v100-sxm-32gb" : found->second;
 }
 
+bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+// Bridges, tunnels and the ends of containers' cables. They claim a speed, but lead to no other node.
+bool is_virtual_interface(pugi::xml_node net) {
+  const std::string_view name = net.attribute("name").value();
+  return name == "lo" ||
+         starts_with_any(name, {"docker", "br-", "veth", "virbr", "vnet", "cni", "cali", "cilium", "flannel", "kube-",
+                                "lxc", "lxd", "podman", "tun", "tap", "vxlan", "tailscale", "wg"});
+}
+
+// NCCL's own sockets allow so many connections, and never GPUDirect.
+bool is_socket_interface(pugi::xml_node net) {
+  const std::string_view name = net.attribute("name").value();
+  const bool is_ip_over_ib =
+      name.size() > 2 && name.starts_with("ib") && std::isdigit(static_cast<unsigned char>(name[2])) != 0;
+  const bool is_kernel_name = is_ip_over_ib || is_virtual_interface(net) ||
+                              starts_with_any(name, {"eth", "en", "em", "bond", "team", "br", "wl"});
+  return is_kernel_name && net.attribute("maxconn").as_int(65536) == 65536 && net.attribute("gdr").as_int() == 0;
+}
+
 class NcclXmlReader {
  public:
   NcclXmlReader(std::string_view text, const std::string& origin) : text_(text), origin_(origin) {}
@@ -76,6 +98,8 @@ class NcclXmlReader {
   void read_pci(pugi::xml_node element, int parent, int depth);
   void read_link(pugi::xml_node element, NodeListing::Part& part);
   void read_ports(pugi::xml_node nic, NodeListing::Part& part);
+  void sort_out_interfaces(pugi::xml_node system);
+  void require_gpus(pugi::xml_node system, size_t count) const;
   std::vector<int> put_in_order(Kind kind);
   void identify_gpu(const std::vector<int>& gpus);
   void read_nvlinks(const std::vector<int>& gpus);
@@ -153,6 +177,35 @@ void NcclXmlReader::read_ports(pugi::xml_node nic, NodeListing::Part& part) {
         {net.attribute("name").value(), gigabits_per_second(integer(net, "speed", 100'000'000) / 1e3)});
 }
 
+void NcclXmlReader::sort_out_interfaces(pugi::xml_node system) {
+  std::vector<pugi::xml_node> nets;
+  for (const pugi::xpath_node found : system.select_nodes(".//nic/net")) nets.push_back(found.node());
+  listing_.has_only_sockets = !nets.empty() && std::ranges::all_of(nets, is_socket_interface);
+  if (listing_.has_only_sockets)
+    listing_.assumptions.emplace_back("it lists no RDMA device, so unless cluster.transport is given, that is socket");
+  // In a container, a virtual interface may be the only way out.
+  if (std::ranges::all_of(nets, is_virtual_interface)) return;
+  const auto count = std::ranges::count_if(nets, is_virtual_interface);
+  if (count > 0)
+    listing_.assumptions.push_back(
+        fmt::format("{} virtual interface(s), such as Docker's bridges, are left out", count));
+  for (const pugi::xml_node net : nets) {
+    pugi::xml_node nic = net.parent();
+    if (is_virtual_interface(net) && nic.remove_child(net) && nic.child("net").empty()) nic.set_name("virtual");
+  }
+}
+
+void NcclXmlReader::require_gpus(pugi::xml_node system, size_t count) const {
+  if (count > 0 && count <= kMostListedGpus) return;
+  if (count == 0 && !bus_ids_.empty() && !system.select_node(".//pci[not(@class) and not(*)]").node().empty()) {
+    fail(system.offset_debug(),
+         "it gives bus ids only, and leaves NCCL to find out what they are; run a job with NCCL_TOPO_DUMP_FILE set "
+         "and give that file, or give the output of nvidia-smi topo -m");
+  }
+  fail(system.offset_debug(), fmt::format("it has {} GPUs (<pci class=\"0x03...\"> under a <cpu>); a node has 1 to {}",
+                                          count, kMostListedGpus));
+}
+
 // By NCCL's own numbers where it has given them, and otherwise by bus id, as nvidia-smi does.
 std::vector<int> NcclXmlReader::put_in_order(Kind kind) {
   std::vector<int> parts;
@@ -221,6 +274,7 @@ NodeListing NcclXmlReader::read() {
   if (!parsed) fail(parsed.offset, fmt::format("not valid XML: {}", parsed.description()));
   const pugi::xml_node system = document.child("system");
   if (system.empty()) fail(0, "it has no <system>; NCCL writes a topology where NCCL_TOPO_DUMP_FILE says");
+  sort_out_interfaces(system);
   for (const pugi::xml_node cpu : system.children("cpu")) read_children(cpu, add_part(cpu, Kind::kCpu, -1), 0);
 
   const pugi::xml_node cpu = system.child("cpu");
@@ -231,11 +285,7 @@ NodeListing NcclXmlReader::read() {
 
   put_in_order(Kind::kNic);
   const std::vector<int> gpus = put_in_order(Kind::kGpu);
-  if (gpus.empty() || std::ssize(gpus) > kMostListedGpus) {
-    fail(system.offset_debug(),
-         fmt::format("it has {} GPUs (<pci class=\"0x03...\"> under a <cpu>); a node has 1 to {}", gpus.size(),
-                     kMostListedGpus));
-  }
+  require_gpus(system, gpus.size());
   identify_gpu(gpus);
   read_nvlinks(gpus);
   return std::move(listing_);

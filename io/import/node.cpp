@@ -271,4 +271,13 @@ NodeSpec NodeImporter::build() {
 
 NodeSpec read_imported_node(Fields& node) { return NodeImporter(node).build(); }
 
+Transport usual_transport(const Json& cluster) {
+  const Json::json_pointer topology("/node/topology");
+  if (cluster.contains("transport") || !cluster.contains(topology) || !cluster[topology].is_string())
+    return Transport::kInfiniband;
+  const std::string path = cluster[topology];
+  return read_node_listing(to_utf8(read_file(path)), path).has_only_sockets ? Transport::kSocket
+                                                                            : Transport::kInfiniband;
+}
+
 }  // namespace gradwire

@@ -9,4 +9,7 @@ namespace gradwire {
 // model, rates and the like the keys beside it come first, then the file, then a guess that is listed as such.
 NodeSpec read_imported_node(Fields& node);
 
+// The transport of a cluster that names none: sockets if its node's topology file lists nothing else.
+Transport usual_transport(const Json& cluster);
+
 }  // namespace gradwire

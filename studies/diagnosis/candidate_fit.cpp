@@ -45,10 +45,12 @@ double misfit_of(const std::vector<Residual>& residuals, double offset, double t
 // Laplace errors of unknown size, about an offset that is itself normal.
 double likelihood_cost(const std::vector<Residual>& residuals) {
   double least = INFINITY;
-  for (int step = -30; step <= 30; ++step) {
-    const double offset = step * kModelOffset / 10;
+  constexpr int kSteps = static_cast<int>(3 * kModelOffset / kFinestMisfit);
+  for (int step = -kSteps; step <= kSteps; ++step) {
+    const double offset = step * kFinestMisfit;
+    const double deviations = offset / kModelOffset * (offset < 0 ? kTooFast : 1);
     least = std::min(least, kEffectiveSampleSize * std::log(misfit_of(residuals, offset, kTooFast) + kFinestMisfit) +
-                                std::pow(offset / kModelOffset, 2) / 2);
+                                deviations * deviations / 2);
   }
   return least;
 }
@@ -102,11 +104,12 @@ double occam_penalty(Range range, double severity) {
 }
 
 // The runs have the candidate's reconfiguration already.
-std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs) {
+std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs,
+                                         bool is_proven) {
   std::vector<ObservedRun> fastest;
   std::ranges::transform(runs, std::back_inserter(fastest), fastest_sizes);
   const auto [severity, gap] = match_severity(candidate, fastest);
-  if (std::abs(gap) > kHopelessGap) return std::nullopt;
+  if (std::abs(gap) > kHopelessGap && !is_proven) return std::nullopt;
   CandidateFit fit{
       candidate.cause, {candidate.reconfiguration, candidate.degradation(severity)}, candidate.description(severity)};
   const std::vector<Residual> residuals = residuals_with(runs, fit.change.degradation);
@@ -119,15 +122,16 @@ std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const 
 
 }  // namespace
 
-std::optional<CandidateFit> fit_candidate(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs) {
+std::optional<CandidateFit> fit_candidate(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs,
+                                          bool is_proven) {
   precondition(!runs.empty(), "there is a run to fit a fault to");
   try {
-    if (candidate.reconfiguration == Reconfiguration()) return fit_severity(candidate, runs);
+    if (candidate.reconfiguration == Reconfiguration()) return fit_severity(candidate, runs, is_proven);
     std::vector<ObservedRun> changed;
     changed.reserve(runs.size());
     for (const ObservedRun& run : runs)
       changed.push_back({run.measured, reconfigured(run.measured, candidate.reconfiguration)});
-    return fit_severity(candidate, changed);
+    return fit_severity(candidate, changed, is_proven);
   } catch (const InputError&) {
     return std::nullopt;  // This cluster cannot have that fault.
   }

@@ -24,8 +24,9 @@ struct CandidateFit {
   double cost = 0;    // Minus the logarithm of its likelihood times its prior.
 };
 
-// Empty if the candidate is far from the runs at every severity, or the cluster cannot have it.
-std::optional<CandidateFit> fit_candidate(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs);
+// Empty if the cluster cannot have the candidate, or if it is far from the runs at every severity and not proven.
+std::optional<CandidateFit> fit_candidate(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs,
+                                          bool is_proven);
 
 double misfit_without_fault(const std::vector<ObservedRun>& runs);
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "io/catalog.h"
@@ -24,16 +25,26 @@ Degradation scaled_sockets(double speed, double delay) {
   return change;
 }
 
+// On every node, all that crosses PCIe keeps this share of its rate.
+Degradation scaled_pcie(double share) {
+  Degradation change;
+  for (const char* name : {"pcie.efficiency", "pcie.early_peer_efficiency", "pcie.root_port_efficiency"})
+    change.constants[name] = to_four_digits(share * default_constants().table().at(name).value);
+  return change;
+}
+
 class CandidateList {
  public:
-  CandidateList(const ClusterSpec& spec, const RunShape& shape, const nccl::Settings& nccl)
+  CandidateList(const ClusterSpec& spec, const RunShape& shape, const nccl::Settings& nccl,
+                std::optional<int> nics_found)
       : spec_(spec), node_(spec.groups.front().node) {
-    if (shape.nodes > 1) add_network_faults();
+    if (shape.nodes > 1) add_missing_nics(nics_found);
     if (shape.nodes > 1 && !is_kernel_tcp(spec.transport)) add_host_paths();
     if (shape.nodes > spec.fabric.nodes_per_leaf) add_fabric_faults();
     // Trees treat their root, node 0, unlike the others.
     for (const int node : std::set{0, shape.nodes > 2 ? shape.nodes / 2 : 0}) add_faults_of(node, shape.nodes > 1);
     add_pcie_faults();
+    add_pcie_settings(shape);
     if (shape.gpus_per_node() > 1) add_node_faults();
     if (!nccl.text("NCCL_ALGO")) add_forced_methods(shape.op);
   }
@@ -84,11 +95,12 @@ class CandidateList {
                               "GPUDirect RDMA is off, and the path through host memory reaches {:.0f}% of PCIe's rate",
                               100 * share);
                         },
-                    .severity = {0.15, 0.85}});
+                    .severity = {0.03, 0.85}});
   }
 
-  void add_network_faults() {
-    for (const int left : std::set{1, node_.nics / 4, node_.nics / 2, node_.nics - 2, node_.nics - 1}) {
+  void add_missing_nics(std::optional<int> found) {
+    const std::set<int> likely{1, node_.nics / 4, node_.nics / 2, node_.nics - 2, node_.nics - 1};
+    for (const int left : found ? std::set{*found} : likely) {
       if (left < 1 || left >= node_.nics) continue;
       add_fixed(Cause::kFewerNics, {.reconfiguration = {.nics = left}},
                 fmt::format("every node uses {} of its {} NICs", left, node_.nics));
@@ -136,6 +148,37 @@ class CandidateList {
     }
   }
 
+  void add_slow_pcie_paths(Cause cause, const char* reason, Range shares = {0.03, 0.9}) {
+    list.push_back({.cause = cause,
+                    .degradation = scaled_pcie,
+                    .description =
+                        [=](double share) {
+                          return fmt::format("{}, and GPUs' transfers reach {:.0f}% of PCIe's rate", reason,
+                                             100 * share);
+                        },
+                    .severity = shares});
+  }
+
+  // Settings of the BIOS and the kernel, which NCCL cannot see and which are the same on every node.
+  void add_pcie_settings(const RunShape& shape) {
+    const bool uses_verbs = shape.nodes > 1 && is_verbs(spec_.transport);
+    const bool uses_pcie_p2p = shape.gpus_per_node() > 1 && node_.interconnect == Interconnect::kPcie;
+    if (node_.gpu.c2c_rate > Rate() || (!uses_verbs && !uses_pcie_p2p)) return;
+    if (uses_verbs) add_slow_pcie_paths(Cause::kRelaxedOrdering, "PCIe relaxed ordering is off");
+    if (node_.pcie_switches == 0)
+      return add_slow_pcie_paths(Cause::kAcsOrIommu, "the IOMMU translates every transfer between devices");
+    // What should turn round in a switch goes up to the CPU and down again. Each direction of the switch's one uplink
+    // then carries what all the devices under it send, and what they receive. The CPU may be slower still.
+    const int devices = uses_verbs
+                            ? 2 * static_cast<int>(ceil_div(node_.nics / node_.ports_per_card, node_.pcie_switches))
+                            : static_cast<int>(ceil_div(node_.gpus, node_.pcie_switches));
+    const double share = 1.0 / std::clamp(devices, 2, 16);
+    const char* reason = "ACS sends transfers between devices through the CPU and its IOMMU";
+    constexpr double kEfficiencyDoubt = 1.13;  // Healthy runs seldom fill a link, so they say little of its limit.
+    add_slow_pcie_paths(Cause::kAcsOrIommu, reason, {share / kEfficiencyDoubt, share * kEfficiencyDoubt});
+    add_slow_pcie_paths(Cause::kAcsOrIommu, reason, {0.03, share / kEfficiencyDoubt});
+  }
+
   void add_forced_methods(Op op) {
     for (const std::string algorithm : {"Ring", "Tree"}) {
       if (algorithm == "Tree" && op != Op::kAllReduce) continue;
@@ -161,9 +204,9 @@ class CandidateList {
 
 }  // namespace
 
-std::vector<FaultCandidate> fault_candidates(const ClusterSpec& spec, const RunShape& shape,
-                                             const nccl::Settings& nccl) {
-  return CandidateList(spec, shape, nccl).list;
+std::vector<FaultCandidate> fault_candidates(const ClusterSpec& spec, const RunShape& shape, const nccl::Settings& nccl,
+                                             std::optional<int> nics_found) {
+  return CandidateList(spec, shape, nccl, nics_found).list;
 }
 
 }  // namespace gradwire

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,9 @@ struct FaultCandidate {
   Range severity{1, 1};  // If it is a range, the speed rises with it.
 };
 
-// The faults that could slow a run of this shape on such a cluster.
-std::vector<FaultCandidate> fault_candidates(const ClusterSpec& spec, const RunShape& shape,
-                                             const nccl::Settings& nccl);
+// The faults that could slow a run of this shape on such a cluster. `nics_found` is how many NICs NCCL says that a
+// host has, if it does.
+std::vector<FaultCandidate> fault_candidates(const ClusterSpec& spec, const RunShape& shape, const nccl::Settings& nccl,
+                                             std::optional<int> nics_found = {});
 
 }  // namespace gradwire

@@ -5,12 +5,19 @@
 namespace gradwire {
 
 Names names_of(Cause /*unused*/) {
-  return {"fewer-nics", "gpudirect-off",  "hash-collisions", "nvls-off",    "other-algorithm", "oversubscription",
-          "p2p-off",    "pcie-downgrade", "slow-link",       "slow-nvlink", "sockets"};
+  return {"acs-or-iommu",    "fewer-nics",       "gpudirect-off", "hash-collisions", "nvls-off",
+          "other-algorithm", "oversubscription", "p2p-off",       "pcie-downgrade",  "relaxed-ordering",
+          "slow-link",       "slow-nvlink",      "sockets"};
 }
 
 const char* how_to_confirm(Cause cause) {
   switch (cause) {
+    case Cause::kAcsOrIommu:
+      return "look for SrcValid+ under ACSCtl in sudo lspci -vvv, and for an IOMMU that translates (no iommu=pt in "
+             "/proc/cmdline); on bare metal turn both off, and in a virtual machine turn ATS on in the NICs";
+    case Cause::kRelaxedOrdering:
+      return "run ib_write_bw -b --use_cuda, which should fill both directions; check PCI_WR_ORDERING in mlxconfig, "
+             "RlxdOrd+ in lspci -vvv, and NCCL_IB_PCI_RELAXED_ORDERING";
     case Cause::kFewerNics: return "count the active ports on every host (ibstat), and check NCCL_IB_HCA";
     case Cause::kGpudirectOff:
       return "run with NCCL_DEBUG=INFO and look for GDRDMA after \"via NET\"; check nvidia-peermem and "

@@ -6,6 +6,7 @@ namespace gradwire {
 
 // Why a collective may be slow. Of two that are equally likely, the earlier is listed first.
 enum class Cause {
+  kAcsOrIommu,
   kFewerNics,
   kGpudirectOff,
   kHashCollisions,
@@ -14,6 +15,7 @@ enum class Cause {
   kOversubscription,
   kP2pOff,
   kPcieDowngrade,
+  kRelaxedOrdering,
   kSlowLink,
   kSlowNvlink,
   kSockets,

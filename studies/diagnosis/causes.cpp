@@ -5,13 +5,14 @@
 #include <map>
 
 #include "sim/error.h"
-#include "studies/diagnosis/clues.h"
 #include "studies/measurements/points.h"
 
 namespace gradwire {
 namespace {
 
-constexpr double kHopelessMisfit = 1;
+// A fault that leaves the times a third off explains nothing. The simulator is seldom half as far from a healthy run.
+constexpr double kPoorMisfit = 0.3;
+constexpr size_t kMostTestedCauses = 4;
 constexpr size_t kCauseSizesPerBand = 8;
 
 double busbw_under(const ScenarioChange& change, const Case& measured, const RunShape& shape, Bytes size) {
@@ -51,15 +52,19 @@ std::optional<NextTest> discriminating_test(const MeasuredRun& run, const Scenar
 
 // The best candidate of each cause, with the cause's cost: its candidates share its prior.
 std::vector<CandidateFit> best_of_each_cause(const std::vector<ObservedRun>& runs,
-                                             const std::vector<FaultCandidate>& candidates, const Workers& workers) {
+                                             const std::vector<FaultCandidate>& candidates, const Clues& clues,
+                                             const Workers& workers) {
   std::vector<std::optional<CandidateFit>> fits(candidates.size());
   parallel_for(
-      candidates.size(), [&](size_t i) { fits[i] = fit_candidate(candidates[i], runs); }, workers);
+      candidates.size(),
+      [&](size_t i) { fits[i] = fit_candidate(candidates[i], runs, clues.proven.contains(candidates[i].cause)); },
+      workers);
   // A fault that closes little of the gap does not explain it.
-  const double misfit_limit = std::min(0.85 * misfit_without_fault(runs), kHopelessMisfit);
+  const double misfit_limit = 0.85 * misfit_without_fault(runs);
   std::map<Cause, CandidateFit> best;
   for (std::optional<CandidateFit>& fit : fits) {
-    if (!fit || !(fit->misfit < misfit_limit)) continue;
+    if (!fit || !(fit->misfit < misfit_limit || clues.proven.contains(fit->cause))) continue;
+    if (clues.costs.contains(fit->cause)) fit->cost += clues.costs.at(fit->cause);
     fit->cost += std::log(std::ranges::count(candidates, fit->cause, &FaultCandidate::cause));
     if (!best.contains(fit->cause) || fit->cost < best.at(fit->cause).cost) best.insert_or_assign(fit->cause, *fit);
   }
@@ -71,7 +76,8 @@ std::vector<CandidateFit> best_of_each_cause(const std::vector<ObservedRun>& run
 
 }  // namespace
 
-CauseRanking rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec, const Workers& workers) {
+CauseRanking rank_causes(const std::vector<MeasuredRun>& runs, const Clues& clues, const ClusterSpec& spec,
+                         const Workers& workers) {
   precondition(!runs.empty(), "there is a run to explain");
   std::vector<ObservedRun> observed;
   for (const MeasuredRun& run : runs) {
@@ -80,21 +86,28 @@ CauseRanking rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec
   }
   const auto largest = std::ranges::max_element(runs, {}, [](const MeasuredRun& run) { return run.shape.ranks; });
   const nccl::Settings& nccl = observed[largest - runs.begin()].scenario.network.nccl;
-  std::vector<CandidateFit> ranked =
-      best_of_each_cause(observed, fault_candidates(spec, largest->shape, nccl), workers);
+  std::vector<FaultCandidate> candidates = fault_candidates(spec, largest->shape, nccl, clues.nics);
+  std::erase_if(candidates, [&](const FaultCandidate& candidate) { return !clues.allows(candidate.cause); });
+  std::vector<CandidateFit> ranked = best_of_each_cause(observed, candidates, clues, workers);
+  const auto is_guess = [&](const CandidateFit& fit) { return !clues.proven.contains(fit.cause); };
+  std::ranges::stable_sort(ranked, {}, [&](const CandidateFit& fit) { return std::pair(is_guess(fit), fit.cost); });
 
-  Clues clues = clues_in(runs, spec);
-  for (CandidateFit& fit : ranked) fit.cost += clues.costs[fit.cause];
-  std::ranges::stable_sort(ranked, {}, &CandidateFit::cost);
   CauseRanking ranking{.clues = clues.sentences};
+  const auto is_poor = [](const CandidateFit& fit) { return fit.misfit > kPoorMisfit; };
+  if (!ranked.empty() && std::ranges::all_of(ranked, is_poor))
+    ranking.poor_fit = std::ranges::min(ranked, {}, &CandidateFit::misfit);
+  std::erase_if(ranked, [&](const CandidateFit& fit) { return is_guess(fit) && is_poor(fit); });
   std::vector<CandidateFit>& causes = ranking.causes;
   for (const CandidateFit& fit : ranked) {
     // Beyond this, a cause is hundreds of times less likely than the first.
-    const CandidateFit& first = ranked.front();
-    if (fit.cost > first.cost + 6 && (causes.size() >= 2 || fit.misfit > first.misfit + 0.3)) break;
+    const bool is_remote = !is_guess(ranked.front()) || fit.cost > ranked.front().cost + 6;
+    if (is_guess(fit) && is_remote && causes.size() >= 2) break;
     causes.push_back(fit);
   }
-  if (causes.size() >= 2) ranking.next_test = discriminating_test(*largest, causes[0].change, causes[1].change);
+  for (size_t i = 1; i < std::min(causes.size(), kMostTestedCauses) && !ranking.next_test; ++i) {
+    ranking.next_test = discriminating_test(*largest, causes[0].change, causes[i].change);
+    if (ranking.next_test) ranking.next_test->other = causes[i].cause;
+  }
   return ranking;
 }
 

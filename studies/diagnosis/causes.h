@@ -5,24 +5,29 @@
 #include <vector>
 
 #include "studies/diagnosis/candidate_fit.h"
+#include "studies/diagnosis/clues.h"
 #include "studies/measurements/evidence.h"
 
 namespace gradwire {
 
-// A run that would tell the two likeliest causes apart.
+// A run that would tell the likeliest cause from another.
 struct NextTest {
   RunShape shape;
   Bytes size;
-  std::array<double, 2> busbw_gbps{};  // GB/s under the first cause, and under the second.
+  std::array<double, 2> busbw_gbps{};  // GB/s under the first cause, and under the other.
+  Cause other{};
 };
 
 struct CauseRanking {
-  std::vector<CandidateFit> causes;   // The best candidate of each, the likeliest first.
+  std::vector<CandidateFit> causes;  // The best candidate of each, the likeliest first.
+  // If no fault comes near the runs' times, the one that comes nearest. `causes` then holds only what the logs state.
+  std::optional<CandidateFit> poor_fit;
   Names clues;                        // What the logs say beyond their times.
-  std::optional<NextTest> next_test;  // If there are two causes, and a simple run separates them.
+  std::optional<NextTest> next_test;  // If a simple run separates the first cause from one of the next.
 };
 
 // Simulates candidate faults and ranks those that explain all these runs.
-CauseRanking rank_causes(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec, const Workers& workers);
+CauseRanking rank_causes(const std::vector<MeasuredRun>& runs, const Clues& clues, const ClusterSpec& spec,
+                         const Workers& workers);
 
 }  // namespace gradwire

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "io/catalog.h"
 #include "io/cluster_reader.h"
@@ -14,7 +15,8 @@
 #include "io/node_reader.h"
 #include "io/quantities.h"
 #include "models/transport/transports.h"
-#include "sim/error.h"
+#include "studies/measurements/points.h"
+#include "studies/measurements/prediction.h"
 
 namespace gradwire {
 namespace {
@@ -68,7 +70,7 @@ MeasuredRun settle_run(const LogRun& log, const ShapeHints& hints, const std::st
   shape.op = infer_op(log, hints, path);
   shape.ranks = infer_ranks(log, shape.op, hints);
   if (shape.ranks < 2) throw InputError("one rank only copies memory; run the test on at least two");
-  run.hosts = hosts_of(log, shape.ranks, hints.cluster_gpus);
+  run.hosts = hosts_of(log, shape.ranks, hints);
   shape.nodes = run.hosts.empty() ? infer_nodes(shape.ranks, hints) : static_cast<int>(run.hosts.size());
   if (run.shape.gpus_per_node() > hints.cluster_gpus) {
     throw InputError(
@@ -92,7 +94,35 @@ void check_gpu_name(const std::string& name, const std::string& place, Evidence&
         {Warning::Code::kFinding, fmt::format("{}: it ran on {}, and the cluster has {}", place, name, described)});
 }
 
-void add_runs(const LogFile& file, const std::string& path, const ShapeHints& hints, Evidence& evidence) {
+// The key of the log's own that the simulator refuses first, if any.
+std::optional<InputError> refused_setting(const MeasuredRun& run) {
+  try {
+    predict(with_points(run.measured, {0}));
+  } catch (const InputError& error) {
+    if (error.parts().key.starts_with("nccl.")) return error;
+  }
+  return {};
+}
+
+// A variable or a version that was torn, or that only a newer NCCL knows, is left out.
+void set_run_scenario(MeasuredRun& run, const Json& base) {
+  constexpr std::string_view kVariables = "nccl.env.";
+  LogRun& log = run.log;
+  while (true) {
+    run.measured.scenario = std::make_shared<Json>(run_scenario(run, base));
+    const bool says_nothing = log.env.empty() && log.nccl_version.empty();
+    const std::optional<InputError> error = says_nothing ? std::nullopt : refused_setting(run);
+    if (!error) return;
+    const std::string& key = error->parts().key;
+    const bool was_logged = key.starts_with(kVariables) ? log.env.erase(key.substr(kVariables.size())) > 0
+                                                        : !std::exchange(log.nccl_version, "").empty();
+    if (!was_logged) return;
+    log.warnings.push_back(passed_over(*error));
+  }
+}
+
+void add_runs(const LogFile& file, const std::string& path, const ShapeHints& hints, Evidence& evidence,
+              std::vector<InputError>& unusable) {
   const Transport transport = evidence.spec.transport;
   for (size_t i = 0; i < file.runs.size(); ++i) {
     const std::string place = file.runs.size() == 1 ? path : fmt::format("{}, run {}", path, i + 1);
@@ -101,9 +131,12 @@ void add_runs(const LogFile& file, const std::string& path, const ShapeHints& hi
         throw InputError("it ran over loopback sockets; give a cluster whose transport is \"socket\"");
       MeasuredRun& run = evidence.runs.emplace_back(settle_run(file.runs[i], hints, path));
       run.measured.id = run.measured.source = place;
-      run.measured.scenario = std::make_shared<Json>(run_scenario(run, *evidence.scenario));
+      set_run_scenario(run, *evidence.scenario);
     } catch (const InputError& error) {
-      throw error.within(place);
+      unusable.push_back(error.within(place));
+      if (file.runs[i].has_wrong_values)
+        evidence.warnings.push_back({Warning::Code::kFinding, place + ": it reports wrong values"});
+      continue;
     }
     for (const Warning& warning : warnings_of_run(evidence.runs.back(), hints)) {
       const Warning placed = warning.about(file.runs[i].is_loopback ? path : place);
@@ -148,6 +181,10 @@ Json read_base_scenario(Fields& request) {
 
 }  // namespace
 
+Warning passed_over(const InputError& reason) {
+  return {Warning::Code::kIncomplete, fmt::format("passed over {}", reason.what())};
+}
+
 Evidence read_evidence(Fields& request) {
   Evidence evidence{.scenario = std::make_shared<Json>(read_base_scenario(request))};
   const Json& cluster = (*evidence.scenario)["cluster"];
@@ -163,14 +200,17 @@ Evidence read_evidence(Fields& request) {
 
   Fields& logs = request.list("logs");
   if (logs.keys().empty()) throw InputError("give at least one log of nccl-tests or gradwire-probe");
+  std::vector<InputError> unusable;
   for (const std::string& index : logs.keys()) {
     const std::string path = logs.text(index);
     std::ifstream source = open_file(path);
-    const LogFile file = parse_log_file(ByteStream(source, path).text(), path);
+    const LogFile file = parse_log_file(to_utf8(ByteStream(source, path).text()), path);
     for (const Warning& warning : file.warnings) evidence.warnings.push_back(warning.about(path));
-    add_runs(file, path, hints, evidence);
+    add_runs(file, path, hints, evidence, unusable);
     add_cases(file, path, evidence);
   }
+  if (evidence.runs.empty() && evidence.cases.empty()) throw InputError(unusable.at(0));
+  for (const InputError& reason : unusable) evidence.warnings.push_back(passed_over(reason));
   return evidence;
 }
 

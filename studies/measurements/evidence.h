@@ -2,6 +2,7 @@
 
 #include "io/import/cases.h"
 #include "io/import/log_run.h"
+#include "sim/error.h"
 #include "studies/measurements/run_shape.h"
 #include "topologies/cluster_spec.h"
 
@@ -24,8 +25,12 @@ struct Evidence {
   Warnings warnings;
 };
 
+// What is said of a run that is left out for this reason.
+Warning passed_over(const InputError& reason);
+
 // Reads the request's `logs`; `op`, `nodes` and `gpus_per_node`, for logs that do not tell; and the scenario keys
-// `cluster`, `nccl`, `engine` and `seed`.
+// `cluster`, `nccl`, `engine` and `seed`. A run that cannot be used is passed over with a warning, unless that leaves
+// nothing.
 Evidence read_evidence(Fields& request);
 
 }  // namespace gradwire

@@ -58,6 +58,25 @@ bool file_is_named_after(const std::string& path, const std::string& op) {
          (initials.contains(op) && spaced.find(" " + initials.at(op) + " ") != std::string::npos);
 }
 
+// Each rank's host. Other output can tear a name, or run into it. One that only a single rank has, and that begins like
+// the name which a neighbour shares with others, is taken as that.
+Names mended_hosts(const LogRun& log) {
+  Names hosts;
+  std::map<std::string, int> counts;
+  for (const auto& entry : log.places) ++counts[hosts.emplace_back(entry.second.host)];
+  for (size_t rank = 0; rank < hosts.size(); ++rank) {
+    for (const size_t beside : {rank - 1, rank + 1}) {
+      if (beside >= hosts.size() || counts[hosts[rank]] > 1 || counts[hosts[beside]] < 2) continue;
+      const bool is_alike = hosts[beside].starts_with(hosts[rank]) || hosts[rank].starts_with(hosts[beside]);
+      const auto is_fuller = [&](const auto& count) { return count.second > counts[hosts[beside]]; };
+      if (!is_alike || (counts.size() > 2 && std::ranges::none_of(counts, is_fuller))) continue;
+      hosts[rank] = hosts[beside];
+      ++counts[hosts[rank]];
+    }
+  }
+  return hosts;
+}
+
 }  // namespace
 
 Names simulated_ops() {
@@ -99,18 +118,22 @@ int infer_ranks(const LogRun& log, Op op, const ShapeHints& hints) {
   throw InputError("the log does not settle how many ranks ran; give the --nodes and --gpus-per-node that it ran with");
 }
 
-Names hosts_of(const LogRun& log, int ranks, int most_gpus) {
+Names hosts_of(const LogRun& log, int ranks, const ShapeHints& hints) {
   if (std::ssize(log.places) != ranks) return {};
   Names hosts;
   std::map<std::string, int> counts;
-  for (const auto& entry : log.places) {
-    if (++counts[entry.second.host] == 1) hosts.push_back(entry.second.host);
+  for (const std::string& host : mended_hosts(log)) {
+    if (++counts[host] == 1) hosts.push_back(host);
   }
   const int each = counts.begin()->second;
-  if (std::ranges::any_of(counts, [&](const auto& count) { return count.second != each; }))
-    throw InputError("its hosts ran different numbers of ranks, which is not simulated; run as many on each");
+  if (std::ranges::any_of(counts, [&](const auto& count) { return count.second != each; })) {
+    if (int64_t{hints.nodes} * hints.gpus_per_node == ranks) return {};
+    throw InputError(
+        "its hosts ran different numbers of ranks, which is not simulated; run as many on each, or if its rank lines "
+        "are garbled, give --nodes and --gpus-per-node");
+  }
   // Containers may all have one name.
-  if (each > most_gpus && hosts.size() == 1 && each % most_gpus == 0) return {};
+  if (each > hints.cluster_gpus && hosts.size() == 1 && each % hints.cluster_gpus == 0) return {};
   return hosts;
 }
 

@@ -36,6 +36,6 @@ int infer_ranks(const LogRun& log, Op op, const ShapeHints& hints);
 int infer_nodes(int ranks, const ShapeHints& hints);
 
 // In the order of their ranks. Empty unless the log lists every rank, on hosts that could hold them.
-Names hosts_of(const LogRun& log, int ranks, int most_gpus);
+Names hosts_of(const LogRun& log, int ranks, const ShapeHints& hints);
 
 }  // namespace gradwire

@@ -97,21 +97,35 @@ TEST(CommandLine, ExplainsTheChoiceByTheTunersEstimates) {
                                      [](const Json& each) { return each["tuner_estimate_us"].get<double>(); }));
 }
 
-TEST(CommandLine, ATunerFileCoversEverySizeWithoutGaps) {
+TEST(CommandLine, ATunerFileLeavesNoCallWithoutARow) {
   const test::Scratch scratch;
-  ASSERT_EQ(
-      command("collective --cluster dgx-a100 --nodes 2 -b 1K -e 1G -f 16 --tuner-csv " + scratch.path("tuner.csv"))
-          .status,
-      0);
-  std::istringstream lines(read_file(scratch.path("tuner.csv")));
-  uint64_t next = 0;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with('#')) continue;
-    EXPECT_THAT(line, testing::MatchesRegex("allreduce," + std::to_string(next) +
-                                            ",[0-9]+,(tree|ring),(ll|ll128|simple),[1-9][0-9]*,2,16"));
-    next = std::stoull(line.substr(line.find(',', 10) + 1)) + 1;
+  const std::string sweep = "collective --cluster dgx-a100 --nodes 2 -b 1K -e 1M -f 32 --tuner-csv ";
+  ASSERT_EQ(command(sweep + scratch.path("tuner.csv")).status, 0);
+  std::string text = read_file(scratch.path("tuner.csv"));
+  std::ranges::replace(text, ',', ' ');
+  // As NCCL's example plugin reads it: the first row that matches, or else one channel.
+  const auto chosen = [&](const std::string& op, int64_t bytes, int nodes, int ranks) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      std::array<std::string, 3> names;
+      std::array<int64_t, 5> numbers{};
+      auto& [low, high, channels, its_nodes, its_ranks] = numbers;
+      std::istringstream(line) >> names[0] >> low >> high >> names[1] >> names[2] >> channels >> its_nodes >> its_ranks;
+      if (names[0] == op && low <= bytes && bytes <= high && (its_nodes == -1 || its_nodes == nodes) &&
+          (its_ranks == -1 || its_ranks == ranks))
+        return std::pair(names[2], channels);
+    }
+    return std::pair<std::string, int64_t>("no row", 1);
+  };
+  const Json large = Json::parse(command("collective --cluster dgx-a100 --nodes 2 -b 4G --json").out);
+  const int64_t channels = large["collective"]["points"][0]["channels"];
+  for (const char* op : {"allreduce", "allgather", "reducescatter", "broadcast", "reduce"}) {
+    for (const auto& [nodes, ranks] : {std::pair{2, 16}, {1, 8}, {1, 2}, {2, 2}, {64, 512}}) {
+      EXPECT_EQ(chosen(op, 0, nodes, ranks).first, "ll") << op << " on " << ranks;
+      EXPECT_EQ(chosen(op, int64_t{1} << 40, nodes, ranks).first, "simple") << op << " on " << ranks;
+      EXPECT_GE(chosen(op, int64_t{1} << 40, nodes, ranks).second, channels) << op << " on " << ranks;
+    }
   }
-  EXPECT_GT(next, uint64_t{1} << 30);
 }
 
 TEST(CommandLine, ListsClustersGpusAndModels) {

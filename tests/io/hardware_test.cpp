@@ -121,6 +121,15 @@ TEST_F(HardwareImport, ADumpGivesPortsRatesAndNvlinks) {
   EXPECT_THAT(hardware["warnings"].dump(), HasSubstr("eth0 is left out"));
 }
 
+TEST_F(HardwareImport, VirtualInterfacesAreNoNicsAndTheKernelsOwnMeanSockets) {
+  const std::string cluster = node_from(
+      "<system><cpu>" + pci_element("01", "0x030200") +
+      pci_element("02", "0x020000", R"(<nic><net name="enp2s0" speed="1000" maxconn="65536" gdr="0"/></nic>)") +
+      R"(<nic><net name="docker0" speed="10000"/><net name="veth12" speed="10000"/></nic></cpu></system>)");
+  EXPECT_EQ(described(cluster)["cluster"]["transport"], "socket");
+  EXPECT_NEAR(gigabytes_a_second(on(cluster)), 1.0 / 8, 0.015);
+}
+
 TEST_F(HardwareImport, TheMatrixOfNvidiaSmiComesBackOut) {
   const Json node = described(node_from(kSmiMatrix))["nodes"][0];
   EXPECT_EQ(node["gpus"][0]["to_gpus"], Json({"X", "NV12", "SYS", "SYS"}));
@@ -176,6 +185,7 @@ TEST_F(HardwareImport, BadFilesAreRefusedWithTheirLine) {
   const auto fabric_refusal = [&](const std::string& text) { return test::refusal(on(fabric_from(text))); };
   EXPECT_THAT(node_refusal("<system>\n<cpu>"), HasSubstr("line 2: not valid XML"));
   EXPECT_THAT(node_refusal("<system><cpu/></system>"), HasSubstr("0 GPUs"));
+  EXPECT_THAT(node_refusal(R"(<system><cpu><pci busid="0000:00:20.0"/></cpu></system>)"), HasSubstr("bus ids only"));
   EXPECT_THAT(node_refusal(two_socket_xml(99)), HasSubstr("link_width=\"99\""));
   EXPECT_THAT(node_refusal("GPU0 GPU1\nGPU0 X NV2\nGPU1 SYS X"), HasSubstr("line 3: \"SYS\" under \"GPU0\" differs"));
   EXPECT_THAT(fabric_refusal(hpcc_text("100G")), HasSubstr("line 7: the rate: \"100G\""));

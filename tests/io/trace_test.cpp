@@ -250,6 +250,26 @@ TEST_F(TraceReplay, AicbBlocksOnActivationsButNotOnGradients) {
   EXPECT_NEAR(step_with(2), 0.096 + alone("all_reduce", kBucketBytes, 10), 1e-4);
 }
 
+TEST_F(TraceReplay, AicbTakesBroadcastsAndItsOtherHeaderKeys) {
+  const std::string path = save(
+      "work.txt", fmt::format("HYBRID_TRANSFORMER model_parallel_NPU_group: 2 expert_parallel_npu_group: 1 mode: 1 "
+                              "all_gpus: 2\n1\ninput -1 1 BROADCAST {} 1 NONE 0 1 NONE 0 1",
+                              kBucketBytes));
+  EXPECT_NEAR(step_of(replay(path, "", 10)) / alone("broadcast", kBucketBytes, 10), 1, 0.02);
+}
+
+TEST_F(TraceReplay, KernelsThatCommunicateWithoutNcclAreNotHostOrCompute) {
+  for (const char* name : {"void deep_ep::internode::dispatch<8>(int4*)", "userbuffers_fp16_sum_inplace_gpu_rr_ag"}) {
+    ProfileWriter profile;
+    profile.kernel(0, 10, 9000, 16, name);
+    profile.kernel(9020, 9030, 1000);
+    const Json result = test::run(scenario(save("trace.json", profile.text())));
+    EXPECT_THAT(result["warnings"].dump(), HasSubstr("communication that is not simulated"));
+    EXPECT_THAT(result["warnings"].dump(), testing::Not(HasSubstr("no collectives")));
+    EXPECT_NEAR(result["trace"]["breakdown_s"]["communication"].get<double>(), 0.009, 1e-4) << result["trace"];
+  }
+}
+
 TEST_F(TraceReplay, AnAicbPipelineGetsItsBubble) {
   const std::string path = save(
       "work.txt", "HYBRID_TRANSFORMER pp: 2 ga: 4 all_gpus: 2\n1\nall -1 4000000 NONE 0 8000000 NONE 0 1 NONE 0 1");

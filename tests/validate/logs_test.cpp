@@ -131,6 +131,42 @@ TEST(NcclTests, TellsTheCollectiveAndShapeOrAsksForTheFlag) {
   EXPECT_THAT(shape_in("mpirun: command not found\n"), HasSubstr("no timing"));
 }
 
+constexpr const char* kRowOfSixteen = "4000000 1000000 float sum -1 100.0 40.00 75.00 0 100.0 40.00 75.00 0\n";
+
+TEST(NcclTests, ReadsPastedSpacesAndTornHostNames) {
+  for (const char* space : {"\u00a0", "\u202f", "&nbsp;"}) {
+    std::string pasted;
+    for (const char c : std::string_view(kRowOfSixteen)) pasted += c == ' ' ? space : std::string(1, c);
+    EXPECT_EQ(shape_in(pasted), "all_reduce 2x8") << space;
+  }
+  const std::string ranks = rank_lines({"gpu1", "gpu2"}, 8);
+  for (const char* torn : {"gp[1,0]<stdout>:u2", "gp[1,3]<stdout>:u2", "gpu[job@1,0]<stdout>: 2"}) {
+    std::string log = ranks;
+    log.replace(log.rfind("gpu2"), 4, torn).insert(log.rfind('#'), "[1,0]<stdout>:");
+    EXPECT_THAT(runs_in(log + kRowOfSixteen).at(0).hosts, ElementsAre("gpu1", "gpu2")) << torn;
+  }
+  std::string uneven = ranks;
+  uneven.replace(uneven.rfind("gpu2"), 4, "gpu3");
+  EXPECT_THAT(shape_in(uneven + kRowOfSixteen), HasSubstr("different numbers of ranks"));
+  EXPECT_EQ(shape_in(uneven + kRowOfSixteen, {{"nodes", 2}, {"gpus_per_node", 8}}), "all_reduce 2x8");
+}
+
+TEST(NcclTests, PassesOverWhatItCannotUseAndSaysSo) {
+  const std::string gather = std::string("# Collective test starting: gather_perf\n# nThread 1\n") + kRowOfSixteen;
+  const std::string odd =
+      "# Collective test starting: all_reduce_perf\n# nThread 1 nGpus 1 graph: 20\n"
+      "# Blocking Enabled: wait for completion\nh:1:2 [0] NCCL INFO NCCL_PROTO set by environment to Sim\n";
+  const Scratch scratch;
+  const Json request{{"cluster", "azure-ndv4"}, {"logs", scratch.write("log", gather + odd + kRowOfSixteen)}};
+  Fields fields(request, "");
+  const Evidence evidence = read_evidence(fields);
+  ASSERT_EQ(evidence.runs.size(), 1);
+  EXPECT_EQ(predict(evidence.runs[0].measured).times.size(), 1);
+  for (const char* said : {"gather is not simulated", "NCCL_PROTO", "CUDA graph", "blocking mode"})
+    EXPECT_THAT(evidence.warnings, testing::Contains(Field(&Warning::text, HasSubstr(said))));
+  EXPECT_THAT(shape_in(gather), HasSubstr("gather is not simulated"));
+}
+
 TEST(NcclTests, ReadsJsonEvenIfCutOffAndKeepsOnlyNcclsVariables) {
   const std::string text = R"({"version": 3, "args": ["./all_gather_perf"], "env": ["TOKEN=}", "NCCL_PROTO=Simple"],
       "nccl_version": 22809, "config": {"nthreads": 1, "ngpus": 4, "devices": [{"hostname": "a"}, {"hostname": "b"}]},
@@ -217,6 +253,47 @@ TEST(Diagnose, NamesAnInjectedFaultAndItsSeverity) {
   const Json cause = diagnosis_of(scratch.write("b", simulated_log(slow)), 1)["causes"].at(0);
   ASSERT_EQ(cause["cause"], "slow-link");
   EXPECT_NEAR(cause["changes"]["cluster"]["faults"][0]["factor"], 0.35, 0.01);
+}
+
+constexpr const char* kSlowNicFault = R"(--set 'cluster.faults=[{"kind": "slow-nic", "node": 1, "factor": 0.3}]')";
+
+TEST(Diagnose, PutsWhatNcclStatesAboveThePerfectFitOfAnotherFault) {
+  const Scratch scratch;
+  const std::string log = simulated_log(kSlowNicFault);
+  const std::string path = "NCCL INFO Channel 00/0 : 1[1] -> 2[0] [send] via NET/IB/0";
+  for (const auto& [lines, cause] : std::vector<std::pair<std::string, std::string>>{
+           {fmt::format("a:1:2 [0] {0}/GDRDMA\nb:1:2 [0] {0}\n", path), "gpudirect-off"},
+           {"a:1:2 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:10.0.0.1<0>\n", "fewer-nics"},
+           {"a:1:2 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct/direct\n", "p2p-off"}}) {
+    EXPECT_EQ(diagnosis_of(scratch.write(cause, lines + log), 1)["causes"].at(0)["cause"], cause);
+  }
+}
+
+TEST(Diagnose, NamesAcsWhereEveryNicGetsHalfOfPcie) {
+  const Scratch scratch;
+  const std::string halved =
+      R"(--set 'cluster.constants={"pcie.early_peer_efficiency": 0.39, "pcie.efficiency": 0.41}')";
+  const Json cause = diagnosis_of(scratch.write("acs", simulated_log(halved)), 1)["causes"].at(0);
+  EXPECT_EQ(cause["cause"], "acs-or-iommu");
+  EXPECT_THAT(cause["confirm"], HasSubstr("ACSCtl"));
+}
+
+TEST(Diagnose, UsesEveryRunAndSaysWhenNoFaultFits) {
+  const Scratch scratch;
+  const std::string slow = simulated_log(kSlowNicFault);
+  // No fault makes a message of any size take a tenth of a second more.
+  std::string disturbed = "# Simulated all_reduce on 4 ranks\n";
+  for (const LogRow& row : std::vector(parse_nccl_tests(slow).at(0).rows)) {
+    const double seconds = row.seconds + 0.1;
+    disturbed += fmt::format("{0:.0f} {1:.0f} float sum -1 {2:.2f} {3:.2f} {4:.2f} 0\n", row.bytes, row.bytes / 4,
+                             seconds * 1e6, row.bytes / seconds / 1e9, 1.5 * row.bytes / seconds / 1e9);
+  }
+  const Json alone = diagnosis_of(scratch.write("alone", disturbed), 1);
+  EXPECT_EQ(alone["fault_fits"], false);
+  EXPECT_EQ(alone["causes"], Json::array());
+  const Json outvoted = diagnosis_of(scratch.write("all", slow + disturbed + slow), 1);
+  EXPECT_EQ(outvoted["causes"].at(0)["cause"], "slow-link");
+  EXPECT_EQ(outvoted["explained_with"].size(), 2);
 }
 
 // A user who merges a cause's `changes` into the scenario must get the times that the diagnosis simulated.

@@ -2,13 +2,14 @@
 """Give the settings that `plan` prints for seeded jobs to the frameworks' own validators, on a CPU.
 
 Usage: launch_oracle.py GRADWIRE [PLANS]. It needs Python 3.12 and the packages of launch_oracle.txt. It exits with 1
-if a validator refuses settings that gradwire expects to start, or lays them out otherwise than they were simulated.
+if a validator and gradwire disagree on whether settings start, or on how they lay a run out.
 """
 
 import contextlib
+import functools
 import importlib
-import importlib.util
 import io
+import itertools
 import json
 import logging
 import os
@@ -21,7 +22,36 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from seeded_plans import Plan, seeded_plans
+from seeded_plans import Plan, answer, seeded_plans
+
+# Keys of `training` that break one rule each. They show that the rule is the framework's, and that this check can fail.
+FORBIDDEN = [
+    "model=qwen2.5-7b gpus=7 tp=7 seq_len=1792",
+    "cp=2 seq_len=1022",
+    "model=gpt-oss-20b tp=2 ep=4 sequence_parallel=false recompute=full",
+    "pp=4 vpp=2 global_batch=4",
+    "pp=4 vpp=2 global_batch=26",
+    "pp=2 vpp=2 software.overlap_pipeline=false",
+    "sharding=zero3 optimizer=muon",
+    'pp=2 offload=["activations"]',
+    'recompute=full offload=["activations"]',
+    "recompute=full software.cuda_graphs=partial",
+    "framework=torchtitan tp=4 seq_len=1020",
+    "framework=torchtitan pp=4 global_batch=4",
+    "framework=torchtitan pp=2 vpp=2 global_batch=20",
+    "framework=torchtitan model=qwen3-8b pp=2",
+    "framework=torchtitan model=gpt-oss-20b cp=2 ep=4",
+    "framework=torchtitan model=gpt-oss-20b tp=4 etp=2 ep=2",
+    "framework=deepspeed pp=2 sharding=zero2",
+]
+
+
+def forbidden_plan(program: str, keys: str) -> Plan:
+    usual = "model=llama3-8b gpus=8 seq_len=1024 global_batch=56 micro_batch=1 tp=1 pp=1 vpp=1 cp=1"
+    settings = dict(key.split("=") for key in f"{usual} {keys}".split())
+    flags = ["--cluster", "dgx-b200", "--gpus", settings.pop("gpus"), "--model", settings.pop("model")]
+    flags += [word for key, value in settings.items() for word in ("--set", f"training.{key}={value}")]
+    return Plan(program, flags, 10, answer(program, "plan", *flags, "--top", "1", "--simulations", "1")["best"])
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -44,6 +74,7 @@ def megatron_validator() -> Callable[[Plan], None]:
     arguments = importlib.import_module("megatron.training.arguments")
     utilities = importlib.import_module("megatron.training.argument_utils")
     block = importlib.import_module("megatron.core.transformer.transformer_block")
+    state = importlib.import_module("megatron.core.parallel_state")
     schedules = importlib.import_module("megatron.core.pipeline_parallel.schedules")
     version = importlib.import_module("packaging.version").Version("2.12.0")
     # Transformer Engine needs a GPU, so it is only said to be there.
@@ -66,11 +97,11 @@ def megatron_validator() -> Callable[[Plan], None]:
         pp, vpp = layout["pp"], layout["vpp"]
         expect("dp", args.data_parallel_size, layout["dp"])
         expect("vpp", config.virtual_pipeline_model_parallel_size or 1, vpp)
-        chunks = [
-            block.get_num_layers_to_build(config, chunk if vpp > 1 else None, stage)
-            for chunk in range(vpp)
-            for stage in range(pp)
-        ]
+        state.set_virtual_pipeline_model_parallel_world_size(config.virtual_pipeline_model_parallel_size)
+        chunks = []
+        for chunk, stage in itertools.product(range(vpp), range(pp)):
+            state.set_pipeline_model_parallel_rank(stage)
+            chunks.append(block.get_num_layers_to_build(config, chunk if vpp > 1 else None, stage))
         if not plan.has_gap("schedule"):
             expect("the layers' split", chunks, plan.chunk_layers())
         if config.num_moe_experts and layout["tp"] > 1:  # Its expert layer checks this in the first forward pass.
@@ -98,6 +129,7 @@ def start_interleaved_step(schedules: Any, config: Any, micro_batches: int) -> N
             schedules,
             get_model_config=lambda _: config,
             get_model_type=mock.Mock(),
+            torch=mock.MagicMock(nn=importlib.import_module("torch").nn),
             get_pp_rank_microbatches=mock.Mock(side_effect=Started),
         ),
         contextlib.suppress(Started),
@@ -115,7 +147,7 @@ def start_interleaved_step(schedules: Any, config: Any, micro_batches: int) -> N
 
 
 def torchtitan_validator() -> Callable[[Plan], None]:
-    for name in ("datasets", "datasets.distributed", "tokenizers", "torch.utils.tensorboard", "triton.language"):
+    for name in ("datasets", "datasets.distributed", "tokenizers", "torch.utils.tensorboard"):
         sys.modules[name] = mock.MagicMock()
     config_module = importlib.import_module("torchtitan.config")
     distributed = importlib.import_module("torchtitan.distributed")
@@ -209,7 +241,7 @@ def objection(validate: Callable[[Plan], None], plan: Plan) -> str | None:
 def main(program: str, count: int) -> int:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    plans = list(seeded_plans(program, count))
+    plans = [*seeded_plans(program, count), *map(functools.partial(forbidden_plan, program), FORBIDDEN)]
     failures = 0
     for name, make_validator in VALIDATORS.items():
         validate = make_validator()
@@ -220,12 +252,15 @@ def main(program: str, count: int) -> int:
                 continue
             found = objection(validate, plan)
             if any(gap["refused"] for gap in launch["gaps"]):
-                tally["refused, as gradwire said" if found else "accepted, though gradwire doubted it"] += 1
+                verdict = "refused, as gradwire said" if found else "ACCEPTED, THOUGH GRADWIRE SAID NOT"
             else:
-                tally["REFUSED" if found else "accepted"] += 1
-                if found:
-                    failures += 1
-                    print(f"plan {shlex.join(plan.flags)}\n  {json.dumps(plan.option['layout'])}\n  {found}")
+                verdict = "REFUSED" if found else "accepted"
+            tally[verdict] += 1
+            if verdict.isupper():
+                failures += 1
+                print(f"{verdict}: plan {shlex.join(plan.flags)}\n  {json.dumps(plan.option['layout'])}\n  {found}")
+            elif found and "--verbose" in sys.argv:
+                print(found[:200])
         print(f"{name}: " + "; ".join(f"{number} {verdict}" for verdict, number in sorted(tally.items())), flush=True)
     return int(failures > 0)
 

@@ -59,7 +59,8 @@ class Plan:
 
     def chunk_layers(self) -> list[int]:
         training = answer(self.program, "run", "-", given=json.dumps(self.option["scenario"]))["training"]
-        return list(training.get("layers_per_chunk", training["layers_per_stage"]))
+        layout = training["layout"]
+        return list(layout.get("layers_per_chunk", layout["layers_per_stage"]))
 
 
 def seeded_job(seed: int) -> tuple[str, list[str]]:
