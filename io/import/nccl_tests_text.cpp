@@ -235,9 +235,10 @@ class NcclTestsParser {
       has_groups_ = true;
       return;
     }
+    const std::string host = word_after(words, "on");
     const std::string bus = word_after(words, "device", 2);
     run_.places[has_groups_ ? static_cast<int>(run_.places.size()) : rank] = {
-        word_after(words, "on"), bus.size() > 2 ? bus.substr(1, bus.size() - 2) : ""};
+        host.substr(0, host.find('[')), bus.size() > 2 ? bus.substr(1, bus.size() - 2) : ""};
     run_.gpu_name.clear();
     for (size_t i = index_of_word(words, "device") + 3; i < words.size(); ++i)
       run_.gpu_name += (run_.gpu_name.empty() ? "" : " ") + words[i];

@@ -13,6 +13,7 @@ namespace {
 constexpr double kModelOffset = 0.06;        // How far the simulator may be from a whole healthy curve.
 constexpr double kEffectiveSampleSize = 12;  // Of all the sizes together.
 constexpr double kFinestMisfit = 0.001;
+constexpr double kRunNoise = 0.005;  // A run repeats no better than this, so a closer fit says no more.
 constexpr double kTooFast = 2;  // Nothing outruns its link, so a point that is faster than a candidate counts double.
 constexpr double kHopelessGap = 0.5;  // In the logarithm of the peak bandwidth.
 
@@ -49,7 +50,7 @@ double likelihood_cost(const std::vector<Residual>& residuals) {
   for (int step = -kSteps; step <= kSteps; ++step) {
     const double offset = step * kFinestMisfit;
     const double deviations = offset / kModelOffset * (offset < 0 ? kTooFast : 1);
-    least = std::min(least, kEffectiveSampleSize * std::log(misfit_of(residuals, offset, kTooFast) + kFinestMisfit) +
+    least = std::min(least, kEffectiveSampleSize * std::log(misfit_of(residuals, offset, kTooFast) + kRunNoise) +
                                 deviations * deviations / 2);
   }
   return least;
@@ -116,7 +117,7 @@ std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const 
   fit.misfit = misfit_of(residuals, 0, 1);
   fit.cost = likelihood_cost(residuals) + occam_penalty(candidate.severity, severity);
   // A port that keeps one of its four lanes has a quarter left; one that is much worse usually goes down instead.
-  if (candidate.cause == Cause::kSlowLink && severity < 0.2) fit.cost += kHintCost;
+  if (candidate.is_rare || (candidate.cause == Cause::kSlowLink && severity < 0.2)) fit.cost += kHintCost;
   return fit;
 }
 

@@ -177,6 +177,7 @@ class CandidateList {
     constexpr double kEfficiencyDoubt = 1.13;  // Healthy runs seldom fill a link, so they say little of its limit.
     add_slow_pcie_paths(Cause::kAcsOrIommu, reason, {share / kEfficiencyDoubt, share * kEfficiencyDoubt});
     add_slow_pcie_paths(Cause::kAcsOrIommu, reason, {0.03, share / kEfficiencyDoubt});
+    list.back().is_rare = true;
   }
 
   void add_forced_methods(Op op) {

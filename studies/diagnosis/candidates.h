@@ -19,6 +19,7 @@ struct FaultCandidate {
   std::function<Degradation(double)> degradation;
   std::function<std::string(double)> description;
   Range severity{1, 1};  // If it is a range, the speed rises with it.
+  bool is_rare = false;  // Among the ways for its cause to happen.
 };
 
 // The faults that could slow a run of this shape on such a cluster. `nics_found` is how many NICs NCCL says that a

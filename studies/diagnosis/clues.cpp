@@ -97,9 +97,9 @@ void Clues::rule_out(const std::string& sentence, Cause cause) {
 Clues clues_in(const std::vector<MeasuredRun>& runs, const ClusterSpec& spec) {
   const NodeSpec& node = spec.groups.front().node;
   // An NVLink that fails usually stops the job, so a slow one is the rarer reading of a slow run. Strict ordering is
-  // mostly reported on AMD's CPUs.
+  // rarer too, and mostly reported on AMD's CPUs.
   Clues clues{.costs = {{Cause::kSlowNvlink, kHintCost},
-                        {Cause::kRelaxedOrdering, node.cpu == CpuVendor::kAmd ? 0 : kHintCost}}};
+                        {Cause::kRelaxedOrdering, node.cpu == CpuVendor::kAmd ? kHintCost : 1.5 * kHintCost}}};
   for (const MeasuredRun& run : runs) {
     read_node_clues(run.log, node, clues);
     if (run.shape.nodes > 1 && !is_kernel_tcp(spec.transport)) read_network_clues(run, spec, clues);

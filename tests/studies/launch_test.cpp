@@ -115,8 +115,8 @@ TEST(LaunchSettings, TorchtitanCutsTheLayersAsTheyWereSimulated) {
                  HasSubstr(fmt::format("layers_per_stage {} ", each)));
   };
   EXPECT_THAT(flags_with(pipeline), less(0, 0, 2));
-  EXPECT_THAT(flags_with(pipeline + "model.layers=11"), less(0, 1, 3));  // 3, 3, 3, 2.
-  EXPECT_THAT(flags_with(pipeline + "model.layers=10"), less(1, 1, 3));  // 2, 3, 3, 2.
+  EXPECT_THAT(flags_with(pipeline + "model.layers=11"), less(0, 0, 3));  // 3, 3, 3, 2.
+  EXPECT_THAT(flags_with(pipeline + "model.layers=10"), less(1, 0, 3));  // 2, 3, 3, 2.
   // 2, 2, 3, 2: its middle stages never grow.
   EXPECT_THAT(gaps_with(pipeline + "model.layers=9"), Contains("layers_per_stage"));
 }

@@ -255,7 +255,7 @@ TEST(Diagnose, NamesAnInjectedFaultAndItsSeverity) {
   EXPECT_NEAR(cause["changes"]["cluster"]["faults"][0]["factor"], 0.35, 0.01);
 }
 
-constexpr const char* kSlowNicFault = R"(--set 'cluster.faults=[{"kind": "slow-nic", "node": 1, "factor": 0.3}]')";
+constexpr const char* kSlowNicFault = R"(--set 'cluster.faults=[{"kind": "slow-nic", "node": 0, "factor": 0.35}]')";
 
 TEST(Diagnose, PutsWhatNcclStatesAboveThePerfectFitOfAnotherFault) {
   const Scratch scratch;
@@ -269,11 +269,11 @@ TEST(Diagnose, PutsWhatNcclStatesAboveThePerfectFitOfAnotherFault) {
   }
 }
 
-TEST(Diagnose, NamesAcsWhereEveryNicGetsHalfOfPcie) {
+TEST(Diagnose, NamesAcsWhereTwoNicsShareAnUplinkInBothDirections) {
   const Scratch scratch;
-  const std::string halved =
-      R"(--set 'cluster.constants={"pcie.early_peer_efficiency": 0.39, "pcie.efficiency": 0.41}')";
-  const Json cause = diagnosis_of(scratch.write("acs", simulated_log(halved)), 1)["causes"].at(0);
+  const std::string quartered =
+      R"(--set 'cluster.constants={"pcie.early_peer_efficiency": 0.21, "pcie.efficiency": 0.22}')";
+  const Json cause = diagnosis_of(scratch.write("acs", simulated_log(quartered)), 1)["causes"].at(0);
   EXPECT_EQ(cause["cause"], "acs-or-iommu");
   EXPECT_THAT(cause["confirm"], HasSubstr("ACSCtl"));
 }

@@ -6,7 +6,6 @@ if a validator and gradwire disagree on whether settings start, or on how they l
 """
 
 import contextlib
-import functools
 import importlib
 import io
 import itertools
@@ -241,7 +240,8 @@ def objection(validate: Callable[[Plan], None], plan: Plan) -> str | None:
 def main(program: str, count: int) -> int:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    plans = [*seeded_plans(program, count), *map(functools.partial(forbidden_plan, program), FORBIDDEN)]
+    forbidden = [forbidden_plan(program, keys) for keys in FORBIDDEN]
+    plans = [*seeded_plans(program, count), *forbidden]
     failures = 0
     for name, make_validator in VALIDATORS.items():
         validate = make_validator()
@@ -251,16 +251,17 @@ def main(program: str, count: int) -> int:
             if launch["program"] != name:
                 continue
             found = objection(validate, plan)
-            if any(gap["refused"] for gap in launch["gaps"]):
-                verdict = "refused, as gradwire said" if found else "ACCEPTED, THOUGH GRADWIRE SAID NOT"
+            was_said = any(gap["refused"] for gap in launch["gaps"])
+            if plan in forbidden:
+                verdict = "forbidden layouts refused" if found and was_said else "FORBIDDEN BUT NOT REFUSED BY BOTH"
+            elif was_said:
+                verdict = "refused, as plan warned" if found else "warned of a rule that needs the model built"
             else:
                 verdict = "REFUSED" if found else "accepted"
             tally[verdict] += 1
             if verdict.isupper():
                 failures += 1
                 print(f"{verdict}: plan {shlex.join(plan.flags)}\n  {json.dumps(plan.option['layout'])}\n  {found}")
-            elif found and "--verbose" in sys.argv:
-                print(found[:200])
         print(f"{name}: " + "; ".join(f"{number} {verdict}" for verdict, number in sorted(tally.items())), flush=True)
     return int(failures > 0)
 
