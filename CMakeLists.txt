@@ -17,6 +17,10 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(CLI11 REQUIRED)
 find_package(Boost REQUIRED CONFIG COMPONENTS filesystem iostreams)
 find_package(pugixml REQUIRED)
+find_package(yaml-cpp REQUIRED)
+# Its target has had two names. toml++ is used as headers alone.
+set(GRADWIRE_YAML $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+find_path(GRADWIRE_TOML_FOLDER toml++/toml.h REQUIRED)
 
 # Each layer sees only those before it.
 gradwire_layer(sim HOT LIBRARIES fmt::fmt)
@@ -24,11 +28,14 @@ gradwire_layer(topologies HOT)
 gradwire_layer(models HOT LIBRARIES Boost::filesystem Threads::Threads)
 gradwire_layer(workloads HOT)
 gradwire_layer(scenario)
-gradwire_layer(io LIBRARIES nlohmann_json::nlohmann_json Boost::iostreams pugixml::pugixml)
+gradwire_layer(io LIBRARIES nlohmann_json::nlohmann_json Boost::iostreams pugixml::pugixml ${GRADWIRE_YAML})
 gradwire_layer(studies LIBRARIES Eigen3::Eigen)
 gradwire_layer(validate)
 gradwire_layer(report)
 gradwire_layer(app LIBRARIES CLI11::CLI11)
+
+target_include_directories(gradwire_io SYSTEM PRIVATE ${GRADWIRE_TOML_FOLDER})
+set_source_files_properties(io/import/jobs/toml.cpp io/import/jobs/yaml.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Traces run to gigabytes, and every run reads the constants.
 set_source_files_properties(io/import/json_records.cpp io/default_constants.cpp

@@ -62,6 +62,7 @@ Command sweep_command();
 Command validate_command();
 Command calibrate_command();
 Command diagnose_command();
+Command explain_command();
 Command replay_command();
 Command list_command();
 

@@ -14,9 +14,9 @@ namespace {
 
 std::vector<Command> commands() {
   std::vector<Command> all{
-      run_command(),      collective_command(), train_command(),    compare_command(),   plan_command(),
-      replay_command(),   sweep_command(),      validate_command(), calibrate_command(), diagnose_command(),
-      hardware_command(), schema_command(),     list_command(),
+      run_command(),     collective_command(), train_command(),    compare_command(),   plan_command(),
+      replay_command(),  sweep_command(),      validate_command(), calibrate_command(), diagnose_command(),
+      explain_command(), hardware_command(),   schema_command(),   list_command(),
   };
   for (Command& command : all) {
     if (command.has_report)

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/collective_options.h"
+#include "app/job_options.h"
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
@@ -21,10 +22,17 @@ bool has_any_of(const Arguments& arguments, const std::vector<Option>& options) 
       options, [&](const Option& option) { return arguments.has(option.names.substr(option.names.rfind(',') + 1)); });
 }
 
+Json starting_scenario(Arguments arguments, Console& console) {
+  if (arguments.has("[files]")) {
+    if (arguments.has("--gpus")) arguments.assignments.push_back("training.gpus=" + arguments.value("--gpus"));
+    return job_scenario(arguments, console);
+  }
+  return scenario_from(arguments, arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
+                                                              : Json{{"cluster", Json::object()}});
+}
+
 Json compared_scenario(Arguments arguments, Console& console) {
-  const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
-                                                : Json{{"cluster", Json::object()}};
-  Json scenario = scenario_from(arguments, base);
+  Json scenario = starting_scenario(arguments, console);
   if (arguments.has("--survey") && scenario.is_object()) {
     if (has_any_of(arguments, collective_options()) || arguments.has("--model") || arguments.has("--spreads") ||
         arguments.has("--seeds"))
@@ -107,7 +115,7 @@ Command compare_command() {
   }
   return {"compare",
           "Run a collective or a training job on several networks, side by side",
-          joined({own, training_options(), sweep, cluster_options()}),
+          joined({job_options(), own, training_options(), sweep, cluster_options()}),
           run_compare_command,
           {"compare --cluster gcp-a2 --gpus 64 --survey",
            "compare --cluster gcp-a2 --nodes 2 -b 64M --variants socket,fast-socket,switchml,roce",

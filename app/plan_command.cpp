@@ -1,9 +1,12 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "app/job_options.h"
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
+#include "io/fields.h"
+#include "io/names.h"
 #include "report/plan.h"
 #include "sim/error.h"
 #include "studies/plan.h"
@@ -34,9 +37,36 @@ void add_clusters(const Arguments& arguments, Json& request) {
   request["clusters"] = std::move(clusters);
 }
 
+// The job's model, batch and software stay, and its layout is searched for afresh but for what the options fix.
+Json job_to_plan(Arguments arguments, Console& console) {
+  std::erase_if(arguments.assignments, [](const std::string& one) { return one.starts_with("cluster.price"); });
+  std::optional<int64_t> first_size;
+  if (!comma_separated(arguments.list("--gpus")).empty())
+    first_size =
+        Fields({{"gpus", comma_separated(arguments.list("--gpus")).front()}}, "").integer("gpus", {1, kMostGpus});
+  // The first cluster stands in while the files are read.
+  if (!comma_separated(arguments.list("--cluster")).empty())
+    arguments.assignments.push_back("cluster.from=" + comma_separated(arguments.list("--cluster")).front().dump());
+  Json scenario = job_scenario(arguments, console, first_size);
+  Json& training = scenario["training"];
+  for (const std::string& key : names_of(LayoutKey())) {
+    if (key != spelling(LayoutKey::kGlobalBatch)) training.erase(key);
+  }
+  for (const char* key :
+       {"layers_per_stage", "embeddings_count_as_layers", "recompute_layers", "recompute_modules", "schedule"})
+    training.erase(key);
+  if (first_size) training.erase("gpus");
+  if (arguments.has("--cluster")) scenario.erase("cluster");
+  return scenario;
+}
+
 int run_plan_command(const Arguments& arguments, Console& console) {
-  const Json base = arguments.has("--scenario") ? load_scenario(arguments.value("--scenario"), console)
-                                                : Json{{"training", Json::object()}};
+  Json base{{"training", Json::object()}};
+  if (arguments.has("[files]")) {
+    base = job_to_plan(arguments, console);
+  } else if (arguments.has("--scenario")) {
+    base = load_scenario(arguments.value("--scenario"), console);
+  }
   Json request{{"scenario", scenario_from(arguments, base)}};
   if (arguments.has("--cluster")) add_clusters(arguments, request);
   if (arguments.has("--gpus")) request["gpus"] = comma_separated(arguments.list("--gpus"));
@@ -76,7 +106,7 @@ Command plan_command() {
   std::erase_if(shared, [](const Option& option) { return option.names == "--cluster"; });
   return {"plan",
           "Find the cheapest or fastest way to train a model",
-          joined({own, training_options(), shared}),
+          joined({job_options(), own, training_options(), shared}),
           run_plan_command,
           {"plan --cluster aws-p5,dgx-h100 --gpus 16,64 --model llama3-8b --tokens 100B --deadline 7days"},
           true};

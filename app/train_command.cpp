@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "app/job_options.h"
 #include "app/progress.h"
 #include "app/scenario_options.h"
 #include "app/training_options.h"
@@ -48,6 +49,7 @@ Command train_command() {
     SearchEffort effort;
     if (!request.empty()) effort.simulations = Fields(request, "").integer("simulations", {1, 1e6});
     const LaidOut scenario = [&] {
+      if (arguments.has("[files]")) return LaidOut{std::make_shared<const Json>(job_scenario(arguments, console))};
       Progress progress(console, "choosing a layout");
       const Json given = scenario_from(arguments, {{"cluster", Json::object()}, {"training", Json::object()}});
       return with_best_layout(given, {.on_progress = std::bind_front(&Progress::update, &progress)}, effort);
@@ -55,14 +57,17 @@ Command train_command() {
     return simulate_and_print(scenario, arguments, console);
   };
   const Option gpus{"--gpus", "Number of GPUs (default: all of the cluster's)", Option::Kind::kValue, "training.gpus"};
-  return {
-      "train",
-      "Predict a training run's step, memory, days and dollars",
-      joined({{gpus, simulations_option()}, training_options(), cluster_options(), output_options(Workloads::kSteps)}),
-      run,
-      {"train --cluster dgx-h100 --gpus 64 --model llama3-8b --tokens 1T",
-       "train --cluster aws-p5 --gpus 64 --model llama3-70b --tp 8 --pp 4 --global-batch 64"},
-      true};
+  return {"train",
+          "Predict a training run's step, memory, days and dollars",
+          joined({job_options(),
+                  {gpus, simulations_option()},
+                  training_options(),
+                  cluster_options(),
+                  output_options(Workloads::kSteps)}),
+          run,
+          {"train --cluster dgx-h100 --gpus 64 --model llama3-8b --tokens 1T",
+           "train --cluster aws-p5 --gpus 64 --model llama3-70b --tp 8 --pp 4 --global-batch 64"},
+          true};
 }
 
 }  // namespace gradwire

@@ -6,7 +6,8 @@ list(APPEND CMAKE_PREFIX_PATH ${GRADWIRE_UNPACKED}/usr)
 function(gradwire_missing_packages result)
   set(missing "")
   foreach(entry fmt/core.h=libfmt-dev nlohmann/json.hpp=nlohmann-json3-dev CLI/App.hpp=libcli11-dev
-                eigen3/Eigen/Core=libeigen3-dev boost/version.hpp=libboost-dev pugixml.hpp=libpugixml-dev)
+                eigen3/Eigen/Core=libeigen3-dev boost/version.hpp=libboost-dev pugixml.hpp=libpugixml-dev
+                yaml-cpp/yaml.h=libyaml-cpp-dev toml++/toml.h=libtomlplusplus-dev)
     string(REPLACE "=" ";" entry ${entry})
     list(POP_FRONT entry header package)
     unset(folder)

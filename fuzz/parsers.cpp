@@ -14,6 +14,7 @@
 #include "io/files.h"
 #include "io/import/hardware.h"
 #include "io/import/hugging_face.h"
+#include "io/import/jobs/edits.h"
 #include "io/import/log_files.h"
 #include "io/import/traces.h"
 #include "io/quantities.h"
@@ -95,6 +96,17 @@ void fuzz_hugging_face(const std::string& input) {
   shape_from_hugging_face(path_of(input), warnings);
 }
 
+// The name's ending chooses the reader. The model is given where the file has none, so that the rest is read too.
+void fuzz_job(const std::string& name, const std::string& input) {
+  Json given = Json::object();
+  if (input.size() % 2 == 1) given["training"] = {{"model", "gpt2-124m"}, {"seq_len", 1024}};
+  const jobs::JobFiles files = jobs::read_job_files({{name, to_utf8(input)}}, {}, given);
+  const jobs::ImportedJob job = jobs::import_job(files, 8);
+  require(!job.step_s || *job.step_s > 0);
+  const Scenario scenario = read_scenario(*job.scenario);
+  for (const jobs::JobEdit& edit : jobs::edits_of(files, scenario.training().run)) jobs::written_form(files, edit);
+}
+
 // Simulates it too, if it is small. A NaN or an infinity would be written as null.
 void fuzz_scenario(const std::string& input) {
   const Json scenario = with_plain_keys(parse_json(input, "input"));
@@ -115,10 +127,19 @@ void fuzz_scenario(const std::string& input) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace gradwire;
   static const std::map<std::string, void (*)(const std::string&)> kParsers{
-      {"json", fuzz_json},         {"quantity", fuzz_quantity},
-      {"trace", fuzz_trace},       {"node", fuzz_node},
-      {"fabric", fuzz_fabric},     {"log", fuzz_log},
-      {"scenario", fuzz_scenario}, {"hugging_face", fuzz_hugging_face}};
+      {"json", fuzz_json},
+      {"quantity", fuzz_quantity},
+      {"trace", fuzz_trace},
+      {"node", fuzz_node},
+      {"fabric", fuzz_fabric},
+      {"log", fuzz_log},
+      {"scenario", fuzz_scenario},
+      {"hugging_face", fuzz_hugging_face},
+      {"job_script", [](const std::string& input) { fuzz_job("job.sh", input); }},
+      {"job_yaml", [](const std::string& input) { fuzz_job("job.yaml", input); }},
+      {"job_toml", [](const std::string& input) { fuzz_job("job.toml", input); }},
+      {"job_json", [](const std::string& input) { fuzz_job("job.json", input); }},
+      {"job_log", [](const std::string& input) { fuzz_job("job", input); }}};
   const char* name = std::getenv("PARSER");
   try {
     kParsers.at(name != nullptr ? name : "json")({data, size});

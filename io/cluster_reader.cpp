@@ -205,6 +205,7 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
   if (spec.aggregation == Aggregation::kSwitchml || cluster.has("switchml"))
     description.switchml = read_switchml(cluster.object("switchml"), spec.groups.front().node);
   description.constants = read_constants(cluster.object("constants"), description.warnings);
+  description.alternatives = read_alternative_constants(cluster, description.warnings);
   // A misspelt key of a file would otherwise show as an error about the workload.
   if (is_from_file) cluster.finish();
   return description;

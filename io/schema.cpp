@@ -185,6 +185,7 @@ void SchemaExplorer::add_what_is_read_directly() {
     constants["properties"][name] = {{"type", "number"}, {"description", constant.unit}};
   for (const auto& entry : former_constants())
     constants["properties"][entry.first] = {{"type", "number"}, {"description", "A former name"}};
+  *schema_at("cluster.alternatives[0].constants") = {{"$ref", "#/properties/cluster/properties/constants"}};
 }
 
 // A list may be written as its one item, and choices say nothing about a list in their place.

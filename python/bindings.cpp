@@ -14,6 +14,8 @@
 #include "io/scenario_reader.h"
 #include "report/calibration.h"
 #include "report/compare.h"
+#include "report/diagnosis.h"
+#include "report/explanation.h"
 #include "report/html.h"
 #include "report/plan.h"
 #include "report/result.h"
@@ -140,6 +142,11 @@ std::string run_study(const std::string& name, const std::string& written, const
     const Json request = from_python(written);
     if (name == "compare") return presented(name, compare(read_comparison_request(request), workers), report);
     if (name == "plan") return presented(name, plan(read_plan_request(request), workers), report);
+    if (name == "diagnose") return presented(name, diagnose(read_diagnosis_request(request), workers), report);
+    if (name == "explain") {
+      const Explanation explanation = explain(read_explanation_request(request), workers);
+      return with_text(to_json(explanation), to_text(explanation));
+    }
     precondition(name == "calibrate", "the package names a study that there is");
     const Calibration calibration = calibrate(read_calibration_request(request), workers);
     return with_text(to_json(calibration), to_text(calibration));

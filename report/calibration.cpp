@@ -23,6 +23,12 @@ std::string error_cell(double percent) { return fmt::format("{:.1f}%", percent);
 
 Json errors_json(const Calibration::Errors& errors) { return {{"median", errors.median}, {"mean", errors.mean}}; }
 
+Names alternative_names(const Calibration& calibration) {
+  Names names(calibration.alternatives.size());
+  std::ranges::transform(calibration.alternatives, names.begin(), &AlternativeConstants::name);
+  return names;
+}
+
 }  // namespace
 
 Json to_json(const Calibration& calibration) {
@@ -32,6 +38,7 @@ Json to_json(const Calibration& calibration) {
             {"fitted", Json::array()},
             {"confirmed", calibration.confirmed},
             {"undetermined", calibration.undetermined},
+            {"alternatives", alternative_names(calibration)},
             {"cluster", *calibration.cluster}};
   for (const Calibration::Input& input : calibration.inputs) {
     Json& entry = json["inputs"].emplace_back(input.shape ? run_json(input.id, *input.shape) : Json{{"log", input.id}});
@@ -73,6 +80,8 @@ std::string to_text(const Calibration& calibration) {
          (fitted.size() > 1 ? aligned(fitted, "lrrrl") : "No constant would improve the fit enough to change it.\n") +
          names_paragraph("Kept, since the data agree", calibration.confirmed) +
          names_paragraph("Kept, since the data cannot determine them", calibration.undetermined) +
+         names_paragraph("These fit as well, each slow by itself, and the file carries them",
+                         alternative_names(calibration)) +
          (checks.size() > 1 ? '\n' + aligned(checks, "lrrrrr") : "");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,15 +13,22 @@
 
 namespace gradwire {
 
+// Values of constants that fit a cluster's measurements as well as its own do.
+struct AlternativeConstants {
+  std::string name;
+  std::map<std::string, double> values;
+};
+
 // Everything that a scenario's `cluster` says.
 struct ClusterDescription {
   ClusterSpec spec;
   SocketSpec sockets;
   std::optional<SwitchMlSpec> switchml;
   Constants constants;
-  std::string nccl_version;                // What its image ships.
-  std::vector<std::string> price_sources;  // With their dates.
-  Warnings warnings;                       // From reading it.
+  std::vector<AlternativeConstants> alternatives;  // Intervals span them.
+  std::string nccl_version;                        // What its image ships.
+  std::vector<std::string> price_sources;          // With their dates.
+  Warnings warnings;                               // From reading it.
 
   int node_count() const;
   const NodeGroup& group_of(int node) const;

@@ -99,6 +99,48 @@ double distance_between(const RunProfile& one, const RunProfile& other) {
              2;
 }
 
+// The context's workload alone, as it would run if the alternative were true.
+Result simulate_under(const AlternativeConstants& alternative, Workload workload, const Context& context) {
+  Scenario scenario = context.scenario.editable();
+  scenario.nodes = context.nodes;
+  scenario.workload = std::move(workload);
+  scenario.network.engine = EngineKind::kFlow;
+  scenario.cluster.alternatives.clear();
+  Constants& constants = scenario.cluster.constants;
+  for (const auto& [name, value] : alternative.values) {
+    const Constant& own = constants.table().at(name);
+    // A run took its launch time from one of these when it was read.
+    if (scenario.has<TrainingWorkload>() && name.starts_with("software.") && name.ends_with("launch_time") &&
+        own.was_read && own.value > 0) {
+      Duration& launch_time = scenario.training().run.software.launch_time;
+      launch_time = launch_time * (value / own.value);
+    }
+    constants.set(name, value);
+  }
+  return simulate(scenario, {.network_cost = false});
+}
+
+Range spanning(const Range& range, double value, const Range& factors) {
+  return {std::min(range.low, value * factors.low), std::max(range.high, value * factors.high)};
+}
+
+void span_alternatives(const TrainingWorkload& training, const Range& factors, const Context& context,
+                       TrainingResult& result) {
+  constexpr double kNotableDifference = 0.03;
+  std::vector<std::string> differing;
+  for (const AlternativeConstants& alternative : context.scenario.cluster.alternatives) {
+    const double step_s = simulate_under(alternative, training, context).training().step_s;
+    result.step_range_s = spanning(result.step_range_s, step_s, factors);
+    if (std::abs(step_s / result.step_s - 1) > kNotableDifference)
+      differing.push_back(fmt::format("{} gives {:.3g} s", alternative.name, step_s));
+  }
+  if (differing.empty()) return;
+  context.warnings.push_back(
+      {Warning::Code::kWidenedInterval,
+       fmt::format("the interval spans other explanations that the calibration could not rule out: {}",
+                   fmt::join(differing, "; "))});
+}
+
 }  // namespace
 
 size_t band_of(double bytes) {
@@ -109,6 +151,13 @@ void add_interval(const std::vector<GpuId>& gpus, const Context& context, Collec
   point.regime = regime_of(gpus, point.choice.method.algorithm, context.cluster);
   const Range& factors = context.scenario.errors->factors.at(point.regime).at(band_of(point.size.real()));
   point.time_range_us = {in_microseconds(point.time) * factors.low, in_microseconds(point.time) * factors.high};
+  if (!context.scenario.has<CollectiveWorkload>()) return;
+  for (const AlternativeConstants& alternative : context.scenario.cluster.alternatives) {
+    CollectiveWorkload one_size = context.scenario.collective();
+    one_size.sizes = {point.size};
+    const Duration time = simulate_under(alternative, one_size, context).collective().points.front().time;
+    point.time_range_us = spanning(point.time_range_us, in_microseconds(time), factors);
+  }
 }
 
 void add_interval(const TrainingWorkload& training, const Placement& placement, const Context& context,
@@ -140,6 +189,7 @@ void add_interval(const TrainingWorkload& training, const Placement& placement, 
     factors = {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
   }
   result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
+  span_alternatives(training, factors, context, result);
 }
 
 Range network_factors(const Scenario& scenario) {

@@ -10,8 +10,10 @@
 
 #include "io/catalog.h"
 #include "io/cluster_reader.h"
+#include "io/names.h"
 #include "sim/error.h"
 #include "studies/fitting/parameters.h"
+#include "studies/fitting/slowdowns.h"
 #include "studies/measurements/points.h"
 
 namespace gradwire {
@@ -27,6 +29,7 @@ constexpr double kGainToFree = 4;
 constexpr double kDeterminedRatio = 0.5;  // Of the posterior's standard deviation to the prior's.
 constexpr double kFirstDifferenceStep = 0.2;
 constexpr double kPoorFit = 0.15;
+constexpr double kStepNoise = 0.04;
 
 // One cluster may be further out than the typical one that a constant's range describes.
 Parameter calibration_parameter(const std::string& name, const Constants& own) {
@@ -225,7 +228,69 @@ void add_inputs(const Evidence& evidence, const std::vector<Case>& cases, const 
   }
 }
 
-Json calibrated_cluster(Json written, const ConstantValues& fitted, size_t runs) {
+// The geometric mean of the predicted times over the measured ones.
+double mean_excess(const std::vector<Case>& steps, const ConstantValues& constants, const Workers& workers) {
+  const std::vector<Prediction> predictions = predict_or_refuse(steps, constants, workers);
+  double sum = 0;
+  for (size_t i = 0; i < steps.size(); ++i) sum += std::log(predictions[i].times.front() / steps[i].times.front());
+  return std::exp(sum / static_cast<double>(steps.size()));
+}
+
+bool fits_as_well(const std::vector<Case>& cases, const ConstantValues& constants, const Calibration& result,
+                  const Workers& workers) {
+  const std::vector<Prediction> predictions = predict_or_refuse(cases, constants, workers);
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (cases[i].times.empty()) continue;
+    if (median_of(point_errors(cases[i], predictions[i])) > result.inputs[i].median_error_after / 100 + kStepNoise)
+      return false;
+  }
+  return true;
+}
+
+// A step's time does not say which part was slow. From what the other measurements fit, each part in turn is blamed for
+// all that the steps lack, and is kept if every measurement then fits about as well as before.
+void add_alternatives(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
+                      const ConstantValues& fitted, Constants own, const Workers& workers, Calibration& result) {
+  std::vector<Case> steps;
+  std::vector<Case> others;
+  for (const Case& one : cases) {
+    if (!one.times.empty()) (one.is_training() ? steps : others).push_back(one);
+  }
+  if (steps.empty()) return;
+  ConstantValues base = others.empty() ? ConstantValues() : estimate(parameters, others, workers).fitted;
+  for (const auto& entry : fitted) base.emplace(entry.first, own.table().at(entry.first).value);
+  for (const auto& [name, value] : base) own.set(name, value);
+  const double excess = mean_excess(steps, base, workers);
+  if (excess > 1 - kStepNoise) return;
+  const std::set<std::string> read = constants_read_by(predict_or_refuse(steps, base, workers));
+  for (const Slowdown part : {Slowdown::kKernels, Slowdown::kLaunches, Slowdown::kStalls, Slowdown::kNetwork}) {
+    const auto slowed = [&](double factor) {
+      ConstantValues values = slowed_constants(part, factor, own, read);
+      values.insert(base.begin(), base.end());
+      return values;
+    };
+    const auto factor =
+        factor_that_explains(part, excess, [&](double tried) { return mean_excess(steps, slowed(tried), workers); });
+    if (factor && fits_as_well(cases, slowed(*factor), result, workers))
+      result.alternatives.push_back({spelling(part), slowed(*factor)});
+  }
+  if (result.alternatives.empty()) return;
+  result.warnings.push_back(
+      {Warning::Code::kUnvalidated,
+       "the steps do not show which part is slow, so later intervals span every explanation that fits; add "
+       "a log of nccl-tests, the probe's kernels, or a step at another size"});
+}
+
+// Those of an earlier calibration are of other data.
+Json without_alternatives(Json cluster) {
+  cluster.erase("alternatives");
+  return cluster;
+}
+
+Json calibrated_cluster(Json written, const ConstantValues& fitted,
+                        const std::vector<AlternativeConstants>& alternatives, size_t runs) {
+  for (const auto& [name, values] : alternatives)
+    written["alternatives"].push_back({{"name", name}, {"constants", values}});
   if (fitted.empty()) return written;
   merge_into(written, {{"constants", fitted}});
   const std::string earlier =
@@ -248,6 +313,11 @@ Calibration calibrate(const CalibrationRequest& request, const Workers& workers)
   std::vector<Case> cases(evidence.runs.size());
   std::ranges::transform(evidence.runs, cases.begin(), &MeasuredRun::measured);
   cases.insert(cases.end(), evidence.cases.begin(), evidence.cases.end());
+  for (Case& one : cases) {
+    Json scenario = *one.scenario;
+    scenario["cluster"] = without_alternatives(scenario["cluster"]);
+    one.scenario = std::make_shared<Json>(std::move(scenario));
+  }
 
   const Json& cluster = (*evidence.scenario)["cluster"];
   const std::vector<Prediction> before = predict_or_refuse(cases, {}, workers);
@@ -258,7 +328,14 @@ Calibration calibrate(const CalibrationRequest& request, const Workers& workers)
   add_inputs(evidence, cases, before, predict_or_refuse(cases, found.fitted, workers), result);
   add_holdout_errors(parameters, cases, workers, result);
   add_parameters(parameters, found, result);
-  result.cluster = std::make_shared<Json>(calibrated_cluster(cluster, found.fitted, cases.size()));
+  add_alternatives(parameters, cases, found.fitted, cluster_of(cluster).constants, workers, result);
+  if (cluster.contains("alternatives") && result.alternatives.empty())
+    result.warnings.push_back(
+        {Warning::Code::kAdjusted,
+         "the cluster's earlier alternatives are dropped, though its constants may rest on the same "
+         "doubt; calibrate from the start with all the measurements together"});
+  result.cluster = std::make_shared<Json>(
+      calibrated_cluster(without_alternatives(cluster), found.fitted, result.alternatives, cases.size()));
   return result;
 }
 

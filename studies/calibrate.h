@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "scenario/cluster_description.h"
 #include "studies/measurements/evidence.h"
 #include "studies/parallel.h"
 
@@ -46,9 +47,10 @@ struct Calibration {
   std::vector<Input> inputs;
   std::vector<LeftOutGroup> left_out;
   std::vector<FittedConstant> fitted;
-  Names confirmed;                      // Constants that are kept, since the data agree with them,
-  Names undetermined;                   // or cannot determine them.
-  std::shared_ptr<const Json> cluster;  // The user's cluster file, with the fitted constants.
+  Names confirmed;                                 // Constants that are kept, since the data agree with them,
+  Names undetermined;                              // or cannot determine them.
+  std::vector<AlternativeConstants> alternatives;  // Which fit as well, and which the cluster file carries.
+  std::shared_ptr<const Json> cluster;             // The user's cluster file, with the fitted constants.
   Warnings warnings;
 };
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gradwire import _core
 from gradwire._inputs import Path, Scenario, path_text, scenario_value, to_json
 from gradwire._progress import progress_bar
-from gradwire._results import Calibration, Comparison, Plan, Result
+from gradwire._results import Calibration, Comparison, Diagnosis, Explanation, Plan, Result
 
 
 def _study(name: str, request: Mapping[str, object], report: Path | None, progress: bool | None) -> str:
@@ -136,3 +136,60 @@ def calibrate(
     """
     request = {"cluster": cluster, "logs": logs, "nccl": nccl, "op": op, "nodes": nodes, "gpus_per_node": gpus_per_node}
     return Calibration._from_core(_study("calibrate", request, None, progress))
+
+
+def diagnose(
+    cluster: Path | Mapping[str, Any],
+    logs: Path | Iterable[Path],
+    *,
+    tolerance: float | None = None,
+    nccl: Mapping[str, Any] | None = None,
+    op: str | None = None,
+    nodes: int | None = None,
+    gpus_per_node: int | None = None,
+    report: Path | None = None,
+    progress: bool | None = None,
+) -> Diagnosis:
+    """Says whether a cluster is healthy, and if not, why. It returns what `gradwire diagnose --json` prints.
+
+    Args:
+        tolerance: The percentage by which large sizes may be slower than expected. The others are as for `calibrate`.
+    """
+    request = {"cluster": cluster, "logs": logs, "nccl": nccl, "op": op, "nodes": nodes, "gpus_per_node": gpus_per_node}
+    return Diagnosis._from_core(_study("diagnose", request | {"tolerance": tolerance}, report, progress))
+
+
+def explain(
+    files: Path | Iterable[Path],
+    *,
+    cluster: Path | Mapping[str, Any] | None = None,
+    gpus: int | None = None,
+    model: Path | Mapping[str, Any] | None = None,
+    training: Mapping[str, Any] | None = None,
+    variables: Mapping[str, object] | None = None,
+    forecast_gpus: int | None = None,
+    progress: bool | None = None,
+) -> Explanation:
+    """Reads a running job's files, and returns what `gradwire explain --json` prints.
+
+    The result's "scenario" can go to `run`, `compare` or `plan`.
+
+    Args:
+        files: Its script, configuration and log; also output of nccl-tests, or a profiler's trace.
+        cluster: A preset, a cluster file or a cluster object.
+        gpus: Their number, where the files do not tell. `model` serves likewise.
+        training: Other keys of a scenario's `training`, which override the files.
+        variables: The environment of the script, which is never run. "1" is its first argument.
+        forecast_gpus: The other size to forecast. The default is four times the job's.
+    """
+    given = {key: value for key, value in {"gpus": gpus, "model": model}.items() if value is not None}
+    scenario: dict[str, object] = {"training": {**(training or {}), **given}}
+    if cluster is not None:
+        scenario["cluster"] = cluster
+    request = {
+        "files": files,
+        "scenario": scenario,
+        "variables": [f"{name}={value}" for name, value in (variables or {}).items()],
+        "forecast_gpus": forecast_gpus,
+    }
+    return Explanation._from_core(_study("explain", request, None, progress))

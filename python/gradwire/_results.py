@@ -129,3 +129,19 @@ class Calibration(_Document):
         inputs = self["inputs"]
         errors = {when: [one[f"median_error_{when}"] for one in inputs] for when in ("before", "after")}
         return _plots.paired_bars(ax, [one["log"] for one in inputs], errors, "Median error on the fitted runs (%)")
+
+
+class Diagnosis(_Document):
+    """What `diagnose` returns."""
+
+    def table(self) -> DataFrame:
+        """A row for each cause, the likeliest first."""
+        return _frame([_without(cause, "changes") for cause in self["causes"]])
+
+
+class Explanation(_Document):
+    """What `explain` returns."""
+
+    def table(self) -> DataFrame:
+        """A row for each change, the most saving first."""
+        return _frame(self["changes"])

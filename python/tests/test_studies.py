@@ -57,3 +57,24 @@ def test_bad_requests_are_bad_input(collective):
         gradwire.plan(collective)
     with pytest.raises(gradwire.InputError, match=r"missing\.log"):
         gradwire.calibrate("dgx-h100", "missing.log")
+
+
+def test_diagnose_is_the_commands(small, write_log, command):
+    log = write_log(small)
+    result = gradwire.diagnose(small["cluster"], log)
+    assert result == json.loads(command("diagnose", log, "--cluster=cluster.json", "--json").stdout)
+    assert result["healthy"]
+
+
+def test_explain_is_the_commands_and_gives_a_scenario(tmp_path, command):
+    script = tmp_path / "job.sh"
+    script.write_text(
+        "torchrun --nproc_per_node $GPUS pretrain_gpt.py --num-layers 4 --hidden-size 1024 --num-attention-heads 8"
+        " --seq-length 1024 --micro-batch-size 1 --global-batch-size 16 --bf16\n"
+    )
+    result = gradwire.explain(script, cluster="dgx-h100", variables={"GPUS": 2})
+    assert result == json.loads(command("explain", script, "--cluster=dgx-h100", "--var=GPUS=2", "--json").stdout)
+    assert gradwire.run(result["scenario"])["training"]["step_s"] == result["predicted"]["step_s"]
+    assert result.table()["summary"][0] in str(result)
+    with pytest.raises(gradwire.InputError, match="number of GPUs"):
+        gradwire.explain(script)
