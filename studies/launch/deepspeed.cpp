@@ -59,6 +59,8 @@ void leave_to_deepspeed_script(const TrainingRun& run, LaunchDraft& draft) {
   draft.unsaid_if(true, "seq_len", left(run.seq_len));
   for (const auto& [key, degree] : {std::pair{"tp", layout.tp}, {"pp", layout.pp}, {"cp", layout.cp}})
     draft.other_layout_if(degree > 1, key, left(degree));
+  draft.unsaid_if(layout.tp > 1 && layout.sequence_parallel, "sequence_parallel", left(true));
+  draft.unsaid_if(layout.cp > 1, "cp_method", left(spelling(run.cp_method)));
   draft.unsaid_if(layout.ep > 1, "ep", left(layout.ep));
   draft.unsaid_if(layout.recompute != Recompute::kNone, "recompute", left(spelling(layout.recompute)));
   draft.unsaid_if(!run.fused_attention, "attention", left("unfused"));
@@ -105,6 +107,10 @@ LaunchDraft deepspeed_draft(const LaunchJob& job) {
                   fmt::format("it has no {} schedule, so these settings run 1f1b", spelling(run.layout.schedule)));
   draft.unsaid_if(run.layout.recompute == Recompute::kFull && run.recompute_layers, "recompute_layers",
                   "which layers are repeated is up to the script");
+  draft.unsaid_if(run.layout.recompute == Recompute::kSelective && run.recompute_modules, "recompute_modules",
+                  "which modules are repeated is up to the script");
+  draft.unsaid_if(expert_count(run.model) > 0 && run.layout.expert_tp() != run.layout.tp, "etp",
+                  fmt::format("the script must set it to {}", run.layout.expert_tp()));
   draft.unsaid_if(run.optimizer != Optimizer::kAdam, "optimizer", "the script makes it");
   draft.unsaid_if(run.optimizer_state != OptimizerState::kFp32, "optimizer_state", "the script's optimizer sets it");
   return draft;

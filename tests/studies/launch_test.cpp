@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "io/layout_keys.h"
 #include "io/scenario_reader.h"
@@ -157,6 +158,30 @@ TEST(LaunchSettings, APlanGivesTheStepOfItsOwnScenarioAndWarnsOfARefusal) {
   const Json refused = to_json(plan(read_plan_request({{"scenario", launch_scenario("gpus=3 tp=3 pp=1")}})));
   EXPECT_THAT(refused["warnings"].dump(), HasSubstr("will not start"));
   EXPECT_EQ(refused["best"]["launch"]["gaps"][0]["refused"], true);
+}
+
+// validate/checks/read_back.py does the same for many more.
+TEST(LaunchSettings, ExplainReadsBackTheStepThatWasPlanned) {
+  for (const auto& [job, told] : std::vector<std::pair<std::string, std::string>>{
+           {"--model gpt-oss-20b --tp 2 --pp 2 --vpp 5 --ep 2 --precision fp8 --recompute selective", ""},
+           {"--model gpt3-1.3b --tp 1 --pp 1 --sharding hybrid --set training.shard_group=4", ""},
+           {"--model llama3-8b --framework torchtitan --tp 2 --pp 2 --vpp 3 --recompute full", ""},
+           {"--model gpt3-1.3b --framework deepspeed --sharding zero2", "--model gpt3-1.3b --seq-len 1024"}}) {
+    const std::string sizes = "--gpus 8 --seq-len 1024 --global-batch 8 --micro-batch 1 --top 1 --simulations 1";
+    const Json best = Json::parse(command(fmt::format("plan --json --cluster dgx-h100 {} {}", sizes, job)).out)["best"];
+    const Json& launch = best["launch"];
+    std::string script;
+    for (const auto& [name, value] : launch["env"].items())
+      script += fmt::format("export {}={}\n", name, value.get<std::string>());
+    script +=
+        fmt::format("{} {}\n", launch["command"].get<std::string>(), fmt::join(launch["flags"].get<Names>(), " "));
+    const Scratch scratch;
+    std::string files = scratch.write("launch.sh", script);
+    if (launch.contains("config")) files += " " + scratch.write("ds_config.json", launch["config"].dump());
+    const Outcome read = command(fmt::format("explain --json --cluster dgx-h100 --forecast-gpus 8 {} {}", files, told));
+    ASSERT_EQ(read.status, 0) << read.err;
+    EXPECT_EQ(Json::parse(read.out)["predicted"]["step_s"], best["step_s"]) << script;
+  }
 }
 
 }  // namespace

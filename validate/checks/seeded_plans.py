@@ -53,6 +53,10 @@ class Plan:
     def has_gap(self, key: str) -> bool:
         return any(gap["key"] == key for gap in self.option["launch"]["gaps"])
 
+    def cluster_flags(self) -> list[str]:
+        pairs = zip(self.flags[::2], self.flags[1::2], strict=True)
+        return [word for pair in pairs if pair[0] in ("--cluster", "--nic-rate") for word in pair]
+
     def micro_batches(self) -> int:
         layout = self.option["layout"]
         return int(layout["global_batch"] // (layout["dp"] * layout["micro_batch"]))
