@@ -9,6 +9,7 @@
 #include "io/constants_reader.h"
 #include "io/fabric_reader.h"
 #include "io/import/fabric.h"
+#include "io/import/node.h"
 #include "io/names.h"
 #include "io/network_reader.h"
 #include "io/node_reader.h"
@@ -131,7 +132,7 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
 
   ClusterDescription description;
   ClusterSpec& spec = description.spec;
-  spec.transport = read_choice<Transport>(cluster, "transport", Transport::kInfiniband);
+  spec.transport = read_choice<Transport>(cluster, "transport", usual_transport(merged));
   spec.groups = cluster.has("groups") ? read_groups(cluster, description)
                                       : std::vector{read_group(cluster, gpus_wanted, description)};
   spec.nvlink_domain = cluster.integer("nvlink_domain", {0, 576}, 0);
@@ -148,6 +149,7 @@ ClusterDescription read_cluster(Fields& scenario, int gpus_wanted) {
   if (spec.aggregation == Aggregation::kSwitchml || cluster.has("switchml"))
     description.switchml = read_switchml(cluster.object("switchml"), spec.groups.front().node);
   description.constants = read_constants(cluster.object("constants"), description.warnings);
+  description.alternatives = read_alternative_constants(cluster, description.warnings);
   // A misspelt key of a file would otherwise show as an error about the workload.
   if (is_from_file) cluster.finish();
   return description;
