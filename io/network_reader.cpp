@@ -53,7 +53,8 @@ NetworkOptions read_network_options(Fields& scenario, const std::string& nccl_ve
   options.engine = read_choice<EngineKind>(scenario, "engine", EngineKind::kFlow);
   Fields& shortcuts = scenario.object("shortcuts");
   options.shortcuts = {shortcuts.boolean("fold", true), shortcuts.boolean("memoise", true),
-                       shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true)};
+                       shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true),
+                       shortcuts.boolean("lockstep", true)};
   options.nccl = read_nccl(scenario.object("nccl"), nccl_version);
   return options;
 }

@@ -166,6 +166,7 @@ void add_outcome(const Result& result, Extras extras, Json& json) {
     json["training"]["fabric_bytes"] = training.fabric_bytes;
     json["folding"] = folding_json(training.folding);
     json["folding"]["skipped_periods"] = training.folding.skipped_periods;
+    json["folding"]["lockstep"] = training.folding.lockstep;
   } else if (result.has<TraceResult>()) {
     json["trace"] = trace_json(result.scenario.trace(), result.trace(), cluster);
     if (timeline != nullptr) json["trace"]["timeline"] = to_json(*timeline);

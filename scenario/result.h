@@ -56,6 +56,7 @@ struct Folding {
   size_t ranks = 0;
   int simulated_ranks = 0;
   bool skipped_periods = false;
+  bool lockstep = false;
 };
 
 struct TrainingResult {

@@ -87,7 +87,7 @@ TrainingResult PlacedTraining::result(const JobResult& step) const {
   TrainingResult result;
   result.step_s = in_seconds(step.time);
   result.memory = placement_.memory;
-  result.folding = {job_.ranks.size(), step.simulated_ranks, step.skipped_periods};
+  result.folding = {job_.ranks.size(), step.simulated_ranks, step.skipped_periods, step.lockstep};
   add_throughput(result);
   add_layout(result);
   add_breakdown(step, result);

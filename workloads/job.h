@@ -83,6 +83,7 @@ struct Job {
   std::vector<std::vector<int>> groups;  // Ranks, in the communicator's order. A collective on one rank is free.
   std::vector<std::string> parts;        // What the time is broken down into.
   std::optional<Periods> periods;
+  int team = 1;  // Each run of so many ranks has one program, and they wait for each other in every pass.
   std::optional<Interlude> interlude;
 };
 

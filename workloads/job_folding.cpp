@@ -10,12 +10,15 @@
 #include "sim/folding.h"
 #include "sim/redundant_resources.h"
 #include "workloads/group_costs.h"
+#include "workloads/lockstep.h"
 
 namespace gradwire {
 namespace {
 
 // Classes that still split after this many rounds are on their way down to single ranks.
 constexpr int kMostRounds = 100;
+// Fewer take some hundredths of a second, which is not worth any error.
+constexpr size_t kFewestStepsForLockstep = 100'000;
 
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
@@ -29,6 +32,11 @@ class Folder {
   void for_each_used_slot(int rank, Visit visit) const;
   void find_group_uses();
   void cost_groups();
+  void count_groups_as_users();
+  void keep_one_of_each_class(const Partition& classes);
+  bool is_worth_lockstep(const Partition& classes) const;
+  FoldedJob fold_in_lockstep(Lockstep teams);
+  Partition find_classes();
   void find_host_routes();
   void count_user(const Uses& uses, int user);
   ColouredGraph graph();
@@ -124,9 +132,14 @@ void Folder::cost_groups() {
     costs_[index] = group_costs.of(gpus, use->calls);
     for (size_t call = 0; call < use->calls.size(); ++call) {
       const Cost& cost = costs_[index][call];
-      count_user(cost.link_loads->uses, static_cast<int>(first_group_ + index));
       cost.link_loads->count(cost.work * use->counts[call], folded_.link_bytes);
     }
+  }
+}
+
+void Folder::count_groups_as_users() {
+  for (size_t group = 0; group < costs_.size(); ++group) {
+    for (const Cost& cost : costs_[group]) count_user(cost.link_loads->uses, static_cast<int>(first_group_ + group));
   }
 }
 
@@ -230,11 +243,13 @@ void Folder::drop_redundant_links() {
   drop_redundant_resources(possible, folded_.capacities);
 }
 
-FoldedJob Folder::fold() {
-  find_group_uses();
-  if (!free_network_) cost_groups();
+Partition Folder::find_classes() {
+  count_groups_as_users();
   find_host_routes();
-  const Partition classes = graph().refine(network_.options().shortcuts.fold ? kMostRounds : 0);
+  return graph().refine(network_.options().shortcuts.fold ? kMostRounds : 0);
+}
+
+void Folder::keep_one_of_each_class(const Partition& classes) {
   add_actors(classes);
   add_groups(classes);
   folded_.resource_of_link.assign(cluster_.link_count(), -1);
@@ -244,6 +259,43 @@ FoldedJob Folder::fold() {
     if (classes.is_first(vertex)) folded_.capacities.push_back(cluster_.capacity(link).count());
   }
   if (network_.options().shortcuts.fold) drop_redundant_links();
+}
+
+// A team has no one route to its hosts.
+bool Folder::is_worth_lockstep(const Partition& classes) const {
+  const Shortcuts& shortcuts = network_.options().shortcuts;
+  if (!shortcuts.fold || !shortcuts.lockstep || !host_routes_.empty()) return false;
+  size_t steps = 0;
+  for (uint32_t rank = 0; rank < first_group_; ++rank)
+    steps += classes.is_first(rank) ? job_.programs[job_.ranks[rank].program].steps.size() : 0;
+  // Stages alone would differ however even the job.
+  const bool is_uneven = std::ranges::max(std::span(classes.class_of).first(first_group_)) >= job_.programs.size();
+  return is_uneven && steps >= kFewestStepsForLockstep;
+}
+
+FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
+  Folder folder(teams.job, network_, free_network_);
+  folder.find_group_uses();
+  folder.costs_ = std::move(teams.costs);
+  folder.keep_one_of_each_class(folder.find_classes());
+  FoldedJob folded = std::move(folder.folded_);
+  for (FoldedJob::Actor& actor : folded.actors) actor.rank = teams.rank_of_team[actor.rank];
+  for (FoldedJob::GroupClass& bundle : folded.groups) bundle.group = teams.group_of_bundle[bundle.group];
+  const std::vector<int> actor_of_team = std::exchange(folded.actor_of_rank, {});
+  for (const int actor : actor_of_team) folded.actor_of_rank.insert(folded.actor_of_rank.end(), job_.team, actor);
+  folded.link_bytes = std::move(folded_.link_bytes);
+  folded.lockstep = true;
+  return folded;
+}
+
+FoldedJob Folder::fold() {
+  find_group_uses();
+  if (!free_network_) cost_groups();
+  const Partition classes = find_classes();
+  if (is_worth_lockstep(classes)) {
+    if (std::optional<Lockstep> teams = in_lockstep(job_, costs_, cluster_)) return fold_in_lockstep(std::move(*teams));
+  }
+  keep_one_of_each_class(classes);
   return std::move(folded_);
 }
 

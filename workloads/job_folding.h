@@ -44,6 +44,7 @@ struct FoldedJob {
   std::vector<int> resource_of_link;  // By link of the cluster: its place in `capacities`, or -1.
   std::vector<int> actor_of_rank;
   std::vector<double> link_bytes;
+  bool lockstep = false;  // An actor stands for whole teams, and a group for a bundle; see lockstep.h.
 };
 
 FoldedJob fold_job(const Job& job, Network& network, bool free_network);

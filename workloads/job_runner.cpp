@@ -29,6 +29,7 @@ JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
   if (skipping && options.record_timeline) skipping->timeline = run_whole().timeline;
   JobResult result = skipping ? std::move(*skipping) : run_whole();
   result.link_bytes = std::move(folded.link_bytes);
+  result.lockstep = folded.lockstep;
   result.simulated_ranks = static_cast<int>(folded.actors.size());
   if (job.interlude && !options.free_network)
     add_share_of(run_job(*job.interlude->job, network), 1.0 / job.interlude->every, result);

@@ -32,6 +32,7 @@ struct JobResult {
   std::vector<double> link_bytes;  // By resource of the cluster, headers included.
   int simulated_ranks = 0;         // The others are provably like one of these.
   bool skipped_periods = false;
+  bool lockstep = false;           // Then some are only kept in step with one.
   std::vector<StepSpan> timeline;  // Of the simulated ranks, if asked for.
 };
 

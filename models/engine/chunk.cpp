@@ -68,8 +68,9 @@ class SliceRunner : public GroupRunner, private Process {
 }  // namespace
 
 EngineTraits ChunkEngine::traits() const {
-  return {.shortcuts = {.fold = false, .memoise = false, .skip_periods = false, .closed_form = false},
-          .needs_every_link = true};
+  return {
+      .shortcuts = {.fold = false, .memoise = false, .skip_periods = false, .closed_form = false, .lockstep = false},
+      .needs_every_link = true};
 }
 
 Timing ChunkEngine::time_alone(const KernelPlan& plan) {

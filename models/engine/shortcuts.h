@@ -8,6 +8,7 @@ struct Shortcuts {
   bool memoise = true;       // Exact: collectives with the same wiring and chunking take the same time.
   bool skip_periods = true;  // Within 3%: play a long collective until its pace is steady, and extend that.
   bool closed_form = true;   // Use formulas where even that would take long.
+  bool lockstep = true;  // Within 2%: in a large, uneven job, a tensor-parallel group goes at its slowest rank's pace.
 };
 
 }  // namespace gradwire

@@ -68,7 +68,7 @@ TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
   constexpr int kResources = 12;
   for (int seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
-    FairShare shares;
+    FairShare shares(/*keeps_settled_rates=*/seed % 4 != 0);
     std::vector<double> capacities(kResources);
     for (double& capacity : capacities) shares.add_resource(capacity = between(random, 10, 100));
     std::deque<Uses> kept;

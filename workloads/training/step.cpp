@@ -132,6 +132,7 @@ Job training_step(const TrainingRun& run, const Placement& placement, const Cons
   Job job;
   job.parts = {kTimeCategoryNames.begin(), kTimeCategoryNames.end()};
   for (const Stage& stage : placement.stages) job.programs.push_back(write_program(run, stage, constants));
+  job.team = run.layout.tp;
   job.periods = periods_of(run, *schedule, placement.stages, constants);
   add_ranks(job, run, placement, slot_count(schedule->directions()), seed);
 
