@@ -17,9 +17,9 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(CLI11 REQUIRED)
 find_package(Boost REQUIRED CONFIG COMPONENTS filesystem iostreams)
 find_package(pugixml REQUIRED)
-find_package(yaml-cpp REQUIRED)
-# Its target has had two names. toml++ is used as headers alone.
-set(GRADWIRE_YAML $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+# yaml-cpp's own target has had two names. toml++ is used as headers alone.
+find_library(GRADWIRE_YAML yaml-cpp REQUIRED)
+find_path(GRADWIRE_YAML_FOLDER yaml-cpp/yaml.h REQUIRED)
 find_path(GRADWIRE_TOML_FOLDER toml++/toml.h REQUIRED)
 
 # Each layer sees only those before it.
@@ -34,7 +34,7 @@ gradwire_layer(validate)
 gradwire_layer(report)
 gradwire_layer(app LIBRARIES CLI11::CLI11)
 
-target_include_directories(gradwire_io SYSTEM PRIVATE ${GRADWIRE_TOML_FOLDER})
+target_include_directories(gradwire_io SYSTEM PRIVATE ${GRADWIRE_YAML_FOLDER} ${GRADWIRE_TOML_FOLDER})
 set_source_files_properties(io/import/jobs/toml.cpp io/import/jobs/yaml.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Traces run to gigabytes, and every run reads the constants.

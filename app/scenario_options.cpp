@@ -17,8 +17,6 @@
 namespace gradwire {
 namespace {
 
-using Kind = Option::Kind;
-
 void require_workload(const Json& scenario, const Arguments& arguments, const std::string& option,
                       const std::string& key) {
   if (arguments.has(option) && (!scenario.contains(key) || scenario[key].is_null()))
@@ -34,35 +32,37 @@ std::vector<Option> joined(std::initializer_list<std::vector<Option>> lists) {
 }
 
 std::vector<Option> override_options() {
-  return {{"--set", "Set any scenario key, as a.b=value; may be repeated", Kind::kList},
-          {"--json", "Print one JSON document", Kind::kFlag}};
+  return {{"--set", "Set any scenario key, as a.b=value; may be repeated", Option::Kind::kList},
+          {"--json", "Print one JSON document", Option::Kind::kFlag}};
 }
 
 std::vector<Option> cluster_options() {
   return joined(
       {{{"--cluster", "A preset (see `gradwire list`) or a cluster file (default: H100 nodes on InfiniBand)",
-         Kind::kValue, "cluster.from"},
-        {"--nodes", "Number of nodes (default: as many as the job needs, or 1)", Kind::kValue, "cluster.nodes"},
-        {"--topology", "Build the node from NCCL topology XML or `nvidia-smi topo -m` output", Kind::kValue,
+         Option::Kind::kValue, "cluster.from"},
+        {"--nodes", "Number of nodes (default: as many as the job needs, or 1)", Option::Kind::kValue, "cluster.nodes"},
+        {"--topology", "Build the node from NCCL topology XML or `nvidia-smi topo -m` output", Option::Kind::kValue,
          "cluster.node.topology"},
-        {"--fabric-file", "Build the fabric from SimAI's or HPCC's topology text", Kind::kValue, "cluster.fabric.file"},
-        {"--gpu", "The GPU's model (see `gradwire list`; default: the cluster's)", Kind::kValue, "cluster.node.gpu"},
-        {"--nic-rate", "Of each NIC port, such as 200Gb/s (default: the cluster's)", Kind::kValue,
+        {"--fabric-file", "Build the fabric from SimAI's or HPCC's topology text", Option::Kind::kValue,
+         "cluster.fabric.file"},
+        {"--gpu", "The GPU's model (see `gradwire list`; default: the cluster's)", Option::Kind::kValue,
+         "cluster.node.gpu"},
+        {"--nic-rate", "Of each NIC port, such as 200Gb/s (default: the cluster's)", Option::Kind::kValue,
          "cluster.node.nic_rate"},
-        {"--transport", "roce, infiniband, efa, socket, fast-socket, ... (default: the cluster's)", Kind::kValue,
-         "cluster.transport"},
-        {"--engine", "flow (default), chunk or packet", Kind::kValue, "engine"},
-        {"--seed", "For hashing, jitter and loss (default 0)", Kind::kValue, "seed"},
-        {"--nccl-version", "Such as 2.19.3 (default: the cluster's, or 2.30.7)", Kind::kValue, "nccl.version"},
-        {"--env", "An NCCL variable, as NCCL_ALGO=Ring; may be repeated", Kind::kList}},
+        {"--transport", "roce, infiniband, efa, socket, fast-socket, ... (default: the cluster's)",
+         Option::Kind::kValue, "cluster.transport"},
+        {"--engine", "flow (default), chunk or packet", Option::Kind::kValue, "engine"},
+        {"--seed", "For hashing, jitter and loss (default 0)", Option::Kind::kValue, "seed"},
+        {"--nccl-version", "Such as 2.19.3 (default: the cluster's, or 2.30.7)", Option::Kind::kValue, "nccl.version"},
+        {"--env", "An NCCL variable, as NCCL_ALGO=Ring; may be repeated", Option::Kind::kList}},
        override_options()});
 }
 
 std::vector<Option> output_options(Workloads workloads) {
-  std::vector<Option> options{{"--print-scenario", "Print the scenario instead of running it", Kind::kFlag},
+  std::vector<Option> options{{"--print-scenario", "Print the scenario instead of running it", Option::Kind::kFlag},
                               {"--links", "Write each link's bytes and utilisation to this CSV file"}};
   if (workloads != Workloads::kSteps) {
-    options.push_back({"--explain", "Show what each algorithm and protocol would take", Kind::kFlag});
+    options.push_back({"--explain", "Show what each algorithm and protocol would take", Option::Kind::kFlag});
     options.push_back({"--tuner-csv", "Write the fastest choices to this file, for NCCL's tuner plugin"});
   }
   if (workloads != Workloads::kCollectives)

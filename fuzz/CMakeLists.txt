@@ -12,7 +12,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Boost REQUIRED CONFIG COMPONENTS filesystem iostreams)
 find_package(pugixml REQUIRED)
-find_package(yaml-cpp REQUIRED)
+find_library(GRADWIRE_YAML yaml-cpp REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ../sim/*.cpp ../topologies/*.cpp ../models/*.cpp ../workloads/*.cpp
      ../scenario/*.cpp ../io/*.cpp)
@@ -25,5 +25,4 @@ target_compile_options(gradwire_fuzz PRIVATE ${checks} -O1 -g1 -D_GLIBCXX_ASSERT
 target_link_options(gradwire_fuzz PRIVATE ${checks})
 target_include_directories(gradwire_fuzz PRIVATE ..)
 target_link_libraries(gradwire_fuzz PRIVATE Threads::Threads fmt::fmt nlohmann_json::nlohmann_json Boost::filesystem
-                                            Boost::iostreams pugixml::pugixml
-                                            $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+                                            Boost::iostreams pugixml::pugixml ${GRADWIRE_YAML})

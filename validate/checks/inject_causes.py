@@ -77,7 +77,10 @@ def main() -> None:
                     continue
                 times = [1e3 * step * rng.gauss(1, noise) for _ in range(10)]
                 log.write_text(
-                    "".join(f" iteration {i}/ 10 | elapsed time per iteration (ms): {t:.1f} |\n" for i, t in enumerate(times, 1))
+                    "".join(
+                        f" iteration {i}/ 10 | elapsed time per iteration (ms): {t:.1f} |\n"
+                        for i, t in enumerate(times, 1)
+                    )
                 )
                 answer = ask("explain", log, *job)
                 low, high = answer["forecast"]["step_range_s"]

@@ -5,6 +5,6 @@ cat <<EOT > ds.json
 {"train_batch_size": 8, "zero_optimization": {"stage": ${Z:-1}}}
 EOT
 if (( L > 2 )); then P="--pipeline-model-parallel-layout 'E(tt|)*1ttL'"; elif [ -d x ]; then P=; fi
-srun -N2 bash -c "torchrun --nproc_per_node 2 t.py --num-layers $L --hidden-size $H --num-attention-heads 4 ${A[@]} \
+srun -N2 bash -c "torchrun --nproc_per_node 2 t.py --num-layers $L --hidden-size $H --num-attention-heads 4 ${A[*]} \
   --micro-batch-size 1 --pipeline-model-parallel-size 2 $P --num-experts 4 --moe-layer-freq '[0]+[1]*3'" 2>&1 | tee log
 

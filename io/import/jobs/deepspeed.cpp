@@ -66,7 +66,10 @@ bool read_deepspeed(Reading& job) {
   const auto is_off_gpu = [&](const std::string& part) {
     const std::string key = "ds.zero_optimization.offload_" + part + ".device";
     const std::string flag = "offload_" + part + "_device";
-    const std::string device = settings.text({key, flag, "deepspeed_config." + flag});
+    const std::string accelerates = "deepspeed_config." + flag;
+    const Settings::Names names{key, flag, accelerates};
+    const std::string device = settings.text(names, "none");
+    if (device != "none" && device != "cpu" && device != "nvme") refuse(*settings.find(names), "use none, cpu or nvme");
     if (device == "nvme")
       job.approximate("offload to NVMe is simulated as offload to the host's memory, which is faster");
     return device == "cpu" || device == "nvme" || settings.flag({"offload"});

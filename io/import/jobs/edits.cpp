@@ -23,7 +23,8 @@ class EditList {
       add_torchtitan();
     } else {
       add_trainer_batches();
-      if (dialect_ != Dialect::kDeepspeed) add_trainer_kernels();
+      // A program with --zero_stage is DeepSpeed's own example, which has few of Trainer's flags.
+      if (dialect_ != Dialect::kDeepspeed && !settings_.has({"zero_stage"})) add_trainer_kernels();
     }
     if (settings_.has_section("ds.")) add_deepspeed();
     add(settings_.count_if_known({"env.nccl_ib_disable"}) == 1, "let NCCL use RDMA, if the nodes have it",
@@ -86,7 +87,10 @@ class EditList {
     if (!software_.overlap_parameters)
       overlaps.emplace_back(name("overlap_param_gather", "optim.overlap_param_sync", "ddp.overlap_param_gather"),
                             "true");
-    add(!overlaps.empty() && run_.data_ranks() > 1, "shard the optimizer and overlap its transfers", overlaps);
+    add(!overlaps.empty() && run_.data_ranks() > 1,
+        layout_.sharding == Sharding::kNone ? "shard the optimizer and overlap its transfers"
+                                            : "overlap data-parallel transfers",
+        overlaps);
     Assignments tensor;
     if (!layout_.sequence_parallel) tensor.emplace_back(name("sequence_parallel"), "true");
     add(!tensor.empty() && layout_.tp > 1, "use sequence parallelism", tensor);
@@ -236,7 +240,7 @@ class EditList {
     for (const Sharding sharding : {Sharding::kZero1, Sharding::kZero2, Sharding::kZero3}) {
       const std::string stage = std::to_string(static_cast<int>(sharding));
       Assignments change = on_gpu;
-      change.emplace_back("ds.zero_optimization.stage", stage);
+      change.emplace_back(own({"ds.zero_optimization.stage", "zero_stage"}), stage);
       add(sharding != layout_.sharding && (layout_.pp == 1 || sharding == Sharding::kZero1), "ZeRO stage " + stage,
           change);
     }

@@ -17,6 +17,18 @@ namespace {
 
 enum class Format { kScript, kYaml, kToml, kJson, kLog };
 
+std::string without_colours(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\x1b') {
+      at = std::min(text.find_first_not_of("[0123456789;?", at + 1), text.size());
+    } else {
+      plain += text[at];
+    }
+  }
+  return plain;
+}
+
 // Line ends as Windows or a progress bar writes them, and what a web page or a word processor puts in.
 std::string plain_text(std::string_view text) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kPlain{{{"\r\n", "\n"},
@@ -96,8 +108,17 @@ void add_trainer_results(const Settings& results, JobFiles& job) {
                .is_whole_run = true};
 }
 
+// Python writes these for a loss or a gradient that overflowed.
+std::string without_nan(std::string text) {
+  for (const std::string_view word : {": NaN", ": Infinity", ": -Infinity"}) {
+    for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;)
+      text.replace(at, word.size(), fmt::format("{:<{}}", ":null", word.size()));
+  }
+  return text;
+}
+
 Settings read_json_settings(const JobFile& file, const std::string& text, JobFiles& job) {
-  const Json document = parse_json(text, file.path);
+  const Json document = parse_json(without_nan(text), file.path);
   if (!document.is_object()) throw InputError(file.path + ": it holds no JSON object");
   const auto has = [&](std::initializer_list<const char*> keys) {
     return std::ranges::any_of(keys, [&](const char* key) { return document.contains(key); });
@@ -116,7 +137,7 @@ Settings read_json_settings(const JobFile& file, const std::string& text, JobFil
 }
 
 Settings read_settings(const JobFile& file, std::map<std::string, Words>& variables, JobFiles& job) {
-  const std::string text = plain_text(file.text);
+  const std::string text = plain_text(without_colours(file.text));
   const Format format = format_of(file.path, text);
   if (format != Format::kLog && text.size() > kLargestDocument)
     throw InputError(file.path + ": larger than the limit of 16 MiB for a script or a configuration");

@@ -17,24 +17,12 @@ namespace {
 
 constexpr size_t kLongestLine = 1 << 16;
 
-std::string without_colours(std::string_view line) {
-  std::string plain;
-  for (size_t at = 0; at < line.size(); ++at) {
-    if (line[at] == '\x1b') {
-      at = std::min(line.find_first_not_of("[0123456789;?", at + 1), line.size());
-    } else {
-      plain += line[at];
-    }
-  }
-  return plain;
-}
-
 // What a launcher puts before each line of one rank: " 3: ", "[rank3]:" or "host: ".
 std::string_view rank_prefix(std::string_view line) {
   const size_t colon = line.find(':');
   const std::string_view label = trimmed(line.substr(0, colon));
   const bool is_label = colon != std::string_view::npos && !label.empty() && !contains(label, " ") &&
-                        (label.ends_with(']') || line.substr(colon + 1, 1) == " ");
+                        !contains(label, "=") && (label.ends_with(']') || line.substr(colon + 1, 1) == " ");
   return is_label ? line.substr(0, colon + 1) : "";
 }
 
@@ -225,8 +213,8 @@ TrainingLog read_training_log(std::string_view text, const std::string& file) {
   LogReader reader(file);
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find('\n', at), text.size());
-    const std::string line = without_colours(text.substr(at, std::min(end - at, kLongestLine)));
-    reader.take(std::string_view(line).substr(0, line.find_last_not_of(" \t") + 1));
+    const std::string_view line = text.substr(at, std::min(end - at, kLongestLine));
+    reader.take(line.substr(0, line.find_last_not_of(" \t") + 1));
     at = end + 1;
   }
   return reader.finish();

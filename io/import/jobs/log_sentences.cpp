@@ -17,9 +17,10 @@ struct NumberSentence {
   const char* marker;
   const char* setting;
 };
-constexpr std::array<NumberSentence, 22> kNumberSentences{{
+constexpr std::array<NumberSentence, 23> kNumberSentences{{
     {"using world size", "using world size", "log.world_size"},
-    {"WORLD_SIZE=", "WORLD_SIZE", "log.world_size"},
+    {" WORLD_SIZE=", " WORLD_SIZE", "env.world_size"},
+    {"train_step_timing", "global_batch_size", "global_batch_size"},
     {"dist_world_size", "dist_world_size", "log.world_size"},
     {"processes registered", "Starting with", "log.world_size"},
     {"Process rank", "world size", "log.world_size"},

@@ -47,6 +47,8 @@ void read_megatron_pipeline(Reading& job) {
     job.take("vpp", {}, std::ssize(chunks) / pp);
     return job.take_chunks(chunks);
   }
+  if (layout != nullptr && pp > 1)
+    job.approximate("the pipeline's layout is not a string of stages, so the layers are split evenly");
   const int64_t layers = layer_count(job.model());
   const bool first_is_short = settings.flag({"account_for_embedding_in_pipeline_split"});
   const bool last_is_short = settings.flag({"account_for_loss_in_pipeline_split"});
@@ -81,7 +83,8 @@ void read_megatron_layout(Reading& job) {
   if (method == "allgather" || method == "all_gather") job.training["cp_method"] = "all-gather";
   job.training["sequence_parallel"] = tp > 1 && settings.flag({"sequence_parallel"});
   const int64_t dp = job.take_gpus(has_megatron_flags(job) ? settings.count_if_known({"world_size"}) : std::nullopt);
-  const bool is_nemo = job.files.dialect == Dialect::kNemo;
+  // The defaults of its YAML, which a log of steps alone does not vouch for.
+  const bool is_nemo = job.files.dialect == Dialect::kNemo && settings.has_section("model.");
   job.take("seq_len", {"seq_length", "encoder_seq_length", "sequence_length"},
            is_nemo ? std::optional(512) : std::nullopt);
   const int64_t micro_batch = job.take("micro_batch", {"micro_batch_size", "ds.train_micro_batch_size_per_gpu"},
@@ -117,7 +120,8 @@ void read_megatron_experts(Reading& job) {
     job.training["expert_load_spread"] = 0;
 }
 
-std::string megatron_precision(const Settings& settings) {
+std::string megatron_precision(const Reading& job) {
+  const Settings& settings = job.settings;
   const std::string named = settings.text({"mixed_precision", "trainer.precision", "precision"});
   const auto is_on = [&](const Settings::Names& names) {
     const std::string value = settings.text(names, "false");
@@ -125,17 +129,17 @@ std::string megatron_precision(const Settings& settings) {
   };
   if (is_on({"fp4", "fp4_format"}) || contains(named, "fp4")) return "nvfp4";
   // Megatron-LM's flags of 2023. In NeMo they only choose the format.
-  const bool has_old_flag = !settings.has({"fp8"}) && (is_on({"fp8_hybrid"}) || is_on({"fp8_e4m3"}));
+  const bool has_old_flag = has_megatron_flags(job) && (is_on({"fp8_hybrid"}) || is_on({"fp8_e4m3"}));
   if (is_on({"fp8", "fp8_format"}) || has_old_flag || contains(named, "fp8"))
     return settings.text({"fp8_recipe"}) == "mxfp8" || contains(named, "mxfp8") ? "mxfp8" : "fp8";
   if (settings.flag({"bf16"}) || contains(named, "bf16")) return "bf16";
   if (settings.flag({"fp16"}) || contains(named, "16")) return "fp16";
-  return settings.has_section("model.") && named.empty() && !settings.has({"bf16"}) ? "bf16" : "fp32";
+  return !has_megatron_flags(job) && named.empty() && !settings.has({"bf16"}) ? "bf16" : "fp32";
 }
 
 void read_megatron_numbers(Reading& job) {
   const Settings& settings = job.settings;
-  const std::string precision = megatron_precision(settings);
+  const std::string precision = megatron_precision(job);
   job.training["precision"] = precision;
   bool is_wide = !settings.flag({"grad_reduce_in_bf16"});
   is_wide = settings.flag({"accumulate_allreduce_grads_in_fp32", "grad_reduce_in_fp32"}, is_wide);
@@ -250,6 +254,8 @@ void read_megatron_kernels(Reading& job) {
 
 void read_megatron(Reading& job) {
   job.training["framework"] = job.files.dialect == Dialect::kMegatronDeepspeed ? "megatron-deepspeed" : "megatron";
+  if (!job.settings.has({"micro_batch_size", "tensor_model_parallel_size", "num_layers"}))
+    job.assume("the files do not list the job's settings, so whatever no flag gives has the framework's default");
   read_megatron_layout(job);
   if (!job.has_given_model()) read_megatron_model(job);
   read_megatron_pipeline(job);

@@ -24,6 +24,7 @@ std::optional<int64_t> launched_gpus(const Settings& settings) {
   auto nodes = settings.count_if_known(node_names);
   if (!nodes) nodes = settings.count_if_known({"nodes"});
   if (per_node && nodes) return *per_node * *nodes;
+  if (const auto all = settings.count_if_known({"gpus"})) return all;
   if (settings.has({"ntasks"}) && !settings.has({"nproc_per_node"})) return settings.count_if_known({"ntasks"});
   // A launcher that is told of no other node starts one. NeMo's files leave the number to their launcher.
   const bool is_alone =
@@ -39,9 +40,11 @@ void ask_for(const std::string& what, const std::string& flag) {
 
 std::optional<int64_t> launched_gpus_per_node(const Settings& settings) {
   for (const char* name : {"log.gpus_per_node", "nproc_per_node", "num_gpus", "trainer.devices", "env.nproc_per_node",
-                           "env.ngpu", "slurm.gpus_per_node", "ntasks_per_node"}) {
+                           "env.ngpu", "slurm.gpus_per_node"}) {
     if (const auto count = settings.count_if_known({name})) return count;
   }
+  // One task on a node is a launcher, which starts the ranks.
+  if (const auto tasks = settings.count_if_known({"ntasks_per_node"}); tasks > 1) return tasks;
   const Setting* devices = settings.find({"include", "env.cuda_visible_devices"});
   if (devices == nullptr || devices->values.empty() || is_unresolved(devices->values[0]) ||
       contains(devices->values[0], "@"))

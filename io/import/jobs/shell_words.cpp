@@ -172,7 +172,7 @@ Words ShellVariables::parameter(std::string_view inside) {
   const std::string text = with_spaces(found);
   if (wants_length && is_unresolved(text)) return {text};
   if (wants_length) return {std::to_string(index == "@" || index == "*" ? found.size() : text.size())};
-  if (rest.empty()) return found;
+  if (rest.empty()) return index == "*" ? Words{text} : found;
   if (rest == ",,") return {is_unresolved(text) ? text : lower_case(text)};
 
   const bool empty_counts = rest.starts_with(':');

@@ -70,8 +70,9 @@ void read_torchtitan_model(Reading& job) {
   const std::string name = job.settings.text({"model.name", "module"}, "llama3");
   std::string flavor = job.settings.text({"model.flavor", "config"}, "debugmodel");
   if (flavor.starts_with(name + '_')) flavor.erase(0, name.size() + 1);
-  // A fork may change a flavor, so what the log prints comes first. Llama 4's widths are not printed.
-  std::optional<Json> shape = name == "llama4" ? std::nullopt : printed_shape(job.settings);
+  // A fork may change a flavor, so what the log prints comes first. It does not print all that Llama 4 and gpt-oss
+  // have.
+  std::optional<Json> shape = name == "llama4" || name == "gpt_oss" ? std::nullopt : printed_shape(job.settings);
   if (!shape) shape = flavor_shape(name, flavor);
   if (!shape) ask_for(fmt::format("the shape of {} {}", name, flavor), "--model, or the job's TOML or log");
   job.training["model"] = std::move(*shape);
@@ -111,6 +112,10 @@ void read_torchtitan_batch(Reading& job) {
   const Settings& settings = job.settings;
   const int64_t dp = std::max<int64_t>(1, job.degree("gpus") / job.degree("tp") / job.degree("pp") / job.degree("cp"));
   const int64_t length = job.take("seq_len", {"seq_len", "max_context_length"}, 2048);
+  if (settings.has({"log.mesh"}) && !settings.has({"seq_len", "max_context_length", "given.seq_len"}))
+    job.assume(
+        "the log does not tell the batch, so torchtitan's defaults stand; give --seq-len, --micro-batch and "
+        "--global-batch");
   int64_t local = settings.count({"local_batch_size", "batch_size"}).value_or(8);
   int64_t total = settings.integer({"global_batch_size"}).value_or(-1);
   int64_t micro_batch = local;

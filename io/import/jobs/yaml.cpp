@@ -61,7 +61,8 @@ Settings read_yaml(const std::string& text, const Origin& origin) {
     walk.visit(root, "", 0);
     return std::move(walk.settings);
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}: line {}: not valid YAML: {}", origin.file, error.mark.line + 1, error.msg));
+    throw InputError(fmt::format("{}: line {}: not valid YAML: {}{}", origin.file, error.mark.line + 1, error.msg,
+                                 contains(text, "\n\t") ? "; indent with spaces, not tabs" : ""));
   }
 }
 
