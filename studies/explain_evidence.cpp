@@ -82,7 +82,8 @@ void narrow_by_network(const JobSources& sources, const Json& scenario, Explanat
 struct StepParts {
   double kernels = 0;
   double host = 0;
-  double waiting = 0;  // For transfers, and in them for other ranks.
+  double waiting = 0;    // For transfers, and in them for other ranks.
+  bool has_host = true;  // A trace without the host's calls counts the gaps between kernels as kernels.
 };
 
 StepParts predicted_parts(const TrainingResult& training) {
@@ -105,7 +106,8 @@ StepParts traced_parts(const std::string& path, const Scenario& job) {
   const auto part = [&](TracePart which) { return trace.breakdown.at(static_cast<size_t>(which)).time_s; };
   const double waiting = part(TracePart::kCommunication) + part(TracePart::kGradientCommunication);
   return {part(TracePart::kCompute),
-          std::max(trace.step_s, trace.recorded_step_s.value_or(0)) - part(TracePart::kCompute) - waiting, waiting};
+          std::max(trace.step_s, trace.recorded_step_s.value_or(0)) - part(TracePart::kCompute) - waiting, waiting,
+          std::ranges::count(traces->front().ops, TracePart::kHost, &TraceOp::part) > 0};
 }
 
 void narrow_by_trace(const std::string& path, Explanation& explanation) {
@@ -124,7 +126,9 @@ void narrow_by_trace(const std::string& path, Explanation& explanation) {
   const bool has_slow_kernels = traced.kernels - predicted.kernels > least;
   const bool waits = traced.waiting - predicted.waiting > least;
   // A straggler's own trace shows slow kernels, and any other rank's shows waiting.
-  const std::array is_open{has_slow_kernels, traced.host - predicted.host > least, waits, has_slow_kernels || waits};
+  const std::array is_open{has_slow_kernels,
+                           traced.host - predicted.host > least || (has_slow_kernels && !traced.has_host), waits,
+                           has_slow_kernels || waits};
   rule_out(explanation, Explanation::Test::kProfile,
            [&](JobSuspect suspect) { return !is_open.at(static_cast<size_t>(suspect)); });
 }
@@ -144,8 +148,8 @@ void narrow_causes(const JobSources& sources, const Json& scenario, Explanation&
          "the tests speak against each cause alone, so several may add up, and all stay open"});
     for (Explanation::Cause& cause : explanation.causes) cause.ruled_out_by.reset();
   }
-  std::ranges::stable_partition(explanation.causes,
-                                [](const Explanation::Cause& cause) { return !cause.ruled_out_by; });
+  std::stable_partition(explanation.causes.begin(), explanation.causes.end(),
+                        [](const Explanation::Cause& cause) { return !cause.ruled_out_by; });
 }
 
 }  // namespace gradwire

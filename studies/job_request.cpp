@@ -18,7 +18,8 @@ JobSources read_job_sources(const std::vector<std::string>& paths, const std::ve
   for (const std::string& path : paths) {
     std::ifstream file = open_file(path);
     ByteStream stream(file, path);
-    if (path.ends_with(".et") || jobs::contains(stream.peek(kTraceHeading), "\"traceEvents\"")) {
+    if (path.ends_with(".et") || path.ends_with(".et.gz") ||
+        jobs::contains(stream.peek(kTraceHeading), "\"traceEvents\"")) {
       sources.traces.push_back(path);
       continue;
     }

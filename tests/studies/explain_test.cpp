@@ -90,20 +90,31 @@ TEST_F(Explain, SlowNicsStayOpenBesideOtherCausesUntilATestTells) {
 
 TEST_F(Explain, ATraceOfAnIdleGpuLeavesTheHost) {
   const double healthy_us = 1e6 * step_s();
-  Json trace;
-  for (const double start : {0.0, 1.6 * healthy_us}) {
-    trace["traceEvents"].push_back({{"ph", "X"},
-                                    {"cat", "kernel"},
-                                    {"name", "gemm"},
-                                    {"pid", 0},
-                                    {"tid", 7},
-                                    {"ts", start},
-                                    {"dur", 0.4 * healthy_us},
-                                    {"args", {{"stream", 7}}}});
-  }
-  const Json result = answer(
-      fmt::format("explain {} {} {}", log_of(2e-6 * healthy_us), scratch_.write("trace.json", trace.dump()), job()));
-  EXPECT_THAT(causes_in(result), testing::ElementsAre("host"));
+  const auto causes_with = [&](bool has_launches) {
+    Json trace;
+    for (const int id : {1, 2}) {
+      // Two kernels that take less than a healthy step, at the ends of one that takes twice as long.
+      Json event{{"ph", "X"},
+                 {"cat", "kernel"},
+                 {"name", "gemm"},
+                 {"pid", 0},
+                 {"tid", 7},
+                 {"ts", 10 + (id - 1) * 1.6 * healthy_us},
+                 {"dur", 0.4 * healthy_us},
+                 {"args", {{"stream", 7}, {"correlation", id}}}};
+      trace["traceEvents"].push_back(event);
+      event.update({{"cat", "cuda_runtime"},
+                    {"name", "cudaLaunchKernel"},
+                    {"pid", 1},
+                    {"ts", event["ts"].get<double>() - 10},
+                    {"dur", 5}});
+      if (has_launches) trace["traceEvents"].push_back(event);
+    }
+    return causes_in(answer(
+        fmt::format("explain {} {} {}", log_of(2e-6 * healthy_us), scratch_.write("trace.json", trace.dump()), job())));
+  };
+  EXPECT_THAT(causes_with(true), testing::ElementsAre("host"));
+  EXPECT_THAT(causes_with(false), testing::IsSupersetOf({"kernels", "host"}));
 }
 
 TEST_F(Explain, PlanAndCompareStartFromTheSameFiles) {
@@ -111,7 +122,7 @@ TEST_F(Explain, PlanAndCompareStartFromTheSameFiles) {
   EXPECT_EQ(best["gpus"], 4);
   EXPECT_EQ(best["layout"]["tp"], 2);
   EXPECT_EQ(best["layout"]["global_batch"], 16);
-  EXPECT_EQ(answer("compare " + job() + " --variants base,roce --seeds 1")["variants"][0]["step_s"], step_s());
+  EXPECT_EQ(answer("compare " + job() + " --variants base,roce --seeds 1")["variants"][0]["time_s"], step_s());
 }
 
 TEST_F(Explain, CalibratingToOneStepSpansTheSlowNicsThatCausedIt) {

@@ -39,6 +39,12 @@ size_t end_of_shell_part(std::string_view text, size_t at) {
   return std::min(at, text.size());
 }
 
+// Of an array, or of one value.
+std::string length_of(const Words& values, std::string_view index) {
+  const std::string text = with_spaces(values);
+  return is_unresolved(text) ? text : std::to_string(index == "@" || index == "*" ? values.size() : text.size());
+}
+
 // Gathers a word's fields as its parts are expanded.
 struct FieldList {
   Words fields;
@@ -48,7 +54,12 @@ struct FieldList {
     if (!std::exchange(is_open, true)) fields.emplace_back();
     fields.back() += text;
   }
-  void append_each(const Words& values) {
+  void append_escape(std::string_view escape, bool is_quoted) {
+    const std::string_view letter = escape.substr(1);
+    if (letter != "\n") append(is_quoted && !contains("$`\"\\", letter) ? escape : letter);
+  }
+  void append_expansion(const Words& values, bool splits) {
+    if (splits) return append_split(with_spaces(values));
     for (size_t i = 0; i < values.size(); ++i) {
       is_open = is_open && i == 0;
       append(values[i]);
@@ -101,11 +112,10 @@ Words ShellVariables::expand(std::string_view word, Mode mode) {
     const char letter = word[at];
     if (letter == '$' || letter == '`') {
       const Words found = substitution(word, at);
-      for (const std::string& value : found) spend(value.size());
-      is_quoted || mode != Mode::kSplit ? list.append_each(found) : list.append_split(with_spaces(found));
+      spend(with_spaces(found).size() + found.size());
+      list.append_expansion(found, !is_quoted && mode == Mode::kSplit);
     } else if (letter == '\\' && at + 1 < word.size()) {
-      const std::string_view next = word.substr(at + 1, 1);
-      if (next != "\n") list.append(is_quoted && !contains("$`\"\\", next) ? word.substr(at, 2) : next);
+      list.append_escape(word.substr(at, 2), is_quoted);
       at += 2;
     } else if (letter == '\'' && !is_quoted) {
       const size_t close = std::min(word.find('\'', at + 1), word.size());
@@ -170,8 +180,7 @@ Words ShellVariables::parameter(std::string_view inside) {
   }
   Words found = elements(name, index);
   const std::string text = with_spaces(found);
-  if (wants_length && is_unresolved(text)) return {text};
-  if (wants_length) return {std::to_string(index == "@" || index == "*" ? found.size() : text.size())};
+  if (wants_length) return {length_of(found, index)};
   if (rest.empty()) return index == "*" ? Words{text} : found;
   if (rest == ",,") return {is_unresolved(text) ? text : lower_case(text)};
 

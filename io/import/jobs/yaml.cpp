@@ -14,7 +14,7 @@ class YamlWalk {
 
   void visit(const YAML::Node& node, const std::string& name, int depth) {
     constexpr int kDeepest = 32;
-    constexpr size_t kNodeCost = 64;
+    constexpr size_t kNodeCost = 256;
     spend(kNodeCost + name.size() + (node.IsScalar() ? node.Scalar().size() : 0));
     if (depth > kDeepest)
       throw InputError(fmt::format("{}: nested deeper than the limit of {}", origin_.file, kDeepest));
