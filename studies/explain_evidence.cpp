@@ -83,7 +83,7 @@ struct StepParts {
   double kernels = 0;
   double host = 0;
   double waiting = 0;    // For transfers, and in them for other ranks.
-  bool has_host = true;  // A trace without the host's calls counts the gaps between kernels as kernels.
+  bool has_host = true;  // Beyond the point that ends any trace. Otherwise gaps count as kernels.
 };
 
 StepParts predicted_parts(const TrainingResult& training) {
@@ -107,7 +107,7 @@ StepParts traced_parts(const std::string& path, const Scenario& job) {
   const double waiting = part(TracePart::kCommunication) + part(TracePart::kGradientCommunication);
   return {part(TracePart::kCompute),
           std::max(trace.step_s, trace.recorded_step_s.value_or(0)) - part(TracePart::kCompute) - waiting, waiting,
-          std::ranges::count(traces->front().ops, TracePart::kHost, &TraceOp::part) > 0};
+          std::ranges::count(traces->front().ops, TracePart::kHost, &TraceOp::part) > 1};
 }
 
 void narrow_by_trace(const std::string& path, Explanation& explanation) {
