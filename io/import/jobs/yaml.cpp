@@ -14,7 +14,7 @@ class YamlWalk {
 
   void visit(const YAML::Node& node, const std::string& name, int depth) {
     constexpr int kDeepest = 32;
-    constexpr size_t kNodeCost = 64;
+    constexpr size_t kNodeCost = 256;
     spend(kNodeCost + name.size() + (node.IsScalar() ? node.Scalar().size() : 0));
     if (depth > kDeepest)
       throw InputError(fmt::format("{}: nested deeper than the limit of {}", origin_.file, kDeepest));
@@ -61,7 +61,8 @@ Settings read_yaml(const std::string& text, const Origin& origin) {
     walk.visit(root, "", 0);
     return std::move(walk.settings);
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}: line {}: not valid YAML: {}", origin.file, error.mark.line + 1, error.msg));
+    throw InputError(fmt::format("{}: line {}: not valid YAML: {}{}", origin.file, error.mark.line + 1, error.msg,
+                                 contains(text, "\n\t") ? "; indent with spaces, not tabs" : ""));
   }
 }
 
