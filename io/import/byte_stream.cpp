@@ -2,19 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <boost/iostreams/filter/gzip.hpp>
-#include <boost/iostreams/filtering_stream.hpp>
 #include <istream>
 #include <utility>
 
 #include "io/files.h"
+#include "io/import/gzip.h"
 #include "sim/error.h"
 
 namespace gradwire {
 namespace {
 
 constexpr size_t kStreamBlock = size_t{1} << 16;
-constexpr size_t kLargestStream = size_t{32} << 30;
+constexpr uint64_t kLargestStream = uint64_t{32} << 30;
 constexpr size_t kLargestStreamText = size_t{256} << 20;
 
 bool starts_as_gzip(std::istream& source) {
@@ -29,12 +28,7 @@ bool starts_as_gzip(std::istream& source) {
 }  // namespace
 
 ByteStream::ByteStream(std::istream& source, std::string origin) : source_(source), origin_(std::move(origin)) {
-  if (!starts_as_gzip(source)) return;
-  auto filtered = std::make_unique<boost::iostreams::filtering_istream>();
-  filtered->push(boost::iostreams::gzip_decompressor(boost::iostreams::gzip::default_window_bits, kStreamBlock),
-                 kStreamBlock);
-  filtered->push(source, kStreamBlock);
-  gunzipped_ = std::move(filtered);
+  if (starts_as_gzip(source)) gunzipped_ = gunzipped(source, kStreamBlock);
 }
 
 ByteStream::~ByteStream() = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <iosfwd>
 #include <memory>
 #include <string>
@@ -32,7 +33,7 @@ class ByteStream {
   std::unique_ptr<std::istream> gunzipped_;  // Null if the source is plain.
   std::string buffer_;
   size_t position_ = 0;
-  size_t total_ = 0;
+  uint64_t total_ = 0;
 };
 
 }  // namespace gradwire

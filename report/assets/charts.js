@@ -3,7 +3,11 @@
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b5b95", "#8a8f98"];
-const WIDTH = 960;
+
+// Charts are drawn at the width that they are shown at, so that their text keeps its size on a phone.
+let chartWidth = 960;
+const fitCharts = (container) => (chartWidth = Math.max(280, Math.min(960, container.clientWidth || 960)));
+const isNarrow = () => chartWidth < 600;
 
 const colourAt = (index) => COLOURS[index % COLOURS.length];
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -28,7 +32,7 @@ function figure(name, height, marks, legend = []) {
   const key = ([text, colour]) => html("span", {}, html("i", { style: `background:${colour}` }), text);
   return html("figure", {},
     legend.length > 0 && html("div", { class: "legend" }, legend.map(key)),
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": name }, marks));
+    svg("svg", { viewBox: `0 0 ${chartWidth} ${height}`, role: "img", "aria-label": name }, marks));
 }
 
 // Numbers
@@ -53,7 +57,7 @@ const spaced = (name) => name.replaceAll("_", " ");
 // Scales. An axis is {title, format, log}: `log` is its base. Any other starts at zero.
 
 function linearTicks(low, high) {
-  const rough = (high - low || Math.abs(high) || 1) / 7;
+  const rough = (high - low || Math.abs(high) || 1) / (isNarrow() ? 4 : 7);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
   const first = Math.floor(low / step + 1e-9);
@@ -65,7 +69,7 @@ function logTicks(low, high, base) {
   const exponent = (value) => Math.log(value) / Math.log(base);
   const first = Math.floor(exponent(low) + 1e-9);
   const last = Math.max(first + 1, Math.ceil(exponent(high) - 1e-9));
-  const stride = Math.ceil((last - first) / 11);
+  const stride = Math.ceil((last - first) / (isNarrow() ? 4 : 11));
   return Array.from({ length: Math.ceil((last - first) / stride) + 1 }, (_, i) => base ** (first + i * stride));
 }
 
@@ -99,7 +103,7 @@ const yAxis = (y, left, right) => [
 function xyChart(across, up, allSeries, height = 360) {
   const isShown = (point) => (!across.log || point.x > 0) && (!up.log || point.y > 0);
   const points = allSeries.flatMap((series) => series.points).filter(isShown);
-  const x = scale(across, points.flatMap((point) => [point.x, ...(point.xRange ?? [])]), 76, WIDTH - 36);
+  const x = scale(across, points.flatMap((point) => [point.x, ...(point.xRange ?? [])]), 76, chartWidth - 36);
   const y = scale(up, points.flatMap((point) => [point.y, ...(point.yRange ?? [])]), height - 44, 12);
   const draw = (series, index) => {
     const { colour = colourAt(index), radius = 3.5 } = series;
@@ -123,23 +127,43 @@ function xyChart(across, up, allSeries, height = 360) {
     [xAxis(x, y.to, y.from), yAxis(y, x.from, x.to), allSeries.map(draw)], legend.length > 1 ? legend : []);
 }
 
+function barMarks(x, bar, middle, height) {
+  const [low, high] = (bar.range ?? [bar.value, bar.value]).map(x.at);
+  return [
+    svg("rect", { x: x.from, y: middle - height / 2, width: Math.max(1, x.at(bar.value) - x.from), height, rx: 2,
+                  fill: bar.colour ?? COLOURS[0], tip: bar.tip ?? `${bar.name}\n${bar.text}` }),
+    high > low && svg("path", { d: `M${low} ${middle - 4}v8m0 -4H${high}m0 -4v8`, stroke: "#1c2430", fill: "none" }),
+  ];
+}
+
+// With no room beside a bar, its words go above it.
+function narrowBarChart(axis, bars) {
+  const pitch = 36;
+  const bottom = bars.length * pitch + 2;
+  const x = scale(axis, bars.flatMap((bar) => [bar.value, ...(bar.range ?? [])]), 8, chartWidth - 20);
+  const draw = (bar, index) => [
+    label(x.from, index * pitch + 10, shortened(bar.name, Math.max(8, Math.floor(chartWidth / 6) - bar.text.length - 4))),
+    label(chartWidth, index * pitch + 10, bar.text, "end", { class: "soft" }),
+    barMarks(x, bar, index * pitch + 25, 12),
+  ];
+  return figure(axis.title, bottom + 42, [xAxis(x, bottom - 4, bottom), bars.map(draw)]);
+}
+
 // A bar is {name, value, text, tip, range: [low, high], colour}.
 function barChart(axis, bars) {
+  if (isNarrow()) return narrowBarChart(axis, bars);
   const pitch = 26;
   const bottom = bars.length * pitch + 4;
   const names = bars.map((bar) => shortened(bar.name, 44));
   const left = Math.max(124, 12 + 6.6 * most(names.map((name) => name.length)));
-  const right = WIDTH - Math.max(36, 12 + 6.4 * most(bars.map((bar) => bar.text.length)));
+  const right = chartWidth - Math.max(36, 12 + 6.4 * most(bars.map((bar) => bar.text.length)));
   const x = scale(axis, bars.flatMap((bar) => [bar.value, ...(bar.range ?? [])]), left, right);
   const draw = (bar, index) => {
     const middle = (index + 0.5) * pitch + 2;
-    const [low, high] = (bar.range ?? [bar.value, bar.value]).map(x.at);
     return [
       label(left - 8, middle, names[index], "end"),
-      svg("rect", { x: left, y: middle - 9, width: Math.max(1, x.at(bar.value) - left), height: 18, rx: 2,
-                    fill: bar.colour ?? COLOURS[0], tip: bar.tip ?? `${bar.name}\n${bar.text}` }),
-      high > low && svg("path", { d: `M${low} ${middle - 4}v8m0 -4H${high}m0 -4v8`, stroke: "#1c2430", fill: "none" }),
-      label(Math.max(high, x.at(bar.value)) + 6, middle, bar.text),
+      barMarks(x, bar, middle, 18),
+      label(x.at(most([bar.value, ...(bar.range ?? [])])) + 6, middle, bar.text),
     ];
   };
   return figure(axis.title, bottom + 42, [xAxis(x, 0, bottom), bars.map(draw)]);
@@ -167,6 +191,16 @@ function table(columns, records) {
       cells.some((line) => line[i] !== undefined) && html(tag, { class: isNumber ? "number" : undefined }, texts[i])));
   return html("table", {}, html("thead", {}, row("th", columns.map(([heading]) => heading))),
     html("tbody", {}, cells.map((line) => row("td", line))));
+}
+
+// A table that is wider than a phone scrolls by itself, also from the keyboard.
+function scrollWideTables(container) {
+  for (const wide of container.querySelectorAll("table")) {
+    const frame = html("div", { class: "scrolls" });
+    wide.replaceWith(frame);
+    frame.append(wide);
+    if (frame.scrollWidth > frame.clientWidth) frame.tabIndex = 0;
+  }
 }
 
 function showTips() {

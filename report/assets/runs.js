@@ -15,6 +15,8 @@ const PART_COLOURS = {
 };
 const partColour = (part) => PART_COLOURS[part] ?? COLOURS[7];
 
+const chance = (share) => (share > 0.995 ? "over 99%" : Math.floor(100 * share) + "%");
+
 function timeAndCostFigures(run) {
   const interval = (value, format) => {
     const [low, high] = run.step_range_s.map((end) => format((value * end) / run.step_s));
@@ -25,7 +27,7 @@ function timeAndCostFigures(run) {
     run.cost_usd && ["Cost", dollars(run.cost_usd), interval(run.cost_usd, count)],
     run.budget && ["Budget", days(run.budget.days),
       present([`80%: ${run.budget.days_range.map((end) => number(end)).join(" to ")} days`, optional(run.budget.cost_usd, dollars)]).join("; ")],
-    run.on_time !== undefined && ["Chance of the deadline", run.on_time > 0.995 ? "over 99%" : Math.floor(100 * run.on_time) + "%"],
+    run.on_time !== undefined && ["Chance of the deadline", chance(run.on_time)],
     ["Step", seconds(run.step_s), interval(run.step_s, seconds)],
   ];
 }
@@ -72,7 +74,7 @@ function memorySection(training) {
 
 function timelineSection({ ranks, end_s: end }) {
   const [unit, size] = end >= 2 ? ["s", 1] : ["ms", 1e-3];
-  const x = scale({ title: `Time from the start of the step (${unit})` }, [end / size], 124, WIDTH - 16);
+  const x = scale({ title: `Time from the start of the step (${unit})` }, [end / size], 124, chartWidth - 16);
   const kinds = new Set();
   const boxes = (rank, tracks) => tracks.flatMap(({ kind, spans }) => {
     kinds.add(kind);
@@ -105,7 +107,7 @@ function fabricSection({ nodes, tiers, busiest }, period) {
   if (!busiest) return null;
   const idle = "#e6eaef";
   const full = Math.min(1, Math.ceil(busiest.utilisation * 5) / 5);
-  const x = scale({ title: "Node (number)" }, [nodes], 164, WIDTH - 16);
+  const x = scale({ title: "Node (number)" }, [nodes], 164, chartWidth - 16);
   x.ticks = linearTicks(0, nodes).filter((tick) => Number.isInteger(tick) && tick < nodes);
   x.at = (node) => x.from + ((x.to - x.from) * node) / nodes;
   const middles = { ...x, at: (node) => x.at(node + 0.5) };

@@ -211,11 +211,16 @@ const validatePage = ({ result }) => [
     "sources with equal weight. The constants were fitted on the built-in cases of grade core, so on those the error as shipped flatters."),
 ];
 
+// The rest of a verdict belongs with the headline, above the warnings.
+const verdictLines = (result) => (result?.verdict ?? []).slice(1).map((sentence) => html("p", { class: "verdict" }, sentence));
+
 function drawReport() {
   const data = JSON.parse(document.getElementById("data").textContent);
   const page = { run: runPage, compare: comparePage, diagnose: diagnosePage, plan: planPage, validate: validatePage }[data.page];
-  // The rest of a verdict belongs with the headline, above the warnings.
-  document.querySelector("h1 + p").after(...(data.result?.verdict ?? []).slice(1).map((sentence) => html("p", { class: "verdict" }, sentence)));
-  filled(document.querySelector("main"), {}, page(data));
+  const main = document.querySelector("main");
+  document.querySelector("h1 + p").after(...verdictLines(data.result));
+  fitCharts(main);
+  filled(main, {}, page(data));
+  if (isNarrow()) scrollWideTables(main);
   showTips();
 }
