@@ -29,40 +29,46 @@ function run(command) {
   return outcome;
 }
 
-/** The engine that the page holds answers its opening questions here, so that no visitor waits for them. */
-function openingOutcomes() {
-  /** @type {Built["outcomes"]} */
-  const outcomes = [];
-  /** @param {Command} command */
-  const remember = (command) => {
-    const outcome = run(command);
-    outcomes.push([command, outcome]);
-    return JSON.parse(outcome.out);
-  };
-  const state = { values: DEFAULTS.price, files: [] };
-  remember(asJson(deadlineCommand(state, remember(asJson(trainCommand(state))))));
-  remember(asReport(compareCommand({ values: DEFAULTS.compare, files: [] })));
-  return outcomes;
+/** @type {Built["outcomes"]} */
+const outcomes = [];
+
+/** @param {Command} command */
+function remember(command) {
+  const outcome = run(command);
+  outcomes.push([command, outcome]);
+  return JSON.parse(outcome.out);
 }
+
+// The engine that the page holds answers its opening questions here, so that no visitor waits for them.
+const opening = { values: DEFAULTS.price, files: [] };
+const priced = remember(asJson(trainCommand(opening)));
+remember(asJson(deadlineCommand(opening, priced)));
+remember(asReport(compareCommand({ values: DEFAULTS.compare, files: [] })));
 
 /** @type {Built} */
 const built = {
   catalog: JSON.parse(run({ words: ["list", "--json"], files: [] }).out),
-  examples: { slow: example("logs/slow.log"), healthy: example("logs/healthy.log") },
-  outcomes: openingOutcomes(),
+  examples: {
+    slow: example("logs/slow.log"),
+    healthy: example("logs/healthy.log"),
+    job: example("jobs/pretrain.sh", "jobs/pretrain.log"),
+  },
+  outcomes,
+  warmUp: asJson(trainCommand({ ...opening, values: { ...opening.values, ...layoutOf(priced) } })),
   worker: read(join(folder, "engine.js")) + pageScripts("commands", "program", "worker"),
   wasm: gzipSync(wasm, { level: 9 }).toString("base64"),
 };
 
 const script = ["charts", "runs", "studies"].map((name) => read(`report/assets/${name}.js`)).join("\n") +
-  pageScripts("commands", "files", "link", "engine", "controls", "fields", "answers", "price", "compare", "check", "main");
+  pageScripts("commands", "files", "link", "engine", "controls", "fields", "answers", "price", "compare", "job", "check", "sharing", "main");
 
 /** @type {Record<string, string>} */
 const parts = {
   // No fetch is allowed, and no script but this one, so nothing can leave the page and no text can become code.
   policy: `default-src 'none'; script-src 'sha256-${createHash("sha256").update(script).digest("base64")}' 'wasm-unsafe-eval'; ` +
     "worker-src blob:; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'",
-  style: read("report/assets/style.css") + read("web/page/page.css"),
+  reportStyle: read("report/assets/style.css"),
+  style: read("web/page/page.css"),
   version: run({ words: ["--version"], files: [] }).out.trim(),
   // Without a "<", no string can close the element that holds it.
   built: JSON.stringify(built).replaceAll("<", "\\u003c"),

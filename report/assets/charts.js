@@ -37,8 +37,10 @@ function figure(name, height, marks, legend = []) {
 
 // Numbers
 
-const number = (value, digits = 3) =>
-  value.toLocaleString("en-US", Math.abs(value) >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
+// By significant digits, or 0 for whole numbers. Making a format takes far longer than using one.
+const numberFormats = [new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 })];
+const numberFormat = (digits) => (numberFormats[digits] ??= new Intl.NumberFormat("en-US", { maximumSignificantDigits: digits }));
+const number = (value, digits = 3) => numberFormat(Math.abs(value) >= 10 ** digits ? 0 : digits).format(value);
 
 function withUnit(value, units) {
   const [size, unit] = units.findLast(([size]) => Math.abs(value) >= size * 0.9995) ?? units[0];
@@ -138,13 +140,13 @@ function barMarks(x, bar, middle, height) {
 
 // With no room beside a bar, its words go above it.
 function narrowBarChart(axis, bars) {
-  const pitch = 36;
+  const pitch = 40;
   const bottom = bars.length * pitch + 2;
   const x = scale(axis, bars.flatMap((bar) => [bar.value, ...(bar.range ?? [])]), 8, chartWidth - 20);
   const draw = (bar, index) => [
     label(x.from, index * pitch + 10, shortened(bar.name, Math.max(8, Math.floor(chartWidth / 6) - bar.text.length - 4))),
     label(chartWidth, index * pitch + 10, bar.text, "end", { class: "soft" }),
-    barMarks(x, bar, index * pitch + 25, 12),
+    barMarks(x, bar, index * pitch + 26, 12),
   ];
   return figure(axis.title, bottom + 42, [xAxis(x, bottom - 4, bottom), bars.map(draw)]);
 }

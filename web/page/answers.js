@@ -11,9 +11,10 @@ const warningLines = (warnings) => [...new Set(warnings)].map((text) => make("p"
  * Shows a study as its report does.
  * @param {Command} command @param {Outcome} outcome Of the command with --report.
  * @param {(data: any) => unknown} sections From report/assets/.
+ * @param {() => unknown} [figures] These go above the warnings.
  * @returns {Answer}
  */
-function studyAnswer(command, outcome, sections) {
+function studyAnswer(command, outcome, sections, figures) {
   const report = new DOMParser().parseFromString(outcome.report, "text/html");
   /** @param {string} selector */
   const textAt = (selector) => report.querySelector(selector)?.textContent ?? "";
@@ -22,10 +23,12 @@ function studyAnswer(command, outcome, sections) {
   return {
     summary: textAt("h1"),
     commands: [command],
+    report: asReport(command),
     draw: () => [
       headline(textAt("h1")),
       make("p", {}, textAt("h1 + p")),
       verdictLines(result),
+      figures?.(),
       warningLines(result.warnings ?? []),
       sections({ result }),
       folded("As the terminal shows it", make("pre", { class: "terminal", tabindex: 0 }, textAt("details pre"))),

@@ -31,6 +31,7 @@ function evidenceFields(change) {
 const CHECK_EXAMPLES = [
   ["A slow cluster", "slow", { kind: "log", cluster: "azure-ndv4" }],
   ["A healthy one", "healthy", { kind: "log", cluster: "dgx-h100" }],
+  ["A Megatron-LM job", "job", { kind: "job", cluster: "dgx-h100" }],
 ];
 
 /** @returns {Answer} */
@@ -67,17 +68,21 @@ const CHECK_VIEW = {
     shownIf(({ values }) => values.kind === "job", [
       foldedControls("If the files do not tell", [
         textField(change, "gpus", "GPUs"),
+        textField(change, "price", "Price", "USD a GPU-hour"),
+        textField(change, "variables", "Script's variables", "TP=8 PP=4"),
         selectField(change, "model", "Model", ["", ...Object.keys(BUILT.catalog.models)], { blank: "from the files" }),
       ]),
     ]),
     shownIf(({ values }) => values.kind !== "job", [
       foldedControls("If the log does not tell", [textField(change, "op", "Collective"), textField(change, "gpus_per_node", "GPUs used on a node")]),
     ]),
-    choiceField(change, "share", "", "checkbox", [["files", "Put the files in the link", "for anyone who has it to read"]]),
+    choiceField(change, "share", "", "checkbox", [["files", "Put the files in the link", "others can then read them"]]),
   ],
 
   async *answers(state, run) {
     const command = checkCommand(state);
-    yield state.files.length === 0 ? checkInvitation() : studyAnswer(command, await run(asReport(command)), diagnosePage);
+    if (state.files.length === 0) yield checkInvitation();
+    else if (state.values.kind === "job") yield jobAnswer(command, JSON.parse((await run(asJson(command))).out));
+    else yield studyAnswer(command, await run(asReport(command)), diagnosePage);
   },
 };

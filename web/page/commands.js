@@ -2,7 +2,7 @@
 // From a form's state to the program's command line. The build uses it too, so it touches no document.
 
 const DEFAULTS = {
-  price: { model: "gpt3-175b", cluster: "oci-bm-gpu4.8", gpus: "512", tokens: "300B", deadline: "50" },
+  price: { model: "gpt3-175b", cluster: "oci-bm-gpu4.8", gpus: "512", tokens: "300B", deadline: "60" },
   compare: { workload: "training", model: "bert-large", cluster: "gcp-a2", gpus: "64", variants: "socket,fast-socket,switchml,roce" },
   check: { kind: "log" },
 };
@@ -39,6 +39,7 @@ const SETTINGS = {
   precision: { flag: "--precision" },
   framework: { flag: "--framework" },
   variants: { flag: "--variants" },
+  variables: { flag: "--var" },
   op: { flag: "--op" },
   gpus_per_node: { flag: "--gpus-per-node" },
   ...LAYOUT_SETTINGS,
@@ -73,8 +74,9 @@ const layoutOf = ({ scenario }) => Object.fromEntries(LAYOUT_FIELDS.map((name) =
 
 /** Gives the chance that a run meets the deadline. @param {State} state @param {TrainResult} result @returns {Command} */
 function deadlineCommand(state, result) {
-  // To `plan`, a comma would separate two sizes.
-  const values = { ...state.values, ...layoutOf(result), gpus: String(result.scenario.training.gpus) };
+  // `plan` must not choose anything anew, and it would read "1,024" as two sizes.
+  const { gpus, global_batch: batch } = result.scenario.training;
+  const values = { ...state.values, ...layoutOf(result), gpus: String(gpus), global_batch: String(batch) };
   const { words, files } = trainCommand({ ...state, values });
   return { words: ["plan", ...words.slice(1), ...wordsFor(values, ["deadline"])], files };
 }
@@ -88,8 +90,10 @@ function compareCommand(state) {
 
 /** @param {State} state @returns {Command} */
 function checkCommand({ values, files }) {
-  const [name, fields] = values.kind === "job" ? ["explain", ["cluster", "gpus", "model"]] : ["diagnose", ["cluster", "op", "gpus_per_node"]];
-  return { words: [name, ...wordsFor(values, fields), ...files.map((file) => file.name)], files };
+  const names = files.map((file) => file.name);
+  if (values.kind !== "job") return { words: ["diagnose", ...names, ...wordsFor(values, ["cluster", "op", "gpus_per_node"])], files };
+  const variables = (values.variables ?? "").split(/\s+/).flatMap((variable) => wordsFor({ variables: variable }, ["variables"]));
+  return { words: ["explain", ...names, ...wordsFor(values, ["cluster", "gpus", "model", "price"]), ...variables], files };
 }
 
 /** @param {Command} command @param {...string} more @returns {Command} */

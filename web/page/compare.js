@@ -1,6 +1,13 @@
 // @ts-check
 // The view that compares networks.
 
+/** @param {Variant[]} variants */
+const speedupFigures = ([baseline, ...others]) => make("div", { class: "lead" }, keyFigures(...others.map((variant) => {
+  const { speedup, speedup_range: range, differs, fits } = variant.own_layout ?? variant;
+  const note = `${range.map((end) => end.toFixed(2)).join(" to ")}, ${differs ? "beyond" : "within"} our error`;
+  return [`${variant.name} against ${baseline.name}`, ...(fits === false ? ["does not fit", ""] : [times(speedup), note])];
+})));
+
 /** @type {View} */
 const COMPARE_VIEW = {
   name: "compare",
@@ -18,7 +25,7 @@ const COMPARE_VIEW = {
         ["infiniband", "InfiniBand"],
       ]),
       choiceField(change, "workload", "Workload", "radio", [["training", "A training job"], ["collective", "An all-reduce", "64 KiB to 1 GiB"]]),
-      shownIf(isTraining, [...modelFields(change), tokensField(change)]),
+      shownIf(isTraining, [...modelFields(change, "The gain depends on the job, so choose your own."), tokensField(change)]),
       clusterField(change),
       gpusField(change),
       priceField(change),
@@ -30,8 +37,9 @@ const COMPARE_VIEW = {
   async *answers(state, run) {
     const command = compareCommand(state);
     const outcome = await run(asReport(command));
-    /** @type {{variants: {scenario: Scenario}[]}} */
+    /** @type {{variants: Variant[]}} */
     const { variants } = JSON.parse(outcome.out);
-    yield { ...studyAnswer(command, outcome, comparePage), assumed: { ...assumedIn(variants[0].scenario), tokens: "none" } };
+    const answer = studyAnswer(command, outcome, comparePage, () => speedupFigures(variants));
+    yield { ...answer, assumed: { ...assumedIn(variants[0].scenario), tokens: "none" } };
   },
 };

@@ -18,6 +18,7 @@ class Engine {
   /** @type {Job | undefined} */ #running;
   /** @type {Job | undefined} */ #waiting;
   #timer = 0;
+  #isCold = true;
   #compiled;
   #source;
   #outcomes;
@@ -36,7 +37,8 @@ class Engine {
   async run(command) {
     this.cancel();
     /** @type {Outcome} */
-    const outcome = this.#outcomes.get(JSON.stringify(command)) ?? await new Promise((resolve, reject) => {
+    const outcome = this.recall(command) ?? await new Promise((resolve, reject) => {
+      this.#isCold = false;
       this.#waiting = { command, resolve, reject };
       if (!this.#running) this.#next();
     });
@@ -45,9 +47,14 @@ class Engine {
     return outcome;
   }
 
-  /** Whether the outcome is at hand. @param {Command} command */
-  knows(command) {
-    return this.#outcomes.has(JSON.stringify(command));
+  /** The outcome, if it is at hand. @param {Command} command */
+  recall(command) {
+    return this.#outcomes.get(JSON.stringify(command));
+  }
+
+  /** A browser optimises only code that has run, so the first run is the slowest. @param {Command} command */
+  warmUp(command) {
+    if (this.#isCold) this.run(command).catch(() => {});
   }
 
   cancel() {

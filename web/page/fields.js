@@ -7,11 +7,12 @@ const BUILT = JSON.parse(document.getElementById("built")?.textContent ?? "");
 /** @param {string[]} names */
 const cleared = (names) => Object.fromEntries(names.map((name) => [name, ""]));
 
-/** A layout, a batch and a sequence length suit one model, so another starts without them. @param {Change} change */
-function modelFields(change) {
+/** A layout, a batch and a sequence length suit one model, so another starts without them. @param {Change} change @param {string} [advice] */
+function modelFields(change, advice = "") {
   const fresh = cleared([...LAYOUT_FIELDS, "seq_len", "global_batch"]);
   return [
-    selectField((name, values) => change(name, { ...fresh, ...values }, []), "model", "Model", Object.keys(BUILT.catalog.models), { blank: "choose one" }),
+    selectField((name, values) => change(name, { ...fresh, ...values }, []), "model", "Model",
+      Object.keys(BUILT.catalog.models), { blank: "choose one", hint: () => advice }),
     fileField("or drop a Hugging Face config.json", false, ([file]) => change("model", { ...fresh, model: file.name }, [file])),
   ];
 }

@@ -14,6 +14,7 @@ const mainPart = part("main", HTMLElement);
 const answerPart = part("#answer", HTMLElement);
 const failurePart = part("#failure", HTMLElement);
 const summaryPart = part("#summary", HTMLElement);
+const savePart = part("#save-report", HTMLButtonElement);
 const progressPart = part("progress", HTMLProgressElement);
 
 /** Each view keeps its own. @type {Record<View["name"], State>} */
@@ -61,7 +62,7 @@ function showForm() {
 
 function drawAnswer() {
   const wereOpen = [...answerPart.querySelectorAll("details[open] > summary")].map((title) => title.textContent);
-  fitCharts(mainPart.querySelector("#status"));
+  fitCharts(part("#toolbar", HTMLElement));
   answerPart.replaceChildren(...present(currentAnswer?.draw() ?? []));
   for (const details of answerPart.querySelectorAll("details")) details.open = wereOpen.includes(details.firstChild?.textContent ?? "");
   scrollWideTables(answerPart);
@@ -71,7 +72,9 @@ function drawAnswer() {
 function showCommands(commands) {
   const names = commands[0]?.files.map((file) => file.name) ?? [];
   part("#sharing", HTMLElement).hidden = commands.length === 0;
-  part("#command", HTMLElement).textContent = commands.map(commandLine).join("\n");
+  // A line must not break at a flag's dashes.
+  const pieces = commands.map(commandLine).join("\n").split(/((?<= )--[\w-]+)/);
+  part("#command", HTMLElement).replaceChildren(...pieces.map((piece, index) => (index % 2 ? make("span", {}, piece) : piece)));
   part("#needs", HTMLElement).textContent = "The gradwire program gives the same answer" + (names.length > 0 ? `, in a folder with ${names.join(", ")}:` : ":");
 }
 
@@ -82,6 +85,7 @@ function showAnswer(answer) {
   summaryPart.textContent = shortened(answer.summary, 90) + (answer.provisional ? " (searching…)" : "");
   drawAnswer();
   showCommands(answer.commands);
+  savePart.disabled = answer.commands.length === 0;
   showForm();
   showStatus();
 }
@@ -112,7 +116,7 @@ async function answerState() {
   const run = (command) => (ownTurn === turn ? engine.run(command) : Promise.reject(new Superseded()));
   engine.cancel();
   answerPart.classList.add("stale");
-  part("#done", HTMLElement).textContent = "";
+  savePart.disabled = true;
   clearErrors();
   setBusy(true);
   try {
@@ -127,10 +131,13 @@ async function answerState() {
     answerPart.className = "void";
     summaryPart.textContent = "No answer: " + shortened(message, 80);
     showCommands(error instanceof Refusal ? [] : [currentView.command(states[currentView.name])]);
+    savePart.disabled = true;
     showFailure(message);
     if (error instanceof Refusal) blameField(message);
   }
-  if (ownTurn === turn) setBusy(false);
+  if (ownTurn !== turn) return;
+  setBusy(false);
+  engine.warmUp(BUILT.warmUp);
 }
 
 // Browsers limit how often the address may change.
@@ -175,39 +182,6 @@ async function openAddress() {
   else if (viewName && !state) await writeAddress();
 }
 
-/** @param {string} text @param {string} done */
-async function copy(text, done) {
-  const note = part("#done", HTMLElement);
-  try {
-    await navigator.clipboard.writeText(text);
-    note.textContent = done;
-  } catch {
-    note.textContent = "This browser does not let the page copy; select the command or the address instead.";
-  }
-}
-
-async function copyLink() {
-  const { hasFiles } = await writeAddress();
-  const lacksFiles = !hasFiles && (currentAnswer?.commands[0]?.files.length ?? 0) > 0;
-  await copy(location.href, lacksFiles ? "Copied, without the files." : "Copied.");
-}
-
-/** A second engine, so that saving cancels no answer. @type {Engine | undefined} */
-let reporter;
-
-async function saveReport() {
-  const note = part("#done", HTMLElement);
-  const command = asReport(currentView.command(states[currentView.name]));
-  note.textContent = "Making the report…";
-  try {
-    const maker = engine.knows(command) ? engine : (reporter ??= new Engine(BUILT, () => {}));
-    savePage(REPORT_FILE, (await maker.run(command)).report);
-    note.textContent = `Saved as ${REPORT_FILE}.`;
-  } catch (error) {
-    if (error instanceof Error && !(error instanceof Superseded)) note.textContent = error.message;
-  }
-}
-
 function takeDroppedFiles() {
   /** @param {DragEvent} event */
   const track = (event) => {
@@ -228,9 +202,13 @@ summaryPart.onclick = () => {
   mainPart.focus({ preventScroll: true });
   mainPart.scrollIntoView();
 };
-part("#copy-link", HTMLElement).onclick = copyLink;
+part("#copy-link", HTMLElement).onclick = async () => {
+  const { hasFiles } = await writeAddress();
+  const lacksFiles = !hasFiles && currentView.command(states[currentView.name]).files.length > 0;
+  await copy(location.href, lacksFiles ? "Copied, without the files." : "Copied.");
+};
 part("#copy-command", HTMLElement).onclick = () => copy(part("#command", HTMLElement).textContent ?? "", "Copied.");
-part("#save-report", HTMLElement).onclick = saveReport;
+savePart.onclick = () => currentAnswer && saveReport(currentAnswer);
 addEventListener("hashchange", openAddress);
 let drawnWidth = innerWidth;
 addEventListener("resize", () => {

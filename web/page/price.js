@@ -80,6 +80,7 @@ function priceAnswer(state, result, deadline) {
   return {
     summary: training.fits ? leading.map(([, value]) => value).join(" · ") : `Does not fit: ${memory}`,
     commands: [trainCommand(state), ...(deadline ? [deadline.command] : [])],
+    report: asReport(trainCommand(state)),
     assumed: { ...assumedIn(scenario), ...layoutOf(result), deadline: "none", tokens: "none" },
     draw,
   };
@@ -110,7 +111,8 @@ const PRICE_VIEW = {
 
   async *answers(state, run) {
     // A search takes seconds, so the layout that won last time is tried first.
-    if (latestFit?.model === state.values.model && LAYOUT_FIELDS.every((name) => !state.values[name]) && !engine.knows(asJson(trainCommand(state)))) {
+    const searches = LAYOUT_FIELDS.every((name) => !state.values[name]) && !engine.recall(asJson(trainCommand(state)));
+    if (searches && latestFit && latestFit.model === state.values.model) {
       const kept = { ...state, values: { ...state.values, ...latestFit.layout } };
       const quick = await trained(kept, run).catch((error) => (error instanceof Refusal ? undefined : Promise.reject(error)));
       if (quick?.training.fits) yield { ...priceAnswer(kept, quick), provisional: "This is with the previous layout" };

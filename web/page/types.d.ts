@@ -27,6 +27,8 @@ interface Answer {
   summary: string;
   commands: Command[];
   draw(): unknown[];
+  /** Writes the program's report. Where the program has none, what is on show is saved. */
+  report?: Command;
   /** What the program took for the fields that are empty. */
   assumed?: Record<string, string>;
   /** Says why a better answer is still to come. */
@@ -55,6 +57,8 @@ interface Built {
   catalog: Catalog;
   examples: Record<string, TextFile[]>;
   outcomes: [Command, Outcome][];
+  /** A short and typical run. */
+  warmUp: Command;
   worker: string;
   /** Gzipped, in base 64. */
   wasm: string;
@@ -85,6 +89,37 @@ interface Training {
 
 interface TrainResult { scenario: Scenario & { training: Record<string, unknown> }; training: Training; warnings: string[] }
 interface PlanResult { options: { on_time?: number }[]; warnings: string[] }
+
+interface Speedup { speedup: number; speedup_range: number[]; differs: boolean; fits?: boolean }
+interface Variant extends Speedup { name: string; scenario: Scenario; own_layout?: Speedup }
+
+interface JobCause { cause: string; would_be: { text: string }[]; test: string; by?: string }
+
+interface JobChange {
+  summary: string;
+  settings: string[];
+  step_range_s: number[];
+  memory_bytes: number;
+  saved_share: number;
+  saved_usd_per_billion_tokens?: number;
+  saved_usd?: number;
+}
+
+interface Explanation {
+  framework: string;
+  scenario: TrainResult["scenario"];
+  measured: { step_s?: number; mfu?: number };
+  predicted: Training;
+  verdict: "unmeasured" | "faster" | "as-predicted" | "slower-within-error" | "slower";
+  causes: JobCause[];
+  ruled_out: JobCause[];
+  changes: JobChange[];
+  next_test?: string;
+  forecast?: { gpus: number; global_batch: number; step_s: number; step_range_s: number[]; fits: boolean };
+  warnings: string[];
+}
+
+type Column<Row> = [heading: string, cell: (row: Row) => unknown, isNumber?: boolean];
 
 /** What Emscripten makes of web/engine/. */
 interface EngineModule {

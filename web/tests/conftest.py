@@ -77,15 +77,16 @@ class Visit:
 
     def own_result(self):
         """The document from which the page drew its answer."""
-        script = """async () => {
+        script = """() => {
           const command = currentAnswer.commands[0];
-          return (await engine.run([asJson(command), asReport(command)].find((one) => engine.knows(one)))).out;
+          return (engine.recall(asJson(command)) ?? engine.recall(asReport(command))).out;
         }"""
         return json.loads(self.page.evaluate(script))
 
     def link(self):
+        self.page.locator("#notice").evaluate("notice => notice.textContent = ''")
         self.page.click("#copy-link")
-        expect(self.page.locator("#done")).to_contain_text("Copied")
+        expect(self.page.locator("#notice")).to_contain_text("Copied")
         return self.page.evaluate("navigator.clipboard.readText()")
 
 

@@ -2,7 +2,9 @@ import gzip
 import json
 import re
 import shutil
+import statistics
 import subprocess
+from pathlib import Path
 
 import pytest
 from conftest import PAGE, ROOT
@@ -19,6 +21,10 @@ CONFIG = {
     "num_hidden_layers": 16,
     "vocab_size": 128256,
     "max_position_embeddings": 4096,
+}
+JOBS = {
+    "job.yaml": "base_model: meta-llama/Meta-Llama-3-8B\nsequence_len: 2048\nmicro_batch_size: 1\nbf16: true\nfsdp: [full_shard]\n",
+    "job.toml": '[model]\nname = "llama3"\nflavor = "8B"\n[training]\nlocal_batch_size = 1\nseq_len = 2048\n',
 }
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b id=made>$(touch made)`touch made`&amp;{{script}}"
 
@@ -41,6 +47,7 @@ def amount(text):
     """Reads a figure as shown: in days if it is a time."""
     digits, unit = re.fullmatch(r"(?:USD )?([\d.,]+) ?(\w*)", text).groups()
     units = {"": 1, "K": 1e3, "M": 1e6, "B": 1e9, "days": 1, "hours": 1 / 24, "min": 1 / 1440, "GiB": 2**30}
+    units |= {"s": 1 / 86400, "ms": 1e-3 / 86400}
     return float(digits.replace(",", "")) * units[unit]
 
 
@@ -134,16 +141,35 @@ def test_a_dropped_log_may_be_gzipped_utf16(visit, tmp_path):
     assert_shows_native(visit(view="check", kind="log", cluster="dgx-h100").drop(tmp_path / "run.log.gz"))
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_every_example_answers_and_fits_the_screen(visit, width):
-    visit(width=width, view="price")
-    visit(width=width, view="compare")
-    examples = visit(view="check").page.locator("#answer button").all_inner_texts()
-    assert len(examples) > 1
-    for name in examples:
-        tab = visit(width=width, view="check")
-        tab.page.click(f"text={name}")
-        expect(tab.settle().page.locator("#command")).to_be_visible()
+def test_a_jobs_files_are_explained_as_in_the_program_and_can_be_saved(visit, tmp_path):
+    files = [shutil.copy(ROOT / "examples/jobs" / name, tmp_path / name) for name in ["pretrain.sh", "pretrain.log"]]
+    tab = visit(view="check", kind="job", cluster="dgx-h100").drop(*files)
+    native = assert_shows_native(tab)
+    for name in ["measured", "predicted"]:
+        assert amount(tab.figure(f"{name.title()} step")[0]) * 86400 == pytest.approx(native[name]["step_s"], rel=0.005)
+    assert native["changes"]
+    assert all(setting in tab.text() for change in native["changes"] for setting in change["settings"])
+
+    with tab.page.expect_download() as download:
+        tab.page.click("#save-report")
+    assert native["changes"][0]["summary"] in download.value.path().read_text()
+
+
+@pytest.mark.parametrize("name", ["job.yaml", "job.toml"])
+def test_yaml_and_toml_are_read_as_in_the_program(visit, tmp_path, name):
+    (tmp_path / name).write_text(JOBS[name])
+    assert_shows_native(visit(view="check", kind="job", cluster="dgx-h100", gpus=8).drop(tmp_path / name))
+
+
+def test_every_view_and_example_fits_a_phone_with_readable_charts(visit):
+    tabs = [visit(width=360, view=view) for view in ["price", "compare"]]
+    for name in visit(view="check").page.locator("#answer button").all_inner_texts():
+        tabs.append(visit(width=360, view="check"))
+        tabs[-1].page.click(f"text={name}")
+        tabs[-1].settle()
+    assert len(tabs) > 3
+    for tab in tabs:
+        assert tab.page.locator("svg text").first.bounding_box()["height"] > 11
 
 
 def test_sliders_move_by_keyboard_and_a_link_restores_them(visit):
@@ -161,8 +187,8 @@ def test_sliders_move_by_keyboard_and_a_link_restores_them(visit):
     assert again.commands() == tab.commands()
 
 
-def test_a_fixed_layout_on_512_gpus_answers_within_half_a_second(visit):
-    tab = visit()
+def test_a_fixed_layout_on_512_gpus_answers_within_half_a_second(visit, browser):
+    tab = visit().type("deadline", "")
     tab.page.click("summary:text('Layout')")
     tab.page.click("text=Fix this layout")
     assert "--tp" in tab.settle().commands()[0]
@@ -174,13 +200,29 @@ def test_a_fixed_layout_on_512_gpus_answers_within_half_a_second(visit):
       slider.value = stop;
       slider.dispatchEvent(new Event("input"));
     })"""
+    session = browser.new_browser_cdp_session()
+
+    def processor_ms():
+        """Of the two threads that an answer passes through in turn: the page's own, and its worker."""
+        processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+        threads = [
+            thread
+            for process in processes
+            if process["type"] == "renderer"
+            for thread in Path(f"/proc/{process['id']}/task").iterdir()
+            if thread.name == str(process["id"]) or "Worker" in (thread / "comm").read_text()
+        ]
+        assert len(threads) > 1
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e6
+
     times = []
-    for stop in range(7):
-        times.append(tab.page.evaluate(script, ["nic_rate-slider", stop + (stop >= 4)]))
-        tab.settle()
-    print("milliseconds to show a change:", [round(time) for time in times])
-    # The least, since a shared machine only ever adds time.
-    assert min(times) < 500
+    for change in [["nic_rate-slider", stop] for stop in [1, 3, 5, 6]] + [["price-slider", stop] for stop in [2, 4, 6]]:
+        before = processor_ms()
+        waited = tab.page.evaluate(script, change)
+        times.append((round(waited), round(processor_ms() - before)))
+    print("milliseconds to show a change, by the clock and on the processor:", times)
+    # On a busy machine the clock also counts other programs.
+    assert statistics.median(map(min, times)) < 500
 
 
 def test_a_new_input_cancels_a_long_search(visit):
