@@ -1,7 +1,7 @@
 // @ts-check
 // node assemble.mjs FOLDER: joins the engine in that folder, the scripts and the styles into FOLDER/gradwire.html.
 import { createHash } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, join, resolve } from "node:path";
 import { runInThisContext } from "node:vm";
@@ -51,7 +51,7 @@ const built = {
   examples: {
     slow: example("logs/slow.log"),
     healthy: example("logs/healthy.log"),
-    job: example("jobs/pretrain.sh", "jobs/pretrain.log"),
+    job: example(...readdirSync(join(root, "examples/jobs")).filter((name) => name.startsWith("pretrain.")).map((name) => "jobs/" + name)),
   },
   outcomes,
   warmUp: asJson(trainCommand({ ...opening, values: { ...opening.values, ...layoutOf(priced) } })),

@@ -8,6 +8,7 @@ declare module "node:crypto" {
   function createHash(name: "sha256"): { update(text: string): { digest(encoding: "base64"): string } };
 }
 declare module "node:fs" {
+  function readdirSync(path: string): string[];
   function readFileSync(path: string): Buffer;
   function readFileSync(path: string, encoding: "utf8"): string;
   function writeFileSync(path: string, text: string): void;

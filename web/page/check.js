@@ -68,6 +68,7 @@ const CHECK_VIEW = {
     shownIf(({ values }) => values.kind === "job", [
       foldedControls("If the files do not tell", [
         textField(change, "gpus", "GPUs"),
+        textField(change, "seq_len", "Sequence length"),
         textField(change, "price", "Price", "USD a GPU-hour"),
         textField(change, "variables", "Script's variables", "TP=8 PP=4"),
         selectField(change, "model", "Model", ["", ...Object.keys(BUILT.catalog.models)], { blank: "from the files" }),

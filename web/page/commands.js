@@ -93,7 +93,7 @@ function checkCommand({ values, files }) {
   const names = files.map((file) => file.name);
   if (values.kind !== "job") return { words: ["diagnose", ...names, ...wordsFor(values, ["cluster", "op", "gpus_per_node"])], files };
   const variables = (values.variables ?? "").split(/\s+/).flatMap((variable) => wordsFor({ variables: variable }, ["variables"]));
-  return { words: ["explain", ...names, ...wordsFor(values, ["cluster", "gpus", "model", "price"]), ...variables], files };
+  return { words: ["explain", ...names, ...wordsFor(values, ["cluster", "gpus", "model", "seq_len", "price"]), ...variables], files };
 }
 
 /** @param {Command} command @param {...string} more @returns {Command} */

@@ -61,7 +61,9 @@ class Visit:
 
     def figure(self, name):
         """The value and the note of a key figure."""
-        return self.page.locator(f".figures > div:has(> span:first-child:text-is('{name}')) > :not(:first-child)").all_inner_texts()
+        return self.page.locator(
+            f".figures > div:has(> span:first-child:text-is('{name}')) > :not(:first-child)"
+        ).all_inner_texts()
 
     def commands(self):
         return [shlex.split(line)[1:] for line in self.text("#command").splitlines()]

@@ -23,7 +23,7 @@ CONFIG = {
     "max_position_embeddings": 4096,
 }
 JOBS = {
-    "job.yaml": "base_model: meta-llama/Meta-Llama-3-8B\nsequence_len: 2048\nmicro_batch_size: 1\nbf16: true\nfsdp: [full_shard]\n",
+    "job.yaml": "base_model: meta-llama/Meta-Llama-3-8B\nsequence_len: 2048\nmicro_batch_size: 1\nfsdp: [full_shard]",
     "job.toml": '[model]\nname = "llama3"\nflavor = "8B"\n[training]\nlocal_batch_size = 1\nseq_len = 2048\n',
 }
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b id=made>$(touch made)`touch made`&amp;{{script}}"
@@ -75,7 +75,10 @@ def test_it_opens_on_the_512_gpu_run_in_a_small_file(visit):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        (SMALL | {"price": "2", "nic_rate": "25"}, {"cluster.price_per_node_hour": 16, "cluster.node.nic_rate": "25Gb/s"}),
+        (
+            SMALL | {"price": "2", "nic_rate": "25"},
+            {"cluster.price_per_node_hour": 16, "cluster.node.nic_rate": "25Gb/s"},
+        ),
         (
             SMALL | FIXED | {"cluster": "oci-bm-gpu-h100.8", "gpus": 128, "oversubscription": 4},
             {"cluster.fabric.oversubscription": 4, "training.gpus": 128},
@@ -87,11 +90,16 @@ def test_it_opens_on_the_512_gpu_run_in_a_small_file(visit):
             {"training.precision": "fp8"},
         ),
         (
-            SMALL | FIXED | {"model": "llama3-405b", "cluster": "dgx-b200", "gpus": 16384, "tp": 8, "pp": 2, "tokens": "15T"},
+            SMALL
+            | FIXED
+            | {"model": "llama3-405b", "cluster": "dgx-b200", "gpus": 16384, "tp": 8, "pp": 2, "tokens": "15T"},
             {"training.tokens": 15e12},
         ),
         ({"view": "price", "model": "resnet-50", "cluster": "gcp-a2", "gpus": 32}, {"cluster.transport": "socket"}),
-        ({"view": "price", "model": "gpt3-175b", "cluster": "aws-p4d", "gpus": 8, "global_batch": 8}, {"training.global_batch": 8}),
+        (
+            {"view": "price", "model": "gpt3-175b", "cluster": "aws-p4d", "gpus": 8, "global_batch": 8},
+            {"training.global_batch": 8},
+        ),
     ],
     ids=["price", "oversubscribed", "fsdp", "experts", "rack", "16384", "sockets", "too large"],
 )
@@ -142,9 +150,15 @@ def test_a_dropped_log_may_be_gzipped_utf16(visit, tmp_path):
 
 
 def test_a_jobs_files_are_explained_as_in_the_program_and_can_be_saved(visit, tmp_path):
-    files = [shutil.copy(ROOT / "examples/jobs" / name, tmp_path / name) for name in ["pretrain.sh", "pretrain.log"]]
-    tab = visit(view="check", kind="job", cluster="dgx-h100").drop(*files)
-    native = assert_shows_native(tab)
+    script = shutil.copy(ROOT / "examples/jobs/pretrain.sh", tmp_path / "pretrain.sh")
+    tab = visit(view="check", kind="job", cluster="dgx-h100").drop(script)
+    slow_ms = 2000 * assert_shows_native(tab)["predicted"]["step_s"]
+    lines = [f" iteration {step}/ 200000 | elapsed time per iteration (ms): {slow_ms:.1f} |\n" for step in range(1, 9)]
+    (tmp_path / "job.log").write_text("".join(lines))
+    native = assert_shows_native(tab.drop(tmp_path / "job.log"))
+    assert "100% longer than predicted" in tab.text(".headline")
+    assert native["causes"]
+    assert all(cause["test"] in tab.text() for cause in native["causes"])
     for name in ["measured", "predicted"]:
         assert amount(tab.figure(f"{name.title()} step")[0]) * 86400 == pytest.approx(native[name]["step_s"], rel=0.005)
     assert native["changes"]
@@ -248,7 +262,9 @@ def test_a_new_input_cancels_a_long_search(visit):
 def test_bad_input_gets_the_programs_message_beside_its_field(visit, field, text, words):
     tab = visit(**SMALL, **FIXED)
     good = tab.page.input_value(f"#{field}")
-    given = [word for name in ["model", "cluster", "gpus", "tokens"] if name != field for word in (f"--{name}", SMALL[name])]
+    given = [
+        word for name in ["model", "cluster", "gpus", "tokens"] if name != field for word in (f"--{name}", SMALL[name])
+    ]
     message = tab.native("train", *given, *words).stderr.removeprefix("gradwire: ").strip()
     assert message
     assert tab.type(field, text).text(f"#{field}-error") == message
