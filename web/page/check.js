@@ -30,7 +30,7 @@ function evidenceFields(change) {
 /** @type {[text: string, example: string, values: State["values"]][]} */
 const CHECK_EXAMPLES = [
   ["A slow cluster", "slow", { kind: "log", cluster: "azure-ndv4" }],
-  ["A healthy one", "healthy", { kind: "log", cluster: "dgx-h100" }],
+  ["A healthy one", "healthy", { kind: "log", cluster: "azure-ndv4" }],
   ["A Megatron-LM job", "job", { kind: "job", cluster: "dgx-h100" }],
 ];
 

@@ -146,7 +146,7 @@ def test_a_pasted_log_is_diagnosed_as_in_the_program(visit, tmp_path):
 def test_a_dropped_log_may_be_gzipped_utf16(visit, tmp_path):
     log = shutil.copy(ROOT / "examples/logs/healthy.log", tmp_path / "run.log")
     (tmp_path / "run.log.gz").write_bytes(gzip.compress(log.read_text().encode("utf-16")))
-    assert_shows_native(visit(view="check", kind="log", cluster="dgx-h100").drop(tmp_path / "run.log.gz"))
+    assert_shows_native(visit(view="check", kind="log", cluster="azure-ndv4").drop(tmp_path / "run.log.gz"))
 
 
 def test_a_jobs_files_are_explained_as_in_the_program_and_can_be_saved(visit, tmp_path):
