@@ -53,7 +53,7 @@ function trainingFigures(training) {
 }
 
 // `totals` has step_s and breakdown_s, and may have days, cost_usd and communication.
-function breakdownSection(totals) {
+function breakdownSection(totals, title = totals.cost_usd ? "Where the time and money go" : "Where the time goes") {
   const bars = Object.entries(totals.breakdown_s).filter(([, time]) => time >= totals.step_s / 2000).map(([part, time]) => {
     const share = time / totals.step_s;
     const figures = [percent(share), optional(totals.days, (all) => days(all * share)), optional(totals.cost_usd, (all) => dollars(all * share))];
@@ -62,7 +62,7 @@ function breakdownSection(totals) {
   });
   const saved = totals.communication;
   const savings = saved && present([percent(saved.step_s / totals.step_s), optional(saved.days, days), optional(saved.cost_usd, dollars)]);
-  return section(totals.cost_usd ? "Where the time and money go" : "Where the time goes",
+  return section(title,
     "A transfer counts only where nothing hides it." + (saved ? ` An infinitely fast network would save ${savings.join(", ")}.` : ""),
     barChart({ title: "Time in a step (s)" }, bars));
 }

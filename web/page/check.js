@@ -77,7 +77,7 @@ const CHECK_VIEW = {
     shownIf(({ values }) => values.kind !== "job", [
       foldedControls("If the log does not tell", [textField(change, "op", "Collective"), textField(change, "gpus_per_node", "GPUs used on a node")]),
     ]),
-    choiceField(change, "share", "", "checkbox", [["files", "Put the files in the link", "others can then read them"]]),
+    choiceField(change, "share", "", "checkbox", [["files", "Put the files in the link", "readable by all"]]),
   ],
 
   async *answers(state, run) {

@@ -65,7 +65,7 @@ function jobAnswer(command, explanation) {
       warningLines(explanation.warnings),
       jobCausesSection(explanation),
       jobChangesSection(explanation.changes),
-      breakdownSection(predicted),
+      breakdownSection(predicted, "Where the predicted step goes"),
       memorySection(predicted),
       assumptionsSection(explanation),
     ],
