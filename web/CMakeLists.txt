@@ -24,7 +24,7 @@ endforeach()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${libraries})
 add_compile_definitions(FMT_CONSTEVAL= GRADWIRE_VERSION="${PROJECT_VERSION}")
-add_compile_options(-fwasm-exceptions -Wno-unused-command-line-argument "SHELL:-Xclang -fno-pch-timestamp")
+add_compile_options(-fwasm-exceptions -Wno-shadow -Wno-unused-command-line-argument "SHELL:-Xclang -fno-pch-timestamp")
 
 # What a browser cannot do. The file of the same name in engine/ takes the place of each.
 set(replaced models/engine/subprocess io/import/gzip io/import/nccl_xml studies/parallel app/progress)
