@@ -45,7 +45,9 @@ def step_read_back(plan: Plan, told: list[str]) -> float:
         files = write_files(plan.option["launch"], Path(folder))
         # No larger size, since only the step is wanted.
         size = ["--forecast-gpus", str(plan.option["gpus"])]
-        return float(answer(plan.program, "explain", *files, *plan.cluster_flags(), *told, *size)["predicted"]["step_s"])
+        return float(
+            answer(plan.program, "explain", *files, *plan.cluster_flags(), *told, *size)["predicted"]["step_s"]
+        )
 
 
 def main(program: str, count: int) -> int:
