@@ -165,7 +165,7 @@ TEST(LaunchSettings, ExplainReadsBackTheStepThatWasPlanned) {
   for (const auto& [job, told] : std::vector<std::pair<std::string, std::string>>{
            {"--model gpt-oss-20b --tp 2 --pp 2 --vpp 5 --ep 2 --precision fp8 --recompute selective", ""},
            {"--model gpt3-1.3b --tp 1 --pp 1 --sharding hybrid --set training.shard_group=4", ""},
-           {"--model llama3-8b --framework torchtitan --tp 2 --pp 2 --vpp 3 --recompute full", ""},
+           {"--model llama3-8b --framework torchtitan --tp 2 --pp 2 --vpp 4 --recompute full", ""},
            {"--model gpt3-1.3b --framework deepspeed --sharding zero2", "--model gpt3-1.3b --seq-len 1024"}}) {
     const std::string sizes = "--gpus 8 --seq-len 1024 --global-batch 8 --micro-batch 1 --top 1 --simulations 1";
     const Json best = Json::parse(command(fmt::format("plan --json --cluster dgx-h100 {} {}", sizes, job)).out)["best"];
