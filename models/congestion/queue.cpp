@@ -127,7 +127,8 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
                        .bytes = bytes,
                        .window = bytes * under_way / slices,
                        .links = paces.links,
-                       .cable_delay = cable_delay(cluster, paces.fullest.resource)};
+                       .cable_delay = cable_delay(cluster, paces.fullest.resource),
+                       .is_recurring = !plan.call.is_benchmark};
 }
 
 // PFC counts by the port that a frame came in by, and dropping by the one that it waits for.

@@ -17,6 +17,7 @@ struct StandingQueue {
   double window = 0;     // What NCCL's buffers let each have under way.
   int links = 1;         // That are about as full as this one.
   Duration cable_delay;
+  bool is_recurring = false;  // Its flows have met this queue before, as a job's have.
 };
 
 // The worst one, if there is any. It follows from the links' loads alone, and so needs no wiring.

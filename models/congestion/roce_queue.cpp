@@ -10,8 +10,10 @@ namespace {
 
 constexpr double kMostSampledFlows = 32;
 // For one length of flow, over all its trials. Each takes some 30 ns.
-constexpr double kMostSampledPackets = 1 << 17;
+constexpr double kMostSampledPackets = 1 << 16;
 constexpr int kMostTrials = 8;
+// A fast flow's packets count as one for up to so many seconds, which is less than a NIC takes to react.
+constexpr double kLongestTrain = 2e-6;
 // A trial ends once each packet has been sent this often on average.
 constexpr int64_t kMostSendings = 20;
 
@@ -26,6 +28,8 @@ struct Sample {
   double capacity;
   double offered;
   double line_rate;
+  int64_t train;  // Real packets in each, any of which may be marked. A power of two.
+  bool is_recurring;
 
   int64_t total() const { return packets * batches * flows; }
 };
@@ -41,18 +45,31 @@ class QueueTrial {
         step_(served_in_step_ / sample.capacity),
         flows_(sample.flows, Flow{Dcqcn(rules.dcqcn)}) {}
 
+  // A recurring call is the second of two. Its flows keep their rates through a pause as long as the first.
   RoceQueues::Delay run() {
+    const RoceQueues::Delay first = run_call();
+    if (!sample_.is_recurring || first.collapses) return first;
+    now_ *= 2;
+    queue_.clear();
+    sent_ = delivered_ = 0;
+    has_dropped_ = false;
+    for (Flow& flow : flows_) flow = {.dcqcn = flow.dcqcn, .batch_end = sample_.packets * sample_.batches};
+    return run_call();
+  }
+
+ private:
+  RoceQueues::Delay run_call() {
+    const double start = now_;
     for (; delivered_ < sample_.total() && sent_ < kMostSendings * sample_.total(); now_ += step_) {
       send();
       if (queue_.empty()) skip_to_timeout();
       serve();
     }
     const double done = static_cast<double>(std::max<int64_t>(1, delivered_));
-    const double late = (last_delivery_ / done - 1 / sample_.capacity) * static_cast<double>(sample_.total());
+    const double late = ((last_delivery_ - start) / done - 1 / sample_.capacity) * static_cast<double>(sample_.total());
     return {std::max(0.0, late - step_) * 1e-12, has_dropped_, delivered_ < sample_.total()};
   }
 
- private:
   struct Flow {
     Dcqcn dcqcn;
     double credit = 1;  // Packets that its rate allows now.
@@ -109,8 +126,11 @@ class QueueTrial {
   bool is_marked() {
     const double wait = static_cast<double>(queue_.size()) / sample_.capacity * 1e-12;
     if (!rules_.marks || wait <= rules_.ecn_low) return false;
-    return wait > rules_.ecn_high || uniform_draw(scramble(++draw_)) * (rules_.ecn_high - rules_.ecn_low) <
-                                         rules_.ecn_probability * (wait - rules_.ecn_low);
+    if (wait > rules_.ecn_high) return true;
+    const double each = rules_.ecn_probability * (wait - rules_.ecn_low) / (rules_.ecn_high - rules_.ecn_low);
+    double unmarked = 1 - each;
+    for (int64_t packets = 1; packets < sample_.train; packets *= 2) unmarked *= unmarked;
+    return uniform_draw(scramble(++draw_)) > unmarked;
   }
 
   void serve() {
@@ -209,17 +229,21 @@ RoceQueues::Delay RoceQueues::delay(const StandingQueue& queue) {
 
   const double flows = std::round(std::min(queue.flows, kMostSampledFlows));
   const double share = flows / queue.flows;
-  const double per_picosecond = 1e-12 / rules_.packet_bytes;
-  const double capacity = on_grid(queue.capacity * share / queue.line_rate, 16) * queue.line_rate * per_picosecond;
+  const double flow_rate = on_grid(queue.capacity / queue.flows / queue.line_rate, 16) * queue.line_rate;
+  const double train = std::exp2(std::floor(std::log2(std::max(1.0, flow_rate * kLongestTrain / rules_.packet_bytes))));
+  const double unit = train * rules_.packet_bytes;
+  const double per_picosecond = 1e-12 / unit;
+  const double capacity = flow_rate * flows * per_picosecond;
   const double overload = 1 + on_grid(queue.overload - 1, 4);
-  const double sample_room = std::max(flows, on_grid(room * share / rules_.packet_bytes, 4));
-  const double window = std::ceil(on_grid(queue.window / rules_.packet_bytes, 4));
+  const double sample_room = std::max(flows, on_grid(room * share / unit, 4));
+  const double window = std::ceil(on_grid(queue.window / unit, 4));
   const double links = on_grid(std::min(queue.links, kMostTrials), 1);
   // Later batches fare like the second.
   const int batches = std::min(queue.batches, 2);
   const auto delay_of = [&](double packets) {
-    const std::array<double, 8> key{flows,       1.0 * batches, packets,  std::min(window, packets),
-                                    sample_room, capacity,      overload, links};
+    const std::array<double, 11> key{
+        queue.is_recurring ? 1.0 : 0, train,       queue.line_rate, flows,    1.0 * batches, packets,
+        std::min(window, packets),    sample_room, capacity,        overload, links};
     const auto [entry, is_new] = known_.try_emplace(key);
     if (!is_new) return entry->second;
     const Sample sample{.flows = static_cast<int>(flows),
@@ -229,11 +253,13 @@ RoceQueues::Delay RoceQueues::delay(const StandingQueue& queue) {
                         .room = sample_room,
                         .capacity = capacity,
                         .offered = capacity * overload,
-                        .line_rate = queue.line_rate * per_picosecond};
+                        .line_rate = queue.line_rate * per_picosecond,
+                        .train = static_cast<int64_t>(train),
+                        .is_recurring = queue.is_recurring};
     return entry->second = worst_of_links(rules_, sample, links);
   };
 
-  const double packets = std::max(1.0, queue.bytes / rules_.packet_bytes);
+  const double packets = std::max(1.0, queue.bytes / unit);
   const double shorter = std::exp2(std::floor(std::log2(std::min(packets, kMostSampledPackets / flows / batches / 2))));
   const double from = delay_of(shorter).seconds;
   Delay delay = delay_of(2 * shorter);
