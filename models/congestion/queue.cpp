@@ -118,6 +118,8 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
     const double slowest = std::max(1.0, std::min(1.0, paces.share_there) * plan.comm().nodes());
     under_way = std::min(under_way, static_cast<double>(plan.comm().ranks() * chunking.slices) / slowest);
   }
+  const bool is_bundle = cluster.kind(paces.fullest.resource) == LinkKind::kFabric &&
+                         cluster.fabric().repeats_itself() && cluster.spec().faults.empty();
   const int batches = static_cast<int>(std::min<double>(batches_of(plan), all_flows));
   return StandingQueue{.capacity = cluster.capacity(paces.fullest.resource).count(),
                        .line_rate = paces.line_rate,
@@ -128,6 +130,7 @@ std::optional<StandingQueue> standing_queue(const KernelPlan& plan, const LinkLo
                        .window = bytes * under_way / slices,
                        .links = paces.links,
                        .cable_delay = cable_delay(cluster, paces.fullest.resource),
+                       .share = is_bundle && op == Op::kAllToAll ? std::min(1.0, paces.share_there) : 1,
                        .is_recurring = !plan.call.is_benchmark};
 }
 

@@ -17,6 +17,9 @@ struct StandingQueue {
   double window = 0;     // What NCCL's buffers let each have under way.
   int links = 1;         // That are about as full as this one.
   Duration cable_delay;
+  // The share of its senders' bytes that take it. The rest has a free way, and leaves them more room once it is
+  // through.
+  double share = 1;
   bool is_recurring = false;  // Its flows have met this queue before, as a job's have.
 };
 

@@ -27,6 +27,7 @@ struct Sample {
   double room;
   double capacity;
   double offered;
+  double share;  // See StandingQueue.
   double line_rate;
   int64_t train;  // Real packets in each, any of which may be marked. A power of two.
   bool is_recurring;
@@ -60,8 +61,11 @@ class QueueTrial {
  private:
   RoceQueues::Delay run_call() {
     const double start = now_;
+    const double ports_rate = sample_.offered / sample_.share;
+    const double elsewhere = static_cast<double>(sample_.total()) * (1 / sample_.share - 1);
     for (; delivered_ < sample_.total() && sent_ < kMostSendings * sample_.total(); now_ += step_) {
-      send();
+      // Whatever these flows leave of the senders' ports goes to the others.
+      send(ports_rate * (now_ - start) - static_cast<double>(sent_) < elsewhere ? sample_.offered : ports_rate);
       if (queue_.empty()) skip_to_timeout();
       serve();
     }
@@ -89,14 +93,14 @@ class QueueTrial {
     return flow.next < std::min(sample_.packets * sample_.batches, flow.expected + sample_.window);
   }
 
-  void send() {
+  void send(double offered) {
     for (Flow& flow : flows_) {
       const double allowed = flow.dcqcn.rate(static_cast<int64_t>(now_)) * sample_.line_rate * step_;
       flow.credit = std::min(flow.credit, 1.0) + allowed;
       if (flow.next == flow.expected) flow.last_heard = now_;
       if (!rules_.pauses && now_ >= flow.last_heard + static_cast<double>(rules_.timeout)) flow.next = flow.expected;
     }
-    ports_credit_ = std::min(ports_credit_, 1.0) + sample_.offered * step_;
+    ports_credit_ = std::min(ports_credit_, 1.0) + offered * step_;
     // The senders' ports take their flows in turn.
     for (size_t passed_over = 0; ports_credit_ >= 1 && passed_over < flows_.size(); ++passed_over) {
       const bool is_full = static_cast<double>(queue_.size()) >= sample_.room;
@@ -238,12 +242,13 @@ RoceQueues::Delay RoceQueues::delay(const StandingQueue& queue) {
   const double sample_room = std::max(flows, on_grid(room * share / unit, 4));
   const double window = std::ceil(on_grid(queue.window / unit, 4));
   const double links = on_grid(std::min(queue.links, kMostTrials), 1);
+  const double crossing = on_grid(queue.share, 8);
   // Later batches fare like the second.
   const int batches = std::min(queue.batches, 2);
   const auto delay_of = [&](double packets) {
-    const std::array<double, 11> key{
-        queue.is_recurring ? 1.0 : 0, train,       queue.line_rate, flows,    1.0 * batches, packets,
-        std::min(window, packets),    sample_room, capacity,        overload, links};
+    const std::array<double, 12> key{
+        crossing, queue.is_recurring ? 1.0 : 0, train,       queue.line_rate, flows,    1.0 * batches,
+        packets,  std::min(window, packets),    sample_room, capacity,        overload, links};
     const auto [entry, is_new] = known_.try_emplace(key);
     if (!is_new) return entry->second;
     const Sample sample{.flows = static_cast<int>(flows),
@@ -253,6 +258,7 @@ RoceQueues::Delay RoceQueues::delay(const StandingQueue& queue) {
                         .room = sample_room,
                         .capacity = capacity,
                         .offered = capacity * overload,
+                        .share = crossing,
                         .line_rate = queue.line_rate * per_picosecond,
                         .train = static_cast<int64_t>(train),
                         .is_recurring = queue.is_recurring};

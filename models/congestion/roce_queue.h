@@ -39,7 +39,7 @@ class RoceQueues {
  private:
   const Constants& constants_;
   Rules rules_;
-  std::map<std::array<double, 11>, Delay> known_;
+  std::map<std::array<double, 12>, Delay> known_;
 };
 
 }  // namespace gradwire

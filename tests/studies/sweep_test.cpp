@@ -11,6 +11,7 @@
 #include "report/sweep_log.h"
 #include "sim/cancellation.h"
 #include "sim/error.h"
+#include "tests/support.h"
 
 namespace gradwire {
 namespace {
