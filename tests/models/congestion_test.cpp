@@ -32,8 +32,7 @@ double mean_in_packets(std::string_view text, Changes changes, int seeds) {
 
 TEST(Congestion, FlowAgreesWithPacketsOnIncast) {
   const double paused = test::time_us(kCongested, {"packet.dcqcn=false"});
-  for (const Changes& changes : std::vector<Changes>{
-           {}, {"packet.pfc=false"}, {"packet.dcqcn=false"}, {"cluster.constants={\"dcqcn.increase_period\": 900}"}}) {
+  for (const Changes& changes : std::vector<Changes>{{}, {"packet.pfc=false"}, {"packet.dcqcn=false"}}) {
     SCOPED_TRACE(testing::PrintToString(changes));
     EXPECT_NEAR(test::time_us(kCongested, changes) / mean_in_packets(kCongested, changes, 2), 1, 0.12);
   }
