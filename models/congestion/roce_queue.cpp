@@ -102,7 +102,7 @@ class QueueTrial {
     }
     ports_credit_ = std::min(ports_credit_, 1.0) + offered * step_;
     // The senders' ports take their flows in turn.
-    for (size_t passed_over = 0; ports_credit_ >= 1 && passed_over < flows_.size(); ++passed_over) {
+    for (size_t passed_over = 0; ports_credit_ >= 1 && passed_over++ < flows_.size();) {
       const bool is_full = static_cast<double>(queue_.size()) >= sample_.room;
       if (is_full && rules_.pauses) return;
       Flow& flow = flows_[turn_];
