@@ -102,7 +102,10 @@ TEST(Collective, OraclesRingGetsWhatSixteenPortsCarry) {
   EXPECT_THAT(bus(kOracle, {ring, "cluster.nodes=16"}), AllOf(Gt(0.95 * ports), Lt(ports)));
   EXPECT_LT(bus(kOracle, {ring, "cluster.nodes=16", "cluster.fabric.routing=ecmp"}), 0.7 * ports);
   // One node of a leaf's four sends out of it, so up to 4:1 costs nothing.
-  EXPECT_NEAR(bus(kOracle, {ring, "cluster.nodes=16", "cluster.fabric.oversubscription=8"}) / ports, 0.5, 0.02);
+  // Pauses alone keep the uplinks busy.
+  EXPECT_NEAR(
+      bus(kOracle, {ring, "cluster.nodes=16", "cluster.fabric.oversubscription=8", "packet.dcqcn=false"}) / ports, 0.5,
+      0.02);
 }
 
 TEST(Collective, MoreQueuePairsSoftenHashCollisions) {
