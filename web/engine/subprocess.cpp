@@ -7,9 +7,21 @@ namespace gradwire {
 
 std::optional<std::string> find_program(const std::string& /*name*/) { return std::nullopt; }
 
+struct Conversation::Child {};
+
+Conversation::Conversation(const std::string& path) {
+  throw InputError("a browser cannot start " + path + "; use the gradwire program");
+}
+
+// As none can be made, the rest are never reached.
+Conversation::~Conversation() = default;
+void Conversation::say(std::string_view /*text*/) {}
+std::optional<std::string> Conversation::listen() { return std::nullopt; }
+int Conversation::status() { return 1; }
+
 int run_program(const std::string& path, std::string_view /*input*/,
                 const std::function<void(const std::string&)>& /*read_line*/) {
-  throw InputError("a browser cannot start " + path + "; use the gradwire program");
+  return Conversation(path).status();
 }
 
 }  // namespace gradwire
