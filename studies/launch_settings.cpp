@@ -87,6 +87,9 @@ std::optional<LaunchSettings> launch_settings(const Result& result) {
 
   draft->settings.command = fmt::format("torchrun --nnodes {} --nproc-per-node {} {}", gpus_of_nodes.size(),
                                         gpus_of_nodes.front(), draft->settings.command);
+  draft->unsaid_if(run.independent_sites() > 1, "sync_every", "sites that train apart need an outer optimizer");
+  draft->unsaid_if(run.sites() > 1 && run.layout.pp > 1 && run.layout.across_sites == SiteSplit::kData, "across_sites",
+                   "number the nodes so that each stage has its share at every site");
   draft->unsaid_if(std::ranges::min(gpus_of_nodes) != std::ranges::max(gpus_of_nodes), "gpus",
                    "the nodes do not all run as many ranks; give each its own --nproc-per-node");
   draft->unsaid_if(run.lora_rank > 0, "lora", "it has no adapters, so these settings train all weights");
