@@ -12,6 +12,18 @@ namespace {
 
 constexpr double kCrowdedOutSlowdown = 3;
 
+std::string crowding_text(const Scenario& scenario) {
+  const Transport transport = scenario.cluster.spec.transport;
+  const bool only_pauses = transport == Transport::kInfiniband ||
+                           (transport == Transport::kRoce && !scenario.packet.value_or(PacketOptions()).dcqcn);
+  if (only_pauses && scenario.network.engine != EngineKind::kPacket) {
+    return "this slowdown may be several times too high: this engine shares a full link by connection, but pauses "
+           "share it by port; check with --set engine=packet";
+  }
+  return "a job with many connections, such as an all-to-all, crowds out one with few; cluster.fabric.traffic_classes "
+         "would shield it";
+}
+
 // Fills in what the tenant does alone, and returns its job.
 Job run_alone(const Tenant& tenant, const Context& whole, TenantResult& result) {
   Warnings warnings;
@@ -52,10 +64,7 @@ std::vector<TenantResult> simulate_workload(const std::vector<Tenant>& tenants, 
   for (size_t index = 0; index < tenants.size(); ++index) {
     results[index].time_shared = time_among_neighbours(jobs, alone, index, whole_cluster.network);
     if (results[index].slowdown() <= kCrowdedOutSlowdown || tenants[index].traffic_class != 0) continue;
-    const Warning warning{
-        Warning::Code::kApproximated,
-        "a full link is shared by connection here, so a job with many, such as an all-to-all, crowds out one with "
-        "few; cluster.fabric.traffic_classes would shield it"};
+    const Warning warning{Warning::Code::kApproximated, crowding_text(whole_cluster.scenario)};
     whole_cluster.warnings.push_back(warning.about(tenants[index].name));
   }
   return results;

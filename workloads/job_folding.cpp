@@ -25,7 +25,7 @@ class Folder {
  public:
   Folder(const Job& job, Network& network, bool free_network);
 
-  FoldedJob fold();
+  FoldedJob fold(bool allows_lockstep);
 
  private:
   template <class Visit>
@@ -288,11 +288,11 @@ FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
   return folded;
 }
 
-FoldedJob Folder::fold() {
+FoldedJob Folder::fold(bool allows_lockstep) {
   find_group_uses();
   if (!free_network_) cost_groups();
   const Partition classes = find_classes();
-  if (is_worth_lockstep(classes)) {
+  if (allows_lockstep && is_worth_lockstep(classes)) {
     if (std::optional<Lockstep> teams = in_lockstep(job_, costs_, cluster_)) return fold_in_lockstep(std::move(*teams));
   }
   keep_one_of_each_class(classes);
@@ -323,13 +323,13 @@ ProgramIndex index_of(const Program& program) {
   return index;
 }
 
-FoldedJob fold_job(const Job& job, Network& network, bool free_network) {
+FoldedJob fold_job(const Job& job, Network& network, bool free_network, bool allows_lockstep) {
   for (const Rank& rank : job.ranks) {
     precondition(rank.program >= 0 && rank.program < std::ssize(job.programs),
                  "each rank has one of the job's programs");
     precondition(rank.gpu >= 0 && rank.gpu < network.cluster().gpu_count(), "each rank has one of the cluster's GPUs");
   }
-  return Folder(job, network, free_network).fold();
+  return Folder(job, network, free_network).fold(allows_lockstep);
 }
 
 }  // namespace gradwire

@@ -47,6 +47,6 @@ struct FoldedJob {
   bool lockstep = false;  // An actor stands for whole teams, and a group for a bundle; see lockstep.h.
 };
 
-FoldedJob fold_job(const Job& job, Network& network, bool free_network);
+FoldedJob fold_job(const Job& job, Network& network, bool free_network, bool allows_lockstep);
 
 }  // namespace gradwire

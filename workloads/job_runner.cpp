@@ -1,5 +1,7 @@
 #include "workloads/job_runner.h"
 
+#include <utility>
+
 #include "workloads/job_simulation.h"
 #include "workloads/period_skipping.h"
 
@@ -19,15 +21,34 @@ void add_share_of(const JobResult& interlude, double share, JobResult& result) {
     result.link_bytes[link] += interlude.link_bytes[link] * share;
 }
 
-}  // namespace
-
-JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
-  FoldedJob folded = fold_job(job, network, options.free_network);
+JobResult run_folded(const Job& job, FoldedJob& folded, Network& network, const RunOptions& options) {
   const auto run_whole = [&] { return simulate_folded(job, folded, network, options); };
   std::optional<JobResult> skipping = run_skipping_periods(job, folded, network, options.free_network);
   // A timeline needs every step, but asking for one must not change the answer.
   if (skipping && options.record_timeline) skipping->timeline = run_whole().timeline;
-  JobResult result = skipping ? std::move(*skipping) : run_whole();
+  return skipping ? std::move(*skipping) : run_whole();
+}
+
+// Lockstep errs only where transfers share links, and then on the slow side. The truth therefore lies between its time
+// and the time in which no call meets another.
+bool is_lockstep_close(const Job& job, FoldedJob folded, Network& network, Duration time) {
+  constexpr double kMostError = 0.02;
+  size_t uses = 0;
+  for (FoldedJob::GroupClass& group : folded.groups) {
+    for (CallActivity& activity : group.activities) uses += std::exchange(activity.uses, {}).size();
+  }
+  return uses == 0 || time <= run_folded(job, folded, network, {}).time * (1 + kMostError);
+}
+
+}  // namespace
+
+JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
+  FoldedJob folded = fold_job(job, network, options.free_network, /*allows_lockstep=*/true);
+  JobResult result = run_folded(job, folded, network, options);
+  if (folded.lockstep && !is_lockstep_close(job, folded, network, result.time)) {
+    folded = fold_job(job, network, options.free_network, /*allows_lockstep=*/false);
+    result = run_folded(job, folded, network, options);
+  }
   result.link_bytes = std::move(folded.link_bytes);
   result.lockstep = folded.lockstep;
   result.simulated_ranks = static_cast<int>(folded.actors.size());

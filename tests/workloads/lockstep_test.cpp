@@ -14,11 +14,11 @@ constexpr std::string_view kUnevenRun = R"({"cluster": {"from": "dgx-h100", "nod
 
 TEST(Lockstep, IsCloseToSimulatingEveryRank) {
   const std::vector<Changes> cases{
-      {"cluster.fabric.oversubscription=8"},
+      {"cluster.fabric.oversubscription=2"},
       {"training.jitter=0.05", "training.tp=8"},
-      {"cluster.node.nic_rate=50Gb/s",
-       R"(cluster.faults=[{"kind": "slow-gpu", "rank": 77, "factor": 0.8}, {"kind": "slow-nic", "node": 3, "factor": 0.2}])"},
-      {"training.model=mixtral-8x7b", "training.ep=8", "training.etp=1", "cluster.fabric.oversubscription=4"}};
+      {"cluster.node.nic_rate=200Gb/s",
+       R"(cluster.faults=[{"kind": "slow-gpu", "rank": 77, "factor": 0.8}, {"kind": "slow-nic", "node": 3, "factor": 0.5}])"},
+      {"training.model=mixtral-8x7b", "training.ep=8", "training.etp=1"}};
   for (size_t seed = 0; seed < cases.size(); ++seed) {
     Changes changes = cases[seed];
     changes.push_back(fmt::format("seed={}", seed));
@@ -30,6 +30,13 @@ TEST(Lockstep, IsCloseToSimulatingEveryRank) {
     EXPECT_NEAR(teams["training"]["step_s"].get<double>() / ranks["training"]["step_s"].get<double>(), 1, 0.02) << seed;
     EXPECT_EQ(teams["training"]["fabric_bytes"], ranks["training"]["fabric_bytes"]) << seed;
   }
+}
+
+TEST(Lockstep, GivesWayWhereSharedLinksDecide) {
+  const Changes crowded{"cluster.fabric.oversubscription=8", "cluster.node.nic_rate=100Gb/s"};
+  const Json result = run(kUnevenRun, crowded);
+  EXPECT_EQ(result["folding"]["lockstep"], false);
+  EXPECT_EQ(result["training"], run(kUnevenRun, {crowded[0], crowded[1], "shortcuts.lockstep=false"})["training"]);
 }
 
 TEST(Lockstep, IsNotNeededWhileRanksAreAlike) {

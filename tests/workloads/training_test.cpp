@@ -333,6 +333,7 @@ TEST(Training, SkippingMicroBatchesIsWithinOnePercentOfPlayingThemAll) {
                           R"(cluster.fabric={"routing": "ecmp", "nodes_per_leaf": 1, "oversubscription": 2})",
                           R"(cluster.faults=[{"kind": "slow-nic", "node": 1, "factor": 0.5}])",
                           "training.jitter=0.03",
+                          "shortcuts.lockstep=false",
                           "training.tp=2",
                           "training.pp=" + std::to_string(pp),
                           "training.global_batch=32768"};
