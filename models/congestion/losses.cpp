@@ -24,7 +24,11 @@ double count_of_events(double mean, uint64_t hash) {
   if (mean > 30) return std::max(0.0, std::round(mean + std::sqrt(mean) * normal_draw(hash)));
   double count = 0;
   double chance = std::exp(-mean);
-  for (double left = uniform_draw(hash) - chance; left > 0 && chance > 0; left -= chance) chance *= mean / ++count;
+  double left = uniform_draw(hash) - chance;
+  while (left > 0 && chance > 0) {
+    chance *= mean / ++count;
+    left -= chance;
+  }
   return count;
 }
 

@@ -34,7 +34,7 @@ class Clock {
     template <class Callable>
     explicit Event(Callable callable) {
       if constexpr (sizeof(Callable) <= sizeof(Storage) && std::is_trivially_copyable_v<Callable>) {
-        new (storage_.data()) Callable(callable);
+        new (static_cast<void*>(storage_.data())) Callable(callable);
         call_ = [](Storage& held) { (*std::launder(reinterpret_cast<Callable*>(held.data())))(); };
       } else {
         storage_[0] = new Callable(std::move(callable));

@@ -63,7 +63,9 @@ std::vector<CandidateFit> best_of_each_cause(const std::vector<ObservedRun>& run
   const double misfit_limit = 0.85 * misfit_without_fault(runs);
   std::map<Cause, CandidateFit> best;
   for (std::optional<CandidateFit>& fit : fits) {
-    if (!fit || !(fit->misfit < misfit_limit || clues.proven.contains(fit->cause))) continue;
+    if (!fit) continue;
+    const bool is_plausible = fit->misfit < misfit_limit || clues.proven.contains(fit->cause);
+    if (!is_plausible) continue;
     if (clues.costs.contains(fit->cause)) fit->cost += clues.costs.at(fit->cause);
     fit->cost += std::log(std::ranges::count(candidates, fit->cause, &FaultCandidate::cause));
     if (!best.contains(fit->cause) || fit->cost < best.at(fit->cause).cost) best.insert_or_assign(fit->cause, *fit);

@@ -152,8 +152,12 @@ class TorchtitanWriter {
     const bool casts = run_.precision != Precision::kFp32 && run_.weights != Weights::kPure;
     draft_.other_layout_if(!uses_fsdp && splits_model && casts, "precision",
                            "with tp or pp it trains in fp32 unless two ranks or more share a copy");
-    draft_.other_layout_if(uses_fsdp && replicas > 1 && !is_pipelined && run_.micro_batches() > 1, "sharding",
-                           "its replicas all-reduce after every micro-batch, which is simulated as once a step");
+    const bool reduces_often = uses_fsdp && replicas > 1 && !is_pipelined && run_.micro_batches() > 1;
+    const char* const reason = "its replicas all-reduce after every micro-batch, which is simulated as once a step";
+    // One's own FSDP code can put that off, so only torchtitan itself is held to the rule.
+    const bool is_own_code = run_.framework == Framework::kFsdp;
+    draft_.other_layout_if(reduces_often && !is_own_code, "sharding", reason);
+    draft_.unsaid_if(reduces_often && is_own_code, "sharding", reason);
   }
 
   void add_tensor_and_context_parallelism() {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/cluster_reader.h"
 #include "io/fields.h"
@@ -143,7 +144,7 @@ std::optional<double> measured_step(Reading& job) {
     step_s = batch * job.training["seq_len"].get<double>() / job.training["gpus"].get<double>() /
              *speed.tokens_per_s_per_gpu;
   constexpr Range kBelievable{1e-6, 1e6};
-  if (!(step_s >= kBelievable.low && step_s <= kBelievable.high))
+  if (std::isnan(step_s) || step_s < kBelievable.low || step_s > kBelievable.high)
     throw InputError(fmt::format("the log's step of {:g} s cannot be right; leave the log out", step_s));
   return step_s;
 }

@@ -94,7 +94,8 @@ std::string without_unset(std::string text) {
 void ShellVariables::spend(size_t bytes) {
   constexpr size_t kMostWork = size_t{32} << 20;
   constexpr size_t kCallCost = 32;
-  if ((spent_ += bytes + kCallCost) > kMostWork)
+  spent_ += bytes + kCallCost;
+  if (spent_ > kMostWork)
     throw InputError(file_ + ": following this script takes more than the limit; give the job's log instead");
 }
 

@@ -43,8 +43,8 @@ class YamlWalk {
   }
 
   void spend(size_t bytes) {
-    if ((spent_ += bytes) > kLargestDocument)
-      throw InputError(origin_.file + ": it expands beyond the limit of 16 MiB");
+    spent_ += bytes;
+    if (spent_ > kLargestDocument) throw InputError(origin_.file + ": it expands beyond the limit of 16 MiB");
   }
 
   const Origin& origin_;
