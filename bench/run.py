@@ -67,7 +67,8 @@ class Timing(NamedTuple):
 
 def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
-    if ran.returncode != 0:
+    # `diagnose` exits with 1 when it finds a slow run.
+    if ran.returncode != (1 if "diagnose" in command else 0):
         sys.exit(f"{' '.join(command)} failed:\n{ran.stderr}")
     return ran
 
