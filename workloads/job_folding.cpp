@@ -19,6 +19,8 @@ namespace {
 constexpr int kMostRounds = 100;
 // Fewer take some hundredths of a second, which is not worth any error.
 constexpr size_t kFewestStepsForLockstep = 100'000;
+// A job in lockstep is run twice, to bound the error.
+constexpr size_t kLeastGainOfLockstep = 3;
 
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
@@ -266,11 +268,13 @@ bool Folder::is_worth_lockstep(const Partition& classes) const {
   const Shortcuts& shortcuts = network_.options().shortcuts;
   if (!shortcuts.fold || !shortcuts.lockstep || !host_routes_.empty()) return false;
   size_t steps = 0;
-  for (uint32_t rank = 0; rank < first_group_; ++rank)
-    steps += classes.is_first(rank) ? job_.programs[job_.ranks[rank].program].steps.size() : 0;
-  // Stages alone would differ however even the job.
-  const bool is_uneven = std::ranges::max(std::span(classes.class_of).first(first_group_)) >= job_.programs.size();
-  return is_uneven && steps >= kFewestStepsForLockstep;
+  size_t steps_of_leaders = 0;
+  for (uint32_t rank = 0; rank < first_group_; ++rank) {
+    const size_t own = classes.is_first(rank) ? job_.programs[job_.ranks[rank].program].steps.size() : 0;
+    steps += own;
+    if (rank % job_.team == 0) steps_of_leaders += own;
+  }
+  return steps >= kFewestStepsForLockstep && steps >= kLeastGainOfLockstep * steps_of_leaders;
 }
 
 FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
