@@ -105,7 +105,8 @@ class LayoutSearcher {
       const auto on = [&](const Scenario& scenario) {
         return simulate(laid_out(scenario, candidates_[batch[i]].choice), {.network_cost = false});
       };
-      if (const double least = screen_ ? sample_seconds(on(*screen_)) : 0; least >= worth_trying) {
+      if (const double least = screen_ && worth_trying < kUnlimited ? sample_seconds(on(*screen_)) : 0;
+          least >= worth_trying) {
         screened_out[i] = least;
       } else {
         results[i] = on(scenario_);

@@ -59,6 +59,8 @@ struct Rank {
   double pace = 1;          // Multiplies its compute times. The cluster's slow GPUs come on top.
   std::vector<int> groups;  // Indexes into Job::groups; -1 for a slot that its program never uses.
   int traffic_class = 0;    // Counts the fabric's from 1, and is the same throughout a group.
+
+  double pace_on(const Cluster& cluster) const { return pace / cluster.gpu_speed(gpu); }
 };
 
 // What a job's programs repeat, as a training step does its micro-batches.

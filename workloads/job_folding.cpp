@@ -50,7 +50,6 @@ class Folder {
   auto link_vertices() const {
     return ResourceVertices{first_link_, [this](ResourceId link) { return link_vertex_[link]; }};
   }
-  double pace_of(const Rank& rank) const { return rank.pace / cluster_.gpu_speed(rank.gpu); }
 
   const Job& job_;
   Network& network_;
@@ -164,7 +163,7 @@ ColouredGraph Folder::graph() {
   ColouredGraph graph;
   for (int index = 0; index < std::ssize(job_.ranks); ++index) {
     const Rank& rank = job_.ranks[index];
-    graph.add_vertex(hash_of(rank.program, pace_of(rank), cluster_.gpu(rank.gpu).sms, rank.traffic_class));
+    graph.add_vertex(hash_of(rank.program, rank.pace_on(cluster_), cluster_.gpu(rank.gpu).sms, rank.traffic_class));
     for_each_used_slot(index, [&](int slot, int group, const SlotUse& /*use*/) {
       graph.add_edge(index, first_group_ + group, hash_of(slot));
     });
@@ -220,7 +219,7 @@ void Folder::add_actors(const Partition& classes) {
   for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
     folded_.actor_of_rank.push_back(static_cast<int>(classes.class_of[rank]));
     if (!classes.is_first(rank)) continue;
-    FoldedJob::Actor actor{rank, pace_of(job_.ranks[rank]), std::vector(job_.ranks[rank].groups.size(), -1)};
+    FoldedJob::Actor actor{rank, job_.ranks[rank].pace_on(cluster_), std::vector(job_.ranks[rank].groups.size(), -1)};
     for_each_used_slot(rank, [&](int slot, int group, const SlotUse& /*use*/) {
       actor.groups[slot] = static_cast<int>(classes.number_from(first_group_, first_group_ + group));
     });

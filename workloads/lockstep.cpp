@@ -87,7 +87,7 @@ std::optional<Lockstep> in_lockstep(const Job& job, const std::vector<std::vecto
   }
   for (const Bundle& bundle : bundles) result.costs.push_back(joint_costs(bundle, cluster));
 
-  const auto pace_of = [&](const Rank& rank) { return rank.pace / cluster.gpu_speed(rank.gpu); };
+  const auto pace_of = [&](const Rank& rank) { return rank.pace_on(cluster); };
   for (auto first = job.ranks.begin(); first != job.ranks.end(); first += job.team) {
     const auto slowest = std::ranges::max_element(first, first + job.team, {}, pace_of);
     result.rank_of_team.push_back(static_cast<int>(slowest - job.ranks.begin()));

@@ -16,7 +16,7 @@ std::vector<TimeShare> breakdown(const TrainingRun& run, const Placement& placem
     const Stage& stage = placement.stages[rank.program];
     const Duration kernels = stage.micro_batch_time() * schedule->micro_batches_per_chunk(stage.batch.micro_batches);
     average = std::max(average, kernels);
-    actual = std::max(actual, kernels * (rank.pace / cluster.gpu_speed(rank.gpu)));
+    actual = std::max(actual, kernels * rank.pace_on(cluster));
   }
   const Duration on_path = result.parts[static_cast<size_t>(TimeCategory::kCompute)];
   actual = std::min(actual, on_path);
