@@ -97,10 +97,13 @@ Software default_software(Json defaults, Fields& written, const TrainingRun& run
   if (run.precision == Precision::kFp16 || run.weights == Weights::kPure) software.fp32_gradients = false;
   if (run.precision < Precision::kFp8) software.fp8_gather = false;
   if (!defaults.contains("bucket")) {
-    const double parameters = std::max(defaults["bucket_parameters"].get<double>(),
-                                       defaults["bucket_parameters_per_rank"].get<double>() * run.data_ranks());
     const bool is_wide = written.boolean("fp32_gradients", software.fp32_gradients);
-    software.bucket = Bytes(checked_round(parameters * (is_wide ? sizeof(float) : run.weight_bytes())));
+    const auto bytes_of = [&](const char* key) {
+      return Bytes(checked_round(defaults[key].get<double>() * (is_wide ? sizeof(float) : run.weight_bytes())));
+    };
+    const Software::UsualBucket usual{bytes_of("bucket_parameters"), bytes_of("bucket_parameters_per_rank")};
+    software.bucket = usual.among(run.data_ranks());
+    if (!written.has("bucket")) software.usual_bucket = usual;
   }
   // An eager operator is many kernels, with little Python around each.
   const bool is_fused = written.boolean("fused_elementwise", software.fused_elementwise);

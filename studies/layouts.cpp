@@ -18,6 +18,10 @@ constexpr int64_t kShortestContextShare = 4096;
 constexpr int64_t kMostMicroBatchTokens = 65536;
 constexpr std::array kHybridGroups{8, 64};
 
+void fit_bucket_to_layout(TrainingRun& run) {
+  if (run.software.usual_bucket) run.software.bucket = run.software.usual_bucket->among(run.data_ranks());
+}
+
 // Keeps values that are about twice the last one kept, or more.
 std::vector<int> thinned(const std::vector<int>& values) {
   std::vector<int> kept;
@@ -196,6 +200,7 @@ class LayoutLister {
   }
 
   void add_micro_batches(TrainingRun& run, const Constants& constants, std::vector<LayoutCandidate>& found) const {
+    fit_bucket_to_layout(run);
     std::vector<int> sizes{static_cast<int>(given_.micro_batch)};
     if (!is_given(kMicroBatch) && run.dp() > 0) {
       const int64_t each = std::max<int64_t>(1, run.global_batch / run.dp());
@@ -261,6 +266,7 @@ Scenario laid_out(const Scenario& scenario, const LayoutChoice& choice) {
   Scenario changed = scenario.editable();
   TrainingWorkload& training = changed.training();
   training.run.layout = choice.layout;
+  fit_bucket_to_layout(training.run);
   training.run.global_batch = choice.global_batch;
   training.given.insert(LayoutKey::kGlobalBatch);
   training.layout_error.reset();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -59,6 +60,15 @@ struct Software {
   Bytes bucket;             // Of gradients, for one call.
   Duration launch_time;     // Of the host, for each kernel.
   Duration call_jitter;     // The standard deviation of when a rank issues a call of ZeRO-3.
+
+  // Unless a bucket is given, it grows with the data-parallel ranks, and so changes with the layout.
+  struct UsualBucket {
+    Bytes least;
+    Bytes per_rank;
+
+    Bytes among(int ranks) const { return std::max(least, per_rank * ranks); }
+  };
+  std::optional<UsualBucket> usual_bucket;
 };
 
 // What lives in the host's memory.
