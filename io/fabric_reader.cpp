@@ -15,12 +15,6 @@ constexpr Range kOversubscriptions{0.1, 1e4};
 constexpr Range kCableSeconds{0, 10};
 constexpr size_t kMostTrafficClasses = 16;
 
-int nodes_of(const ClusterSpec& cluster) {
-  int nodes = 0;
-  for (const NodeGroup& group : cluster.groups) nodes += group.count;
-  return nodes;
-}
-
 // Half of a leaf's ports face down, or a quarter in a dragonfly.
 int usual_nodes_per_leaf(FabricKind kind, int radix, int nics) {
   const bool has_rails = kind == FabricKind::kRail || kind == FabricKind::kMultiPlane;
@@ -51,7 +45,7 @@ SitesSpec read_sites(Fields& fields, const ClusterSpec& cluster) {
   if (sites.count > 1 || fields.has("round_trip"))
     sites.round_trip = seconds(fields.seconds("round_trip", kCableSeconds));
   if (sites.count > 1 || fields.has("rate")) sites.rate = fields.rate("rate");
-  const int nodes = nodes_of(cluster);
+  const int nodes = cluster.node_count();
   const int domain_nodes = std::max(1, cluster.nvlink_domain / cluster.groups.front().node.gpus);
   if (sites.count > 1 && domain_nodes > 1 && nodes % (sites.count * domain_nodes) != 0) {
     fields.fail("count", fmt::format("an NVLink domain cannot span sites; make cluster.nodes a multiple of {}",
@@ -79,7 +73,7 @@ FabricSpec read_fabric(Fields& fields, const ClusterSpec& cluster) {
   const int radix = fabric.radix.value_or(FabricSpec::kUsualRadix);
   int nics = 1;
   for (const NodeGroup& group : cluster.groups) nics = std::max(nics, group.node.nics);
-  const auto nodes = static_cast<int>(ceil_div(nodes_of(cluster), cluster.sites.count));
+  const auto nodes = static_cast<int>(ceil_div(cluster.node_count(), cluster.sites.count));
   fabric.nodes_per_leaf =
       fields.integer("nodes_per_leaf", {1, kMostGpus}, usual_nodes_per_leaf(fabric.kind, radix, nics));
   fabric.leaves_per_pod =

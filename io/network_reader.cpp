@@ -52,9 +52,9 @@ NetworkOptions read_network_options(Fields& scenario, const std::string& nccl_ve
   options.seed = scenario.integer("seed", {0, 0x1p53}, 0);
   options.engine = read_choice<EngineKind>(scenario, "engine", EngineKind::kFlow);
   Fields& shortcuts = scenario.object("shortcuts");
-  options.shortcuts = {shortcuts.boolean("fold", true), shortcuts.boolean("memoise", true),
+  options.shortcuts = {shortcuts.boolean("fold", true),         shortcuts.boolean("memoise", true),
                        shortcuts.boolean("skip_periods", true), shortcuts.boolean("closed_form", true),
-                       shortcuts.boolean("lockstep", true)};
+                       shortcuts.boolean("lockstep", true),     shortcuts.boolean("screen", true)};
   options.nccl = read_nccl(scenario.object("nccl"), nccl_version);
   return options;
 }

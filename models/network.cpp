@@ -24,11 +24,12 @@ namespace {
 std::unique_ptr<Engine> make_engine(const NetworkOptions& options) {
   if (options.packets != nullptr) return std::make_unique<PacketEngine>(*options.packets, options.shortcuts);
   if (options.engine == EngineKind::kChunk) return std::make_unique<ChunkEngine>();
-  return std::make_unique<FlowEngine>(options.shortcuts);
+  return std::make_unique<FlowEngine>(options.shortcuts, options.memo);
 }
 
-NetworkOptions with_plugin(NetworkOptions options, const Cluster& cluster) {
+NetworkOptions settled(NetworkOptions options, const Cluster& cluster) {
   options.nccl = nccl::with_plugin_defaults(std::move(options.nccl), cluster);
+  if (!options.shortcuts.memoise) options.memo = nullptr;
   return options;
 }
 
@@ -49,11 +50,11 @@ Duration ring_stalls(const nccl::Hardware& hardware, const nccl::Communicator& c
 }  // namespace
 
 Network::Network(const Cluster& cluster, const Constants& constants, NetworkOptions options)
-    : options_(with_plugin(std::move(options), cluster)),
+    : options_(settled(std::move(options), cluster)),
       engine_(make_engine(options_)),
       transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
       hardware_{cluster, constants, options_.nccl, transports_, options_.switchml, engine_->traits().folds_channels},
-      communicators_(cluster, transports_, options_.nccl),
+      communicators_(cluster, transports_, options_.nccl, options_.memo),
       congestion_(std::make_unique<Congestion>(hardware_, options_.packet, options_.sockets.loss)) {
   options_.shortcuts = engine_->traits().shortcuts;
   if (std::optional<Warning> warning = fit_pools_to_switches(options_.switchml, cluster)) warn(std::move(*warning));

@@ -13,6 +13,7 @@
 namespace gradwire {
 
 class Congestion;
+class Memo;
 class PacketRunner;
 
 enum class EngineKind { kFlow, kChunk, kPacket };
@@ -26,6 +27,7 @@ struct NetworkOptions {
   PacketOptions packet;
   uint64_t seed = 0;
   PacketRunner* packets = nullptr;  // Times what crosses the network. Without it, `packet` times as `flow` does.
+  Memo* memo = nullptr;             // Shared with the other simulations of a study.
 };
 
 using nccl::Candidate;

@@ -5,11 +5,7 @@
 
 namespace gradwire {
 
-int ClusterDescription::node_count() const {
-  int nodes = 0;
-  for (const NodeGroup& group : spec.groups) nodes += group.count;
-  return nodes;
-}
+int ClusterDescription::node_count() const { return spec.node_count(); }
 
 const NodeGroup& ClusterDescription::group_of(int node) const {
   for (const NodeGroup& group : spec.groups) {

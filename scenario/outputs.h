@@ -5,6 +5,8 @@
 
 namespace gradwire {
 
+class Memo;
+
 // Extras that make a result large or slow to get, and so are left out unless asked for.
 struct Outputs {
   bool timeline = false;
@@ -16,6 +18,7 @@ struct Outputs {
   bool brief_timeline = false;
   // Is told how many packets the packet engine has played, and of how many.
   std::function<void(size_t, size_t)> progress;
+  Memo* memo = nullptr;  // Shared by the simulations of a study. It changes no result.
 };
 
 }  // namespace gradwire

@@ -29,12 +29,13 @@ PacketOptions packet_options(const Scenario& scenario) {
   return options;
 }
 
-NetworkOptions network_options(const Scenario& scenario, PacketRunner* packets) {
+NetworkOptions network_options(const Scenario& scenario, PacketRunner* packets, Memo* memo) {
   NetworkOptions options = scenario.network;
   options.sockets = scenario.cluster.sockets;
   options.switchml = scenario.cluster.switchml.value_or(SwitchMlSpec());
   options.packet = packet_options(scenario);
   options.packets = packets;
+  options.memo = memo;
   if (packets != nullptr) {
     // Loss is then the packet engine's to play.
     options.sockets.loss = options.switchml.loss = 0;
@@ -50,7 +51,7 @@ Result simulate_once(const Scenario& given, const Outputs& outputs, PacketRunner
   // Constants note which of them are read, so the simulation works on the result's own copy.
   const Scenario& scenario = result.scenario = given;
   result.cluster = std::make_shared<const Cluster>(scenario.cluster.hardware());
-  Network network(*result.cluster, scenario.cluster.constants, network_options(scenario, packets));
+  Network network(*result.cluster, scenario.cluster.constants, network_options(scenario, packets, outputs.memo));
   const Context context{scenario, *result.cluster, network, scenario.nodes, outputs, result.warnings, result.links};
 
   append(result.warnings, scenario.cluster.assumptions());
@@ -116,6 +117,18 @@ Result simulate_in_packets(const Scenario& scenario, const Outputs& outputs) {
 }
 
 }  // namespace
+
+std::optional<double> estimate_step_seconds(const Scenario& scenario, Memo* memo) {
+  if (scenario.network.engine != EngineKind::kFlow) return std::nullopt;
+  // Constants note which of them are read.
+  Result scratch{.scenario = scenario};
+  const Scenario& own = scratch.scenario;
+  const Cluster cluster(own.cluster.hardware());
+  Network network(cluster, own.cluster.constants, network_options(own, nullptr, memo));
+  const Outputs outputs;
+  return step_seconds_from_rounds(own.training().run,
+                                  {own, cluster, network, own.nodes, outputs, scratch.warnings, scratch.links});
+}
 
 Result simulate(const Scenario& scenario, const Outputs& outputs) {
   const bool is_in_packets = scenario.network.engine == EngineKind::kPacket;

@@ -10,4 +10,7 @@ namespace gradwire {
 // hardware cannot do what is asked of it, and SimulationError if the work cannot finish.
 Result simulate(const Scenario& scenario, const Outputs& outputs = {});
 
+// A training step's seconds from two steps with few micro-batches, for screening. Empty if that would save little.
+std::optional<double> estimate_step_seconds(const Scenario& scenario, Memo* memo = nullptr);
+
 }  // namespace gradwire

@@ -171,6 +171,25 @@ Range PlacedTraining::step_by_network_error(double step_s) const {
   return {std::min(step_s, step_at(factors.low)), std::max(step_s, step_at(factors.high))};
 }
 
+std::optional<double> step_seconds_from_rounds(const TrainingRun& run, const Context& context) {
+  constexpr int kFewestRounds = 6;
+  const Layout& layout = run.layout;
+  const auto round = static_cast<int>(layout.pp * ceil_div(4, layout.pp));
+  const int64_t count = run.global_batch / run.dp() / layout.micro_batch;
+  // An interleaved pipeline takes its micro-batches in groups, and a remainder changes those.
+  const bool repeats = layout.schedule == Schedule::kOneForwardOneBackward && (layout.vpp == 1 || count % round == 0);
+  if (!repeats || count < int64_t{kFewestRounds} * round || run.sync_every > 1) return std::nullopt;
+  Placement placement = checked_placement(run, context);
+  if (placement.is_balanced) return std::nullopt;
+  const auto job_with = [&](int rounds) {
+    for (Stage& stage : placement.stages) stage.batch.micro_batches = rounds * round;
+    return training_step(run, placement, context.constants(), context.scenario.network.seed);
+  };
+  const std::optional<Duration> time =
+      time_from_periods(job_with(1), job_with(2), static_cast<double>(count) / round, context.network);
+  return time ? std::optional(in_seconds(*time)) : std::nullopt;
+}
+
 TrainingResult simulate_workload(const TrainingWorkload& training, const Context& context) {
   const Outputs& outputs = context.outputs;
   const PlacedTraining placed(training, context);

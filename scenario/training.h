@@ -33,4 +33,7 @@ class PlacedTraining {
 
 TrainingResult simulate_workload(const TrainingWorkload& training, const Context& context);
 
+// From steps with one and two rounds of micro-batches, where a round fills the pipeline. Empty if the step has few.
+std::optional<double> step_seconds_from_rounds(const TrainingRun& run, const Context& context);
+
 }  // namespace gradwire

@@ -23,12 +23,13 @@ struct Demand {
 // With traffic classes, a full resource is first shared among the classes that want more, by their weights, and the
 // rule above holds within each class.
 //
-// Only what a change can reach is solved again. A resource that could serve all its activities at their solo rates
-// constrains nobody, so changes do not spread across it. Nor do they reach an activity that something else holds to
-// less than an equal share of the resource: whatever the others there take, its own certificate stands.
+// The rates come from progressive filling: all rise with one level, x / weight, and each stops at its cap or when one
+// of its resources is full. After a change, the filling is repeated only where it goes otherwise than before. An
+// activity that stops at its old level does not disturb its other resources, and one that the change never reaches is
+// taken to stop there. A resource that could serve all its activities at their solo rates is never looked at.
 class FairShare {
  public:
-  // Without `keeps_settled_rates`, a change reaches every activity of a contended resource. The rates are the same.
+  // Without `keeps_settled_rates`, a change spreads across every contended resource. The rates are the same.
   explicit FairShare(bool keeps_settled_rates = true) : keeps_settled_rates_(keeps_settled_rates) {}
 
   ResourceId add_resource(double capacity);
@@ -52,44 +53,53 @@ class FairShare {
     ActivityId activity;
     double coefficient;
   };
-  struct Resource {
+  struct alignas(64) Resource {
     double capacity = 0;
     double solo_load = 0;
     std::vector<Member> members;
     // Working state of solve().
     uint64_t visit = 0;
-    double spare = 0;
-    double rising_weight = 0;
-    size_t rising_members = 0;
+    double limit = kUnlimited;  // Its entry in the heap.
+    uint32_t checked = 0;       // How many activities had been reached when that was worked out.
+    bool is_queued = false;
 
     bool is_contended() const { return solo_load > capacity * (1 + 1e-9) && members.size() > 1; }
   };
   struct Activity {
-    Demand demand;
-    double solo_rate = 0;
-    double rate = 0;
+    double rate = 0;  // During a solve, where it will stop unless a resource fills first.
     uint64_t visit = 0;
     ResourceId bottleneck = kOwnCap;
-    bool alive = false;
+    uint32_t place = 0;  // Among those reached.
+    Demand demand;
+    double solo_rate = 0;
+    double former_rate = 0;
     bool is_stale = false;  // Its rate must be solved again.
-    bool rising = false;
   };
-  struct Limit {
+  // The level at which a resource fills, or at which an activity passes its former rate.
+  struct Mark {
     double level;
     uint32_t id;
-    bool is_cap;
+    bool is_activity;
+
+    bool operator>(const Mark& other) const { return level > other.level; }
   };
 
   void update_solo_rate(Activity& activity);
   void mark_stale(ActivityId id);
-  void solve_around(ActivityId seed);
-  void visit_activity(ActivityId id);
-  void visit_resource(ResourceId id);
-  void set_aside_settled_loads(Resource& resource);
-  void fill(size_t first_activity);
+  void solve_changes();
+  void solve_component(ActivityId seed);
+  void reach(ActivityId id);
+  void release(ActivityId id);
+  void open(ResourceId id);
+  void queue(ResourceId id);
+  void spread_rise(const Activity& activity);
+  void push(const Mark& mark);
+  double filling_level(const Resource& resource, double at_least) const;
+  void check_queued();
+  void stop_members(ResourceId id, double level);
+  void fill();
   bool has_several_classes(size_t first_activity) const;
   void fill_by_class(size_t first_activity);
-  void freeze(ActivityId id, const Limit& limit);
 
   bool keeps_settled_rates_;
   std::vector<Resource> resources_;
@@ -101,8 +111,8 @@ class FairShare {
 
   uint64_t visit_ = 0;
   std::vector<ActivityId> reached_;
-  std::vector<ResourceId> component_;
-  std::vector<Limit> limits_;
+  std::vector<ResourceId> queued_;  // Those that may now fill sooner than the heap says.
+  std::vector<Mark> marks_;         // A heap.
 };
 
 }  // namespace gradwire

@@ -9,7 +9,7 @@ namespace gradwire {
 
 void Simulation::push(Duration delay, const Event& event) {
   const Duration time = now_ + delay;
-  if (time.count() >> 62 != 0) checked_round(time.real());
+  if (time.count() >> 62 != 0) throw_out_of_range();
   events_.push(time, event);
 }
 

@@ -1,22 +1,27 @@
 #include "sim/symmetry.h"
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
+#include <span>
+#include <utility>
 
 #include "sim/hash.h"
 
 namespace gradwire {
 namespace {
 
-Partition by_colour(const std::vector<uint64_t>& colours) {
+// Equal values share a class.
+template <class Value>
+Partition classes_of(const std::vector<Value>& values) {
   constexpr uint32_t kEmpty = ~0U;
   Partition partition;
-  partition.class_of.reserve(colours.size());
-  // Open addressing: the colours are hashes already.
-  std::vector<uint32_t> table(std::bit_ceil(2 * colours.size() + 1), kEmpty);
-  for (uint32_t vertex = 0; vertex < colours.size(); ++vertex) {
-    size_t slot = colours[vertex] & (table.size() - 1);
-    while (table[slot] != kEmpty && colours[partition.first[table[slot]]] != colours[vertex]) {
+  partition.class_of.reserve(values.size());
+  // Open addressing: the values are hashes already, or small numbers.
+  std::vector<uint32_t> table(std::bit_ceil(2 * values.size() + 1), kEmpty);
+  for (uint32_t vertex = 0; vertex < values.size(); ++vertex) {
+    size_t slot = values[vertex] & (table.size() - 1);
+    while (table[slot] != kEmpty && values[partition.first[table[slot]]] != values[vertex]) {
       slot = (slot + 1) & (table.size() - 1);
     }
     if (table[slot] == kEmpty) {
@@ -30,37 +35,180 @@ Partition by_colour(const std::vector<uint64_t>& colours) {
   return partition;
 }
 
-Partition all_apart(size_t vertices) {
-  std::vector<uint32_t> identity(vertices);
-  std::iota(identity.begin(), identity.end(), 0);
-  return {identity, identity, std::vector<uint32_t>(vertices, 1)};
+// The classes of `finer` that are not the largest part of one of `coarser`.
+std::vector<uint32_t> lesser_parts(const Partition& coarser, const Partition& finer) {
+  constexpr uint32_t kNoPart = ~0U;
+  std::vector<uint32_t> largest(coarser.size.size(), kNoPart);
+  std::vector<uint32_t> lesser;
+  for (uint32_t part = 0; part < finer.size.size(); ++part) {
+    uint32_t& rival = largest[coarser.class_of[finer.first[part]]];
+    const uint32_t loser = rival == kNoPart || finer.size[part] > finer.size[rival] ? std::exchange(rival, part) : part;
+    if (loser != kNoPart) lesser.push_back(loser);
+  }
+  return lesser;
 }
 
 }  // namespace
+
+// Hopcroft's method. Each cell in turn splits the others by what their members see of it. When a cell splits, its
+// largest part need not take another turn, since what a vertex sees of that follows from the rest. So a vertex takes
+// part in at most log n turns.
+class ColouredGraph::Refiner {
+ public:
+  // Only the classes in `turns` may split others.
+  Refiner(const ColouredGraph& graph, Partition classes, std::vector<uint32_t> turns)
+      : edges_(graph.edges_), turns_(std::move(turns)), seen_(graph.colours_.size()) {
+    list_ends();
+    lay_out(std::move(classes));
+  }
+
+  Partition run() {
+    while (!turns_.empty()) {
+      const Cell splitter = cells_[turns_.back()];
+      turns_.pop_back();
+      show(splitter);
+      for (const uint32_t vertex : onlookers_) set_aside(vertex);
+      for (const uint32_t cell : disturbed_) split(cell);
+      for (const uint32_t vertex : onlookers_) seen_[vertex] = 0;
+      onlookers_.clear();
+      disturbed_.clear();
+    }
+    return classes_of(cell_of_);
+  }
+
+ private:
+  // A range of `order_`. Those of its members that see the splitter are moved to its end.
+  struct Cell {
+    uint32_t begin;
+    uint32_t end;
+    uint32_t onlookers = 0;
+
+    uint32_t size() const { return end - begin; }
+  };
+
+  void list_ends() {
+    first_end_.resize(seen_.size() + 2);
+    for (const Edge& edge : edges_) ++first_end_[edge.from + 2], ++first_end_[edge.to + 2];
+    std::partial_sum(first_end_.begin(), first_end_.end(), first_end_.begin());
+    ends_.resize(2 * edges_.size());
+    for (uint32_t edge = 0; edge < edges_.size(); ++edge) {
+      ends_[first_end_[edges_[edge].from + 1]++] = 2 * edge;
+      ends_[first_end_[edges_[edge].to + 1]++] = 2 * edge + 1;
+    }
+  }
+
+  void lay_out(Partition colours) {
+    uint32_t begin = 0;
+    for (const uint32_t size : colours.size) {
+      cells_.push_back({begin, begin});
+      begin += size;
+    }
+    cell_of_ = std::move(colours.class_of);
+    order_.resize(cell_of_.size());
+    place_.resize(cell_of_.size());
+    for (uint32_t vertex = 0; vertex < cell_of_.size(); ++vertex) put(vertex, cells_[cell_of_[vertex]].end++);
+  }
+
+  void put(uint32_t vertex, uint32_t place) {
+    order_[place] = vertex;
+    place_[vertex] = place;
+  }
+
+  // A sum of hashes stands for a multiset of labels and directions.
+  void show(const Cell& splitter) {
+    for (uint32_t place = splitter.begin; place < splitter.end; ++place) {
+      const uint32_t vertex = order_[place];
+      for (uint32_t end = first_end_[vertex]; end < first_end_[vertex + 1]; ++end) {
+        const Edge& edge = edges_[ends_[end] / 2];
+        const uint32_t other = edge.from ^ edge.to ^ vertex;
+        if (seen_[other] == 0) onlookers_.push_back(other);
+        seen_[other] += hash_of(2 * edge.label + ends_[end] % 2) | 1;
+      }
+    }
+  }
+
+  void set_aside(uint32_t vertex) {
+    Cell& cell = cells_[cell_of_[vertex]];
+    if (cell.size() == 1) return;
+    if (cell.onlookers++ == 0) disturbed_.push_back(cell_of_[vertex]);
+    put(order_[cell.end - cell.onlookers], place_[vertex]);
+    put(vertex, cell.end - cell.onlookers);
+  }
+
+  void split(uint32_t number) {
+    const Cell cell = cells_[number];
+    const uint32_t first = cell.end - cell.onlookers;
+    const auto sight = [&](uint32_t vertex) { return seen_[vertex]; };
+    const auto onlookers = std::span(order_).subspan(first, cell.onlookers);
+    if (!std::ranges::is_sorted(onlookers, {}, sight)) {
+      std::ranges::sort(onlookers, {}, sight);
+      for (uint32_t place = first; place < cell.end; ++place) place_[order_[place]] = place;
+    }
+    Cell largest{cell.begin, first};
+    for (Cell part{first, first}; part.end < cell.end; part.begin = part.end) {
+      while (part.end < cell.end && sight(order_[part.end]) == sight(order_[part.begin])) ++part.end;
+      add_cell(part.size() > largest.size() ? std::exchange(largest, part) : part);
+    }
+    cells_[number] = largest;
+  }
+
+  void add_cell(const Cell& cell) {
+    if (cell.size() == 0) return;
+    for (uint32_t place = cell.begin; place < cell.end; ++place) cell_of_[order_[place]] = cells_.size();
+    turns_.push_back(cells_.size());
+    cells_.push_back(cell);
+  }
+
+  const std::vector<Edge>& edges_;
+  std::vector<uint32_t> ends_;       // Twice an edge's number, plus one at its far end; vertex by vertex.
+  std::vector<uint32_t> first_end_;  // By vertex.
+  std::vector<uint32_t> order_;
+  std::vector<uint32_t> place_;
+  std::vector<uint32_t> cell_of_;
+  std::vector<Cell> cells_;
+  std::vector<uint32_t> turns_;
+  std::vector<uint64_t> seen_;  // By vertex: what it sees of the splitter.
+  std::vector<uint32_t> onlookers_;
+  std::vector<uint32_t> disturbed_;
+};
 
 uint32_t ColouredGraph::add_vertex(uint64_t colour) {
   colours_.push_back(scramble(colour));
   return colours_.size() - 1;
 }
 
-Partition ColouredGraph::refine(int most_rounds) const {
-  std::vector<uint64_t> colours = colours_;
-  std::vector<uint64_t> next(colours.size());
-  const auto spread = [&](uint32_t Edge::*giver, uint32_t Edge::*taker) {
-    for (size_t vertex = 0; vertex < colours.size(); ++vertex) next[vertex] = scramble(colours[vertex] + 1);
-    // A sum of hashes stands for a multiset.
-    for (const Edge& edge : edges_) next[edge.*taker] += scramble(colours[edge.*giver] + edge.label);
-    colours.swap(next);
-  };
-  size_t classes = 0;
-  for (int round = 0; round < most_rounds; ++round) {
-    spread(&Edge::from, &Edge::to);
-    spread(&Edge::to, &Edge::from);
-    Partition partition = by_colour(colours);
-    if (partition.first.size() == classes || partition.first.size() == colours.size()) return partition;
-    classes = partition.first.size();
+// Splits every class by what its members see of all the others. A sum of hashes stands for a multiset.
+Partition ColouredGraph::split_once(const Partition& classes) const {
+  std::vector<uint64_t> sights(colours_.size());
+  for (size_t vertex = 0; vertex < sights.size(); ++vertex) sights[vertex] = hash_of(classes.class_of[vertex]);
+  for (const Edge& edge : edges_) {
+    const uint64_t ends = uint64_t{classes.class_of[edge.from]} << 32 | classes.class_of[edge.to];
+    const uint64_t sight = scramble(0x9e3779b97f4a7c15 * (edge.label + 1) + ends);
+    sights[edge.from] += sight;
+    sights[edge.to] += std::rotl(sight, 32);
   }
-  return all_apart(colours.size());
+  return classes_of(sights);
+}
+
+// A sweep of all edges is several times as fast for each as Hopcroft's method, so that takes over only once few
+// vertices change class, as when a lone fault splits a long ring one neighbour at a time.
+Partition ColouredGraph::refine() const {
+  constexpr size_t kGainOfSweep = 16;
+  for (Partition classes = classes_of(colours_);;) {
+    Partition finer = split_once(classes);
+    std::vector<uint32_t> turns = lesser_parts(classes, finer);
+    if (turns.empty() || finer.size.size() == colours_.size()) return finer;
+    size_t moved = 0;
+    for (const uint32_t part : turns) moved += finer.size[part];
+    if (kGainOfSweep * moved < colours_.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
+    classes = std::move(finer);
+  }
+}
+
+Partition ColouredGraph::all_apart() const {
+  std::vector<uint32_t> identity(colours_.size());
+  std::iota(identity.begin(), identity.end(), 0);
+  return {identity, identity, std::vector<uint32_t>(colours_.size(), 1)};
 }
 
 }  // namespace gradwire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -26,18 +27,23 @@ struct Partition {
 class ColouredGraph {
  public:
   uint32_t add_vertex(uint64_t colour);
+  void reserve_edges(size_t edges) { edges_.reserve(edges); }
   void add_edge(uint32_t from, uint32_t to, uint64_t label) { edges_.push_back({from, to, label}); }
 
-  // A round passes colours along the edges and then back.
-  // Gives every vertex a class of its own if the classes have not settled after `most_rounds`.
-  Partition refine(int most_rounds) const;
+  // The fewest such classes.
+  Partition refine() const;
+  // A class for each vertex, which folds nothing.
+  Partition all_apart() const;
 
  private:
+  class Refiner;
   struct Edge {
     uint32_t from;
     uint32_t to;
     uint64_t label;
   };
+
+  Partition split_once(const Partition& classes) const;
 
   std::vector<uint64_t> colours_;
   std::vector<Edge> edges_;

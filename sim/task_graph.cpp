@@ -3,12 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "sim/error.h"
+#include "sim/hash.h"
 
 namespace gradwire {
 namespace {
+
+constexpr int kTasksAhead = 12;
 
 int replace_last(std::vector<int>& last, int index, int task) {
   if (index >= std::ssize(last)) last.resize(index + 1, -1);
@@ -25,6 +29,15 @@ void Script::add(int stream, int barrier_slot, std::span<const int> after) {
   follow(on_stream);
   if (in_slot != on_stream) follow(in_slot);
   for (const int predecessor : after) follow(predecessor);
+  if (tasks_.back().predecessors == 0) first_tasks_.push_back(task);
+}
+
+uint64_t Script::signature() const {
+  const auto word = [](int high, int low) { return static_cast<uint64_t>(high) << 32 | static_cast<uint32_t>(low); };
+  uint64_t hash = tasks_.size();
+  for (const Task& task : tasks_) hash = hash_of(hash + word(task.barrier_slot, task.first_edge));
+  for (const Edge& edge : edges_) hash = hash_of(hash + word(edge.successor, edge.next));
+  return hash;
 }
 
 void Script::reserve(size_t tasks) {
@@ -40,25 +53,48 @@ void Script::follow(int predecessor) {
   ++tasks_.back().predecessors;
 }
 
-void TaskGraph::add_actor(const Script& script, std::vector<int> barriers) {
+void TaskGraph::add_actor(const Script& script, const std::vector<int>& barriers) {
+  for (size_t slot = 0; slot < script.last_in_slot_.size(); ++slot) {
+    precondition(script.last_in_slot_[slot] < 0 || (slot < barriers.size() && barriers[slot] >= 0),
+                 "each slot that a script uses stands for a barrier");
+  }
   for (const int barrier : barriers) {
     if (barrier < 0) continue;
     if (barrier >= std::ssize(barriers_)) barriers_.resize(barrier + 1);
-    barriers_[barrier].participants.push_back(static_cast<int>(actors_.size()));
+    ++barriers_[barrier].participants;
   }
-  Actor& actor = actors_.emplace_back(Actor{&script, std::move(barriers)});
-  actor.records.resize(script.size());
-  actor.waits_left.reserve(script.size());
-  for (const Script::Task& task : script.tasks_) actor.waits_left.push_back(task.predecessors);
+  actors_.push_back({.script = &script, .first_slot = static_cast<uint32_t>(barrier_of_slot_.size())});
+  barrier_of_slot_.insert(barrier_of_slot_.end(), barriers.begin(), barriers.end());
   tasks_left_ += script.size();
+}
+
+void TaskGraph::lay_out_barriers() {
+  for (Barrier& barrier : barriers_) {
+    barrier.first_place = present_.size();
+    present_.resize(present_.size() + barrier.participants);
+  }
+}
+
+void TaskGraph::lay_out_records() {
+  records_.resize(tasks_left_);
+  std::map<const Script*, std::vector<Actor*>> followers;
+  for (Actor& actor : actors_) followers[actor.script].push_back(&actor);
+  Record* first = records_.data();
+  for (const auto& [script, actors] : followers) {
+    for (size_t place = 0; place < actors.size() && script->size() > 0; ++place) {
+      actors[place]->records = first + place;
+      actors[place]->stride = actors.size();
+    }
+    first += actors.size() * script->size();
+  }
 }
 
 void TaskGraph::run(Simulation& simulation) {
   simulation_ = &simulation;
+  lay_out_records();
+  lay_out_barriers();
   for (int actor = 0; actor < std::ssize(actors_); ++actor) {
-    for (int task = 0; task < std::ssize(actors_[actor].waits_left); ++task) {
-      if (actors_[actor].waits_left[task] == 0) reach({actor, task}, {});
-    }
+    for (const int task : actors_[actor].script->first_tasks_) reach({actor, task}, {});
   }
   simulation.run();
   if (tasks_left_ > 0) throw SimulationError("deadlock: no event is pending, but work is left:" + who_waits_for_whom());
@@ -68,57 +104,74 @@ void TaskGraph::reach(TaskId id, TaskId releaser) {
   const Actor& actor = actors_[id.actor];
   const int slot = actor.script->tasks_[id.task].barrier_slot;
   if (slot == Script::kAlone) {
-    launch({&id, 1}, releaser);
-    return;
+    if (free_places_.empty()) {
+      free_places_.push_back(running_alone_.size());
+      running_alone_.emplace_back();
+    }
+    const uint32_t place = free_places_.back();
+    free_places_.pop_back();
+    running_alone_[place] = id;
+    record(id).released_by = releaser;
+    return begin({&id, 1}, Script::kAlone, {this, static_cast<uint32_t>(barriers_.size()) + place});
   }
-  Barrier& barrier = barriers_.at(actor.barriers.at(slot));
-  barrier.present.push_back(id);
-  if (barrier.present.size() < barrier.participants.size()) return;
-  launch(barrier.present, releaser);
-  barrier.present.clear();
-}
-
-void TaskGraph::launch(std::span<const TaskId> tasks, TaskId releaser) {
-  if (free_tags_.empty()) {
-    free_tags_.push_back(running_.size());
-    running_.emplace_back();
-  }
-  const uint32_t tag = free_tags_.back();
-  free_tags_.pop_back();
-  running_[tag].assign(tasks.begin(), tasks.end());
-  for (const TaskId id : tasks) actors_[id.actor].records[id.task].released_by = releaser;
-  begin(tasks, {this, tag});
+  const int number = barrier_of_slot_[actor.first_slot + slot];
+  Barrier& barrier = barriers_[number];
+  present_[barrier.first_place + barrier.arrivals] = id;
+  if (++barrier.arrivals < barrier.participants) return;
+  for (const TaskId present : present_at(barrier)) record(present).released_by = releaser;
+  begin(present_at(barrier), number, {this, static_cast<uint32_t>(number)});
 }
 
 void TaskGraph::wake(uint32_t tag) {
-  ended_.swap(running_[tag]);
-  free_tags_.push_back(tag);
-  end(ended_);
-  tasks_left_ -= ended_.size();
-  for (const TaskId id : ended_) {
+  if (tag < barriers_.size()) {
+    ended_.clear();
+    for (const TaskId id : present_at(barriers_[tag])) ended_.push_back(id);
+    barriers_[tag].arrivals = 0;
+    return complete(ended_, static_cast<int>(tag));
+  }
+  const TaskId id = running_alone_[free_places_.emplace_back(tag - barriers_.size())];
+  complete({&id, 1}, Script::kAlone);
+}
+
+void TaskGraph::complete(std::span<const TaskId> tasks, int barrier) {
+  end(tasks, barrier);
+  tasks_left_ -= tasks.size();
+  const Duration now = simulation_->now();
+  for (const TaskId id : tasks) {
     Actor& actor = actors_[id.actor];
-    actor.records[id.task].end = simulation_->now();
-    actor.waits_left[id.task] = -1;
+    record(id).end = now;
+    if (std::exchange(actor.finish, now) < now || id.task > actor.last.task) actor.last = id;
     const Script& script = *actor.script;
+    // A large job's records would otherwise each be waited for.
+    if (const int ahead = id.task + kTasksAhead; ahead < std::ssize(script.tasks_))
+      __builtin_prefetch(&record({id.actor, ahead}));
     for (int edge = script.tasks_[id.task].first_edge; edge >= 0; edge = script.edges_[edge].next) {
-      const int successor = script.edges_[edge].successor;
-      if (--actor.waits_left[successor] == 0) reach({id.actor, successor}, id);
+      const TaskId next{id.actor, script.edges_[edge].successor};
+      const int predecessors = script.tasks_[next.task].predecessors;
+      if (predecessors == 1 || ++record(next).released_by.task == predecessors - 1) reach(next, id);
     }
   }
+}
+
+int TaskGraph::absent_from(int barrier) const {
+  const std::span<const TaskId> present = present_at(barriers_[barrier]);
+  for (uint32_t slot = 0; slot < barrier_of_slot_.size(); ++slot) {
+    if (barrier_of_slot_[slot] != barrier) continue;
+    const auto actor = std::ranges::upper_bound(actors_, slot, {}, &Actor::first_slot) - actors_.begin() - 1;
+    if (std::ranges::count(present, actor, &TaskId::actor) == 0) return static_cast<int>(actor);
+  }
+  return present.front().actor;
 }
 
 std::string TaskGraph::who_waits_for_whom() const {
   constexpr int kMostLines = 8;
   std::string report;
   int lines = 0;
-  for (const Barrier& barrier : barriers_) {
-    if (barrier.present.empty() || ++lines > kMostLines) continue;
-    const auto absent = std::ranges::find_if(barrier.participants, [&](int actor) {
-      return std::ranges::find(barrier.present, actor, &TaskId::actor) == barrier.present.end();
-    });
-    const TaskId waiter = barrier.present.front();
+  for (int barrier = 0; barrier < std::ssize(barriers_); ++barrier) {
+    if (barriers_[barrier].arrivals == 0 || ++lines > kMostLines) continue;
+    const TaskId waiter = present_at(barriers_[barrier]).front();
     report += fmt::format("\n  {} waits in {} for {}", describe_actor(waiter.actor), describe_task(waiter),
-                          describe_actor(absent == barrier.participants.end() ? waiter.actor : *absent));
+                          describe_actor(absent_from(barrier)));
   }
   return lines > kMostLines ? fmt::format("{}\n  and {} more", report, lines - kMostLines) : report;
 }

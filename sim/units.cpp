@@ -9,13 +9,10 @@
 
 namespace gradwire {
 
-int64_t checked_round(double value) {
-  if (!(std::abs(value) < 0x1p62)) {
-    throw InputError(
-        "a time above 53 days or a size above 4 EiB came up within one step or collective; check the units of sizes "
-        "and rates");
-  }
-  return static_cast<int64_t>(value < 0 ? value - 0.5 : value + 0.5);
+void throw_out_of_range() {
+  throw InputError(
+      "a time above 53 days or a size above 4 EiB came up within one step or collective; check the units of sizes "
+      "and rates");
 }
 
 std::string to_string(Bytes bytes) {

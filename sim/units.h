@@ -33,8 +33,14 @@ class Quantity {
   Number count_{};
 };
 
+[[noreturn]] void throw_out_of_range();
+
 // Rounds to the nearest integer. Throws InputError beyond 2^62, which leaves room to add two results.
-int64_t checked_round(double value);
+inline int64_t checked_round(double value) {
+  if (value >= 0 && value < 0x1p62) return static_cast<int64_t>(value + 0.5);  // NOLINT(bugprone-incorrect-roundings)
+  if (value < 0 && value > -0x1p62) return static_cast<int64_t>(value - 0.5);
+  throw_out_of_range();
+}
 
 template <class Unit, class Number>
 constexpr Number Quantity<Unit, Number>::narrow(double value) {

@@ -11,15 +11,13 @@ namespace {
 
 // The fabric is built for the best-equipped kind of node.
 Fabric fabric_for(const ClusterSpec& spec) {
-  int nodes = 0;
   int nics = 0;
   Rate rate;
   for (const NodeGroup& group : spec.groups) {
-    nodes += group.count;
     nics = std::max(nics, group.node.nics);
     rate = std::max(rate, group.node.nic_rate);
   }
-  return {spec.fabric, nodes, nics, rate, spec.faults, spec.sites};
+  return {spec.fabric, spec.node_count(), nics, rate, spec.faults, spec.sites};
 }
 
 void require_below(int value, int count, const char* what) {

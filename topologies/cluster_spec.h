@@ -112,6 +112,12 @@ struct ClusterSpec {
   FabricSpec fabric;
   SitesSpec sites;
   std::vector<Fault> faults;
+
+  int node_count() const {
+    int nodes = 0;
+    for (const NodeGroup& group : groups) nodes += group.count;
+    return nodes;
+  }
 };
 
 }  // namespace gradwire

@@ -8,13 +8,14 @@ namespace {
 
 class FinishedRun {
  public:
-  FinishedRun(const TaskGraph& graph, std::span<const Program* const> programs) : graph_(graph), programs_(programs) {}
+  FinishedRun(const TaskGraph& graph, std::span<const ProgramIndex* const> programs)
+      : graph_(graph), programs_(programs) {}
 
   void break_down(TaskId last, CriticalPath& result) const;
 
  private:
-  int step_count(int actor) const { return static_cast<int>(programs_[actor]->steps.size()); }
-  const Step& step_of(TaskId id) const { return programs_[id.actor]->steps[id.task]; }
+  int step_count(int actor) const { return static_cast<int>(programs_[actor]->operations.size()); }
+  const Operation& step_of(TaskId id) const { return programs_[id.actor]->operations[id.task]; }
   Duration start_of(TaskId id) const { return end_of(graph_.released_by(id)); }
   Duration end_of(TaskId id) const { return graph_.end_of(id); }
   Duration length_of(TaskId id) const { return end_of(id) - start_of(id); }
@@ -23,13 +24,13 @@ class FinishedRun {
   void add_time(TaskId id, const std::vector<TaskId>& kernels, std::vector<Duration>& parts) const;
 
   const TaskGraph& graph_;
-  std::span<const Program* const> programs_;
+  std::span<const ProgramIndex* const> programs_;
 };
 
 std::vector<TaskId> FinishedRun::main_kernels(int actor) const {
   std::vector<TaskId> kernels;
   for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
-    if (step_of(id).stream == 0 && std::holds_alternative<Compute>(step_of(id).work)) kernels.push_back(id);
+    if (step_of(id).is_on_main_stream && step_of(id).kind == Operation::Kind::kCompute) kernels.push_back(id);
   }
   return kernels;
 }
@@ -38,7 +39,7 @@ std::vector<TaskId> FinishedRun::main_kernels(int actor) const {
 void FinishedRun::add_time(TaskId id, const std::vector<TaskId>& kernels, std::vector<Duration>& parts) const {
   const Duration start = start_of(id);
   Duration exposed = length_of(id);
-  if (step_of(id).stream != 0) {
+  if (!step_of(id).is_on_main_stream) {
     auto kernel = std::ranges::upper_bound(kernels, start, {}, [&](TaskId one) { return end_of(one); });
     for (; kernel != kernels.end() && start_of(*kernel) < end_of(id); ++kernel) {
       const Duration shared = std::min(end_of(id), end_of(*kernel)) - std::max(start, start_of(*kernel));
@@ -87,7 +88,7 @@ void FinishedRun::break_down(TaskId last, CriticalPath& result) const {
 
 }  // namespace
 
-CriticalPath critical_path(const TaskGraph& graph, std::span<const Program* const> programs, TaskId last,
+CriticalPath critical_path(const TaskGraph& graph, std::span<const ProgramIndex* const> programs, TaskId last,
                            size_t parts) {
   CriticalPath path{.parts = std::vector<Duration>(parts)};
   FinishedRun(graph, programs).break_down(last, path);

@@ -5,12 +5,21 @@
 #include "sim/cancellation.h"
 
 namespace gradwire {
+namespace {
+
+bool draws_each_connection(const Network& network) {
+  const SocketSpec& sockets = network.options().sockets;
+  const bool varies = sockets.flow_spread > 0 || sockets.flow_drift > 0 || sockets.loss > 0;
+  return network.engine_traits().hashes_flows ||
+         (is_kernel_tcp(network.cluster().spec().transport) && varies && !sockets.unluckiest);
+}
+
+}  // namespace
 
 GroupCosts::GroupCosts(Network& network)
     : network_(network),
       cluster_(network.cluster()),
-      fabric_is_even_(cluster_.fabric().repeats_itself() && !is_kernel_tcp(cluster_.spec().transport) &&
-                      cluster_.spec().aggregation == Aggregation::kNone && !network.engine_traits().hashes_flows),
+      fabric_is_even_(cluster_.fabric().repeats_itself() && !draws_each_connection(network)),
       is_faulty_(cluster_.node_count()),
       anchor_numbers_(cluster_.link_count(), -1) {
   for (const Fault& fault : cluster_.spec().faults) {
@@ -31,13 +40,16 @@ void GroupCosts::add_anchor(ResourceId link) {
   shape_.push_back(number);
 }
 
-bool GroupCosts::locate(const std::vector<GpuId>& gpus) {
+bool GroupCosts::locate(const std::vector<GpuId>& gpus, const std::vector<Call>& calls) {
   for (const ResourceId link : anchors_) anchor_numbers_[link] = -1;
   anchors_.clear();
   shape_.clear();
   const bool leaves_node =
       std::ranges::any_of(gpus, [&](GpuId gpu) { return cluster_.node_of(gpu) != cluster_.node_of(gpus.front()); });
-  if (leaves_node && !fabric_is_even_) return false;
+  // The switches that reduce a group's data depend on where it is.
+  const bool may_aggregate = cluster_.spec().aggregation != Aggregation::kNone &&
+                             std::ranges::any_of(calls, [](const Call& call) { return call.op != Op::kSend; });
+  if (leaves_node && (!fabric_is_even_ || may_aggregate)) return false;
   const int domain = cluster_.spec().nvlink_domain;
   for (const GpuId gpu : gpus) {
     const int node = cluster_.node_of(gpu);
@@ -93,7 +105,7 @@ std::vector<Cost> GroupCosts::moved_here(const Known& known) const {
 
 std::vector<Cost> GroupCosts::of(const std::vector<GpuId>& gpus, const std::vector<Call>& calls) {
   throw_if_cancelled();
-  if (!network_.options().shortcuts.memoise || !locate(gpus)) return work_out(gpus, calls);
+  if (!network_.options().shortcuts.memoise || !locate(gpus, calls)) return work_out(gpus, calls);
   const std::vector<Known>& alike = known_[shape_];
   const auto known = std::ranges::find(alike, calls, &Known::calls);
   if (known != alike.end()) return moved_here(*known);

@@ -24,7 +24,7 @@ class GroupCosts {
   };
 
   // Fills `shape_` and `anchors_`. False if a fault or a random draw makes this group one of a kind.
-  bool locate(const std::vector<GpuId>& gpus);
+  bool locate(const std::vector<GpuId>& gpus, const std::vector<Call>& calls);
   void add_anchor(ResourceId link);
   std::vector<Cost> work_out(const std::vector<GpuId>& gpus, const std::vector<Call>& calls);
   void remember(const std::vector<Call>& calls, const std::vector<Cost>& costs);

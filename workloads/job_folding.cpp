@@ -15,8 +15,6 @@
 namespace gradwire {
 namespace {
 
-// Classes that still split after this many rounds are on their way down to single ranks.
-constexpr int kMostRounds = 100;
 // Fewer take some hundredths of a second, which is not worth any error.
 constexpr size_t kFewestStepsForLockstep = 100'000;
 // A job in lockstep is run twice, to bound the error.
@@ -25,11 +23,13 @@ constexpr size_t kLeastGainOfLockstep = 3;
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
  public:
-  Folder(const Job& job, Network& network, bool free_network);
+  Folder(const Job& job, std::shared_ptr<const std::vector<ProgramIndex>> programs, Network& network,
+         bool free_network);
 
-  FoldedJob fold(bool allows_lockstep);
+  FoldedJob fold(const std::function<bool(FoldedJob&)>& accepts_lockstep);
 
  private:
+  const ProgramIndex& program_of(size_t rank) const { return (*folded_.programs)[job_.ranks[rank].program]; }
   template <class Visit>
   void for_each_used_slot(int rank, Visit visit) const;
   void find_group_uses();
@@ -67,7 +67,8 @@ class Folder {
   std::vector<ResourceId> shared_links_;
 };
 
-Folder::Folder(const Job& job, Network& network, bool free_network)
+Folder::Folder(const Job& job, std::shared_ptr<const std::vector<ProgramIndex>> programs, Network& network,
+               bool free_network)
     : job_(job),
       network_(network),
       cluster_(network.cluster()),
@@ -80,12 +81,12 @@ Folder::Folder(const Job& job, Network& network, bool free_network)
       last_user_(cluster_.link_count(), -1),
       link_vertex_(cluster_.link_count(), -1) {
   folded_.link_bytes.resize(cluster_.link_count());
-  for (const Program& program : job.programs) folded_.programs.push_back(index_of(program));
+  folded_.programs = std::move(programs);
 }
 
 template <class Visit>
 void Folder::for_each_used_slot(int rank, Visit visit) const {
-  const std::vector<SlotUse>& slots = folded_.programs[job_.ranks[rank].program].slots;
+  const std::vector<SlotUse>& slots = program_of(rank).slots;
   for (int slot = 0; slot < std::ssize(slots); ++slot) {
     if (!slots[slot].calls.empty()) visit(slot, job_.ranks[rank].groups.at(slot), slots[slot]);
   }
@@ -146,7 +147,7 @@ void Folder::count_groups_as_users() {
 
 void Folder::find_host_routes() {
   for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
-    const ProgramIndex& program = folded_.programs[job_.ranks[rank].program];
+    const ProgramIndex& program = program_of(rank);
     if (program.bytes_to_host + program.bytes_from_host == 0) continue;
     for (const bool to_host : {true, false}) {
       const Uses& uses = host_routes_[rank][to_host ? 0 : 1] =
@@ -161,6 +162,12 @@ void Folder::find_host_routes() {
 
 ColouredGraph Folder::graph() {
   ColouredGraph graph;
+  size_t edges = 0;
+  for (const Rank& rank : job_.ranks) edges += rank.groups.size();
+  for (const std::vector<Cost>& costs : costs_) {
+    for (const Cost& cost : costs) edges += cost.link_loads->uses.size();
+  }
+  graph.reserve_edges(edges);
   for (int index = 0; index < std::ssize(job_.ranks); ++index) {
     const Rank& rank = job_.ranks[index];
     graph.add_vertex(hash_of(rank.program, rank.pace_on(cluster_), cluster_.gpu(rank.gpu).sms, rank.traffic_class));
@@ -247,7 +254,7 @@ void Folder::drop_redundant_links() {
 Partition Folder::find_classes() {
   count_groups_as_users();
   find_host_routes();
-  return graph().refine(network_.options().shortcuts.fold ? kMostRounds : 0);
+  return network_.options().shortcuts.fold ? graph().refine() : graph().all_apart();
 }
 
 void Folder::keep_one_of_each_class(const Partition& classes) {
@@ -269,7 +276,7 @@ bool Folder::is_worth_lockstep(const Partition& classes) const {
   size_t steps = 0;
   size_t steps_of_leaders = 0;
   for (uint32_t rank = 0; rank < first_group_; ++rank) {
-    const size_t own = classes.is_first(rank) ? job_.programs[job_.ranks[rank].program].steps.size() : 0;
+    const size_t own = classes.is_first(rank) ? program_of(rank).operations.size() : 0;
     steps += own;
     if (rank % job_.team == 0) steps_of_leaders += own;
   }
@@ -277,7 +284,7 @@ bool Folder::is_worth_lockstep(const Partition& classes) const {
 }
 
 FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
-  Folder folder(teams.job, network_, free_network_);
+  Folder folder(teams.job, folded_.programs, network_, free_network_);
   folder.find_group_uses();
   folder.costs_ = std::move(teams.costs);
   folder.keep_one_of_each_class(folder.find_classes());
@@ -286,17 +293,18 @@ FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
   for (FoldedJob::GroupClass& bundle : folded.groups) bundle.group = teams.group_of_bundle[bundle.group];
   const std::vector<int> actor_of_team = std::exchange(folded.actor_of_rank, {});
   for (const int actor : actor_of_team) folded.actor_of_rank.insert(folded.actor_of_rank.end(), job_.team, actor);
-  folded.link_bytes = std::move(folded_.link_bytes);
+  folded.link_bytes = folded_.link_bytes;
   folded.lockstep = true;
   return folded;
 }
 
-FoldedJob Folder::fold(bool allows_lockstep) {
+FoldedJob Folder::fold(const std::function<bool(FoldedJob&)>& accepts_lockstep) {
   find_group_uses();
   if (!free_network_) cost_groups();
   const Partition classes = find_classes();
-  if (allows_lockstep && is_worth_lockstep(classes)) {
-    if (std::optional<Lockstep> teams = in_lockstep(job_, costs_, cluster_)) return fold_in_lockstep(std::move(*teams));
+  if (std::optional<Lockstep> teams = is_worth_lockstep(classes) ? in_lockstep(job_, costs_, cluster_) : std::nullopt) {
+    FoldedJob folded = fold_in_lockstep(std::move(*teams));
+    if (accepts_lockstep(folded)) return folded;
   }
   keep_one_of_each_class(classes);
   return std::move(folded_);
@@ -304,35 +312,15 @@ FoldedJob Folder::fold(bool allows_lockstep) {
 
 }  // namespace
 
-ProgramIndex index_of(const Program& program) {
-  ProgramIndex index;
-  index.call_of_step.resize(program.steps.size());
-  for (size_t step = 0; step < program.steps.size(); ++step) {
-    if (const auto* copy = std::get_if<HostCopy>(&program.steps[step].work)) {
-      (copy->to_host ? index.bytes_to_host : index.bytes_from_host) += copy->size.real();
-    }
-    const auto* collective = std::get_if<Collective>(&program.steps[step].work);
-    if (collective == nullptr) continue;
-    if (collective->group_slot >= std::ssize(index.slots)) index.slots.resize(collective->group_slot + 1);
-    SlotUse& slot = index.slots[collective->group_slot];
-    const size_t call = std::ranges::find(slot.calls, collective->call) - slot.calls.begin();
-    if (call == slot.calls.size()) {
-      slot.calls.push_back(collective->call);
-      slot.counts.push_back(0);
-    }
-    slot.counts[call] += collective->repeats;
-    index.call_of_step[step] = static_cast<int>(call);
-  }
-  return index;
-}
-
-FoldedJob fold_job(const Job& job, Network& network, bool free_network, bool allows_lockstep) {
+FoldedJob fold_job(const Job& job, Network& network, bool free_network,
+                   const std::function<bool(FoldedJob&)>& accepts_lockstep) {
   for (const Rank& rank : job.ranks) {
     precondition(rank.program >= 0 && rank.program < std::ssize(job.programs),
                  "each rank has one of the job's programs");
     precondition(rank.gpu >= 0 && rank.gpu < network.cluster().gpu_count(), "each rank has one of the cluster's GPUs");
   }
-  return Folder(job, network, free_network).fold(allows_lockstep);
+  auto programs = std::make_shared<const std::vector<ProgramIndex>>(index_of(job.programs));
+  return Folder(job, std::move(programs), network, free_network).fold(accepts_lockstep);
 }
 
 }  // namespace gradwire

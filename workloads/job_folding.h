@@ -1,26 +1,13 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <vector>
 
 #include "models/network.h"
-#include "workloads/job.h"
+#include "workloads/program_index.h"
 
 namespace gradwire {
-
-// What a program asks of one of its group slots.
-struct SlotUse {
-  std::vector<Call> calls;     // Distinct.
-  std::vector<double> counts;  // How often it makes each.
-};
-
-struct ProgramIndex {
-  std::vector<SlotUse> slots;
-  std::vector<int> call_of_step;  // Index into its slot's calls.
-  double bytes_to_host = 0;
-  double bytes_from_host = 0;
-};
-
-ProgramIndex index_of(const Program& program);
 
 // A job with one rank, group and link standing for each set that is provably alike. The load of all the others still
 // counts, in the coefficients.
@@ -37,7 +24,7 @@ struct FoldedJob {
     Uses from_host;
   };
 
-  std::vector<ProgramIndex> programs;
+  std::shared_ptr<const std::vector<ProgramIndex>> programs;
   std::vector<Actor> actors;
   std::vector<GroupClass> groups;
   std::vector<double> capacities;
@@ -47,6 +34,8 @@ struct FoldedJob {
   bool lockstep = false;  // An actor stands for whole teams, and a group for a bundle; see lockstep.h.
 };
 
-FoldedJob fold_job(const Job& job, Network& network, bool free_network, bool allows_lockstep);
+// Where lockstep would save enough, `accepts_lockstep` is offered the job in that form first.
+FoldedJob fold_job(const Job& job, Network& network, bool free_network,
+                   const std::function<bool(FoldedJob&)>& accepts_lockstep);
 
 }  // namespace gradwire

@@ -40,18 +40,30 @@ bool is_lockstep_close(const Job& job, FoldedJob folded, Network& network, Durat
   return uses == 0 || time <= run_folded(job, folded, network, {}).time * (1 + kMostError);
 }
 
-}  // namespace
-
-JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
-  FoldedJob folded = fold_job(job, network, options.free_network, /*allows_lockstep=*/true);
-  JobResult result = run_folded(job, folded, network, options);
-  if (folded.lockstep && !is_lockstep_close(job, folded, network, result.time)) {
-    folded = fold_job(job, network, options.free_network, /*allows_lockstep=*/false);
-    result = run_folded(job, folded, network, options);
-  }
+std::pair<JobResult, FoldedJob> fold_and_run(const Job& job, Network& network, const RunOptions& options) {
+  JobResult result;
+  FoldedJob folded = fold_job(job, network, options.free_network, [&](FoldedJob& teams) {
+    result = run_folded(job, teams, network, options);
+    return is_lockstep_close(job, teams, network, result.time);
+  });
+  if (!folded.lockstep) result = run_folded(job, folded, network, options);
   result.link_bytes = std::move(folded.link_bytes);
   result.lockstep = folded.lockstep;
   result.simulated_ranks = static_cast<int>(folded.actors.size());
+  return {std::move(result), std::move(folded)};
+}
+
+}  // namespace
+
+std::optional<Duration> time_from_periods(const Job& once, const Job& twice, double periods, Network& network) {
+  auto [longer, folded] = fold_and_run(twice, network, {});
+  const std::optional<JobResult> shorter = run_shortened(once, folded, network, false);
+  if (!shorter) return std::nullopt;
+  return longer.time + (longer.time - shorter->time) * (periods - 2);
+}
+
+JobResult run_job(const Job& job, Network& network, const RunOptions& options) {
+  JobResult result = fold_and_run(job, network, options).first;
   if (job.interlude && !options.free_network)
     add_share_of(run_job(*job.interlude->job, network), 1.0 / job.interlude->every, result);
   return result;

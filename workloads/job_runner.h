@@ -39,4 +39,8 @@ struct JobResult {
 // Throws SimulationError, saying who waits for whom, if the job cannot finish.
 JobResult run_job(const Job& job, Network& network, const RunOptions& options = {});
 
+// The time of a job with so many periods, on the line through those of the same job with one and with two. Nothing
+// checks that its pace has settled. Empty if the two make other calls.
+std::optional<Duration> time_from_periods(const Job& once, const Job& twice, double periods, Network& network);
+
 }  // namespace gradwire

@@ -3,10 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "sim/error.h"
+#include "sim/hash.h"
+#include "sim/memo.h"
 #include "sim/task_graph.h"
 #include "workloads/critical_path.h"
+#include "workloads/processor.h"
 
 namespace gradwire {
 namespace {
@@ -22,54 +27,94 @@ std::vector<double> class_weights_of(const FabricSpec& fabric) {
   return weights;
 }
 
+// The share of a GPU's compute that is lost as soon as any SM is held, and with each thread block.
+struct Interference {
+  double of_any;
+  double of_block;
+};
+
+std::vector<Interference> interference_by_actor(const Job& job, const FoldedJob& folded, const Network& network) {
+  const double overlap_loss = network.constants().number("nccl.overlap_loss");
+  const double sm_interference = network.constants().number("nccl.sm_interference");
+  std::vector<Interference> all;
+  all.reserve(folded.actors.size());
+  for (const FoldedJob::Actor& actor : folded.actors)
+    all.push_back({overlap_loss, sm_interference / network.cluster().gpu(job.ranks[actor.rank].gpu).sms});
+  return all;
+}
+
+// Of all that a JobSimulation reads, if it runs each call as one activity.
+uint64_t signature_of(const Job& job, const FoldedJob& folded, const Network& network, bool free_network) {
+  uint64_t hash = hash_of(free_network, job.parts.size(), folded.actors.size(), folded.groups.size());
+  const auto add = [&hash](auto... values) { hash = hash_of(hash + hash_of(values...)); };
+  const auto add_list = [&](const auto& list) {
+    add(list.size());
+    for (const auto value : list) add(value);
+  };
+  const auto add_uses = [&](const Uses& uses) {
+    add(uses.size());
+    for (const Use& use : uses) add(use.resource, use.coefficient);
+  };
+  for (const ProgramIndex& program : *folded.programs) {
+    add(program.script.signature());
+    for (const Operation& operation : program.operations)
+      add(operation.amount, std::bit_cast<std::array<uint64_t, 2>>(operation)[1]);
+  }
+  for (const FoldedJob::Actor& actor : folded.actors) {
+    add(job.ranks[actor.rank].program, actor.pace);
+    add_list(actor.groups);
+    add_uses(actor.to_host);
+    add_uses(actor.from_host);
+  }
+  for (const Interference& each : interference_by_actor(job, folded, network)) add(each.of_any, each.of_block);
+  for (const FoldedJob::GroupClass& group : folded.groups) {
+    add(group.activities.size());
+    for (const CallActivity& activity : group.activities) {
+      add(activity.delay.count(), activity.work, activity.cap, activity.blocks, activity.traffic_class);
+      add_uses(activity.uses);
+    }
+  }
+  add_list(folded.capacities);
+  add_list(folded.actor_of_rank);
+  add_list(class_weights_of(network.cluster().fabric().spec()));
+  return hash;
+}
+
 class JobSimulation : private TaskGraph {
  public:
   JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options);
 
-  JobResult finish();
+  JobResult result();
 
  private:
-  struct Processor {
-    Use sms;
-    double share_per_block;
-    int blocks_held = 0;
+  struct RunningRank {
+    const Operation* operations;
+    double pace;
+    Interference interference;
+    int blocks_held;
+    Processor processor;
   };
 
   int program_of(int actor) const { return job_.ranks[folded_.actors[actor].rank].program; }
-  int step_count(int actor) const { return static_cast<int>(job_.programs[program_of(actor)].steps.size()); }
-  const Step& step_of(TaskId id) const { return job_.programs[program_of(id.actor)].steps[id.task]; }
-  int call_of(TaskId id) const { return folded_.programs[program_of(id.actor)].call_of_step[id.task]; }
+  const Operation& operation_of(TaskId id) const { return ranks_[id.actor].operations[id.task]; }
 
-  void begin(std::span<const TaskId> tasks, Wakeup done) override;
-  void end(std::span<const TaskId> tasks) override { hold_sms(tasks, -1); }
-  void hold_sms(std::span<const TaskId> tasks, int sign);
+  void begin(std::span<const TaskId> tasks, int group, Wakeup done) override;
+  void begin_collective(std::span<const TaskId> tasks, int group, Wakeup done);
+  void end(std::span<const TaskId> tasks, int group) override { hold_sms(tasks, group, -1); }
+  void hold_sms(std::span<const TaskId> tasks, int group, int sign);
   std::string describe_actor(int actor) const override { return fmt::format("rank {}", folded_.actors[actor].rank); }
   std::string describe_task(TaskId id) const override;
 
   const Job& job_;
   RunOptions options_;
   const FoldedJob& folded_;
-  double overlap_loss_;  // The share of compute that is lost as soon as any SM is held.
   Simulation simulation_;
-  std::vector<Script> scripts_;
-  std::vector<Processor> processors_;
+  std::vector<RunningRank> ranks_;  // By actor.
   std::vector<std::unique_ptr<GroupRunner>> runners_;
 };
 
 JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options)
-    : job_(job),
-      options_(options),
-      folded_(folded),
-      overlap_loss_(network.constants().number("nccl.overlap_loss")),
-      simulation_(network.options().shortcuts.memoise) {
-  for (const Program& program : job.programs) {
-    Script& script = scripts_.emplace_back();
-    script.reserve(program.steps.size());
-    for (const Step& step : program.steps) {
-      const auto* collective = std::get_if<Collective>(&step.work);
-      script.add(step.stream, collective != nullptr ? collective->group_slot : Script::kAlone, step.after);
-    }
-  }
+    : job_(job), options_(options), folded_(folded), simulation_(network.options().shortcuts.memoise) {
   if (const double steps = steps_in(job, folded); steps > kMostSteps) {
     throw InputError(
         fmt::format("{} ranks are unlike each other, which makes {:.2g} steps to simulate; the limit is {:g}. Use "
@@ -79,11 +124,12 @@ JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& n
 
   for (const double capacity : folded_.capacities) simulation_.add_resource(capacity);
   simulation_.set_class_weights(class_weights_of(network.cluster().fabric().spec()));
-  const double interference = network.constants().number("nccl.sm_interference");
+  const std::vector<Interference> interference = interference_by_actor(job, folded, network);
+  ranks_.reserve(folded_.actors.size());
   for (const FoldedJob::Actor& actor : folded_.actors) {
-    const Rank& rank = job.ranks[actor.rank];
-    add_actor(scripts_[rank.program], actor.groups);
-    processors_.push_back({{simulation_.add_resource(1)}, interference / network.cluster().gpu(rank.gpu).sms});
+    const ProgramIndex& program = (*folded_.programs)[job.ranks[actor.rank].program];
+    add_actor(program.script, actor.groups);
+    ranks_.push_back({program.operations.data(), actor.pace, interference[ranks_.size()], 0, Processor(simulation_)});
   }
   std::vector<GpuId> gpus;
   for (const FoldedJob::GroupClass& group : folded_.groups) {
@@ -93,72 +139,75 @@ JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& n
   }
 }
 
-void JobSimulation::begin(std::span<const TaskId> tasks, Wakeup done) {
-  const TaskId first = tasks.front();
-  const FoldedJob::Actor& actor = folded_.actors[first.actor];
-  const Step& step = step_of(first);
-  if (const auto* compute = std::get_if<Compute>(&step.work)) {
-    simulation_.start(in_seconds(compute->time) * actor.pace, {{&processors_[first.actor].sms, 1}}, done);
-  } else if (const auto* copy = std::get_if<HostCopy>(&step.work)) {
-    simulation_.start(copy->size.real(), {copy->to_host ? actor.to_host : actor.from_host}, done);
-  } else if (const auto* recorded = std::get_if<Recorded>(&step.work)) {
-    simulation_.after(recorded->time * (recorded->is_compute ? actor.pace : 1), done);
-  } else if (options_.free_network) {
-    simulation_.after({}, done);
-  } else {
-    const auto& collective = std::get<Collective>(step.work);
-    for (const TaskId id : tasks) {
-      if (call_of(id) == call_of(first)) continue;
-      throw SimulationError(fmt::format("{} is in {} while {} is in {}", describe_actor(first.actor),
-                                        describe_task(first), describe_actor(id.actor), describe_task(id)));
-    }
-    hold_sms(tasks, 1);
-    runners_[actor.groups[collective.group_slot]]->start(call_of(first), collective.repeats, done);
+void JobSimulation::begin(std::span<const TaskId> tasks, int group, Wakeup done) {
+  using enum Operation::Kind;
+  const int actor = tasks.front().actor;
+  RunningRank& rank = ranks_[actor];
+  const Operation& operation = operation_of(tasks.front());
+  const auto amount = static_cast<double>(operation.amount);
+  switch (operation.kind) {
+    case kCompute: return rank.processor.start(in_seconds(Duration(operation.amount)) * rank.pace, done);
+    case kCollective:
+    case kCollectiveOffSms: return begin_collective(tasks, group, done);
+    case kToHost: return simulation_.start(amount, {folded_.actors[actor].to_host}, done);
+    case kFromHost: return simulation_.start(amount, {folded_.actors[actor].from_host}, done);
+    case kRecordedCompute: return simulation_.after(Duration(operation.amount) * rank.pace, done);
+    case kRecorded: return simulation_.after(Duration(operation.amount), done);
   }
 }
 
+void JobSimulation::begin_collective(std::span<const TaskId> tasks, int group, Wakeup done) {
+  if (options_.free_network) return simulation_.after({}, done);
+  const TaskId first = tasks.front();
+  const Operation& operation = operation_of(first);
+  for (const TaskId id : tasks.subspan(1)) {
+    if (operation_of(id).call == operation.call) continue;
+    throw SimulationError(fmt::format("{} is in {} while {} is in {}", describe_actor(first.actor),
+                                      describe_task(first), describe_actor(id.actor), describe_task(id)));
+  }
+  hold_sms(tasks, group, 1);
+  runners_[group]->start(operation.call, static_cast<int>(operation.amount), done);
+}
+
 // NCCL's thread blocks keep their SMs for as long as the kernel runs.
-void JobSimulation::hold_sms(std::span<const TaskId> tasks, int sign) {
-  const auto* collective = std::get_if<Collective>(&step_of(tasks.front()).work);
-  if (collective == nullptr || !collective->holds_sms || options_.free_network) return;
-  const int group = folded_.actors[tasks.front().actor].groups[collective->group_slot];
-  const int blocks = folded_.groups[group].activities[call_of(tasks.front())].blocks;
+void JobSimulation::hold_sms(std::span<const TaskId> tasks, int group, int sign) {
+  if (group == Script::kAlone || options_.free_network) return;
+  const Operation& operation = operation_of(tasks.front());
+  if (operation.kind != Operation::Kind::kCollective) return;
+  const int blocks = folded_.groups[group].activities[operation.call].blocks;
   for (const TaskId id : tasks) {
-    Processor& processor = processors_[id.actor];
-    processor.blocks_held += sign * blocks;
-    const double lost =
-        processor.blocks_held > 0 ? overlap_loss_ + processor.share_per_block * processor.blocks_held : 0;
-    simulation_.set_capacity(processor.sms.resource, std::max(0.1, 1 - lost));
+    RunningRank& rank = ranks_[id.actor];
+    rank.blocks_held += sign * blocks;
+    const auto [of_any, of_block] = rank.interference;
+    const double lost = rank.blocks_held > 0 ? of_any + of_block * rank.blocks_held : 0;
+    rank.processor.set_speed(std::max(0.1, 1 - lost));
   }
 }
 
 std::string JobSimulation::describe_task(TaskId id) const {
-  const auto* collective = std::get_if<Collective>(&step_of(id).work);
+  const Step& step = job_.programs[program_of(id.actor)].steps[id.task];
+  const auto* collective = std::get_if<Collective>(&step.work);
   const std::string what = collective != nullptr
                                ? fmt::format("{} of {}", name_of(collective->call.op), to_string(collective->call.size))
-                               : step_of(id).label;
+                               : step.label;
   return fmt::format("step {} ({})", id.task, what);
 }
 
-JobResult JobSimulation::finish() {
+JobResult JobSimulation::result() {
   run(simulation_);
   JobResult result;
   TaskId last;
-  std::vector<Duration> actor_finish(folded_.actors.size());
+  std::vector<const ProgramIndex*> programs;
+  programs.reserve(folded_.actors.size());
   for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
-    for (TaskId id{actor, 0}; id.task < step_count(actor); ++id.task) {
-      actor_finish[actor] = std::max(actor_finish[actor], end_of(id));
-      if (end_of(id) >= end_of(last)) last = id;
-      if (options_.record_timeline)
-        result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
-    }
+    const auto steps = std::ssize(programs.emplace_back(&(*folded_.programs)[program_of(actor)])->operations);
+    if (steps > 0 && end_of(last_task(actor)) >= end_of(last)) last = last_task(actor);
+    for (TaskId id{actor, 0}; options_.record_timeline && id.task < steps; ++id.task)
+      result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
   }
   result.time = end_of(last);
-  for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(actor_finish[actor]);
-  std::vector<const Program*> programs;
-  programs.reserve(folded_.actors.size());
-  for (int actor = 0; actor < std::ssize(folded_.actors); ++actor)
-    programs.push_back(&job_.programs[program_of(actor)]);
+  result.rank_finish.reserve(folded_.actor_of_rank.size());
+  for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(end_of(last_task(actor)));
   CriticalPath path = critical_path(*this, programs, last, job_.parts.size());
   result.parts = std::move(path.parts);
   result.waiting = path.waiting;
@@ -174,7 +223,10 @@ double steps_in(const Job& job, const FoldedJob& folded) {
 }
 
 JobResult simulate_folded(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options) {
-  return JobSimulation(job, folded, network, options).finish();
+  const auto simulate = [&] { return JobSimulation(job, folded, network, options).result(); };
+  const NetworkOptions& given = network.options();
+  if (given.memo == nullptr || given.engine != EngineKind::kFlow || options.record_timeline) return simulate();
+  return given.memo->recall_or(signature_of(job, folded, network, options.free_network), simulate);
 }
 
 }  // namespace gradwire

@@ -69,7 +69,7 @@ std::vector<Cost> joint_costs(const Bundle& bundle, const Cluster& cluster) {
 std::optional<Lockstep> in_lockstep(const Job& job, const std::vector<std::vector<Cost>>& costs,
                                     const Cluster& cluster) {
   if (!has_teams(job)) return std::nullopt;
-  Lockstep result{.job = {.programs = job.programs, .parts = job.parts}};
+  Lockstep result;
   const std::vector<int> bundle_of = bundle_of_each_group(job);
   std::vector<Bundle> bundles;
   for (int group = 0; group < std::ssize(job.groups); ++group) {

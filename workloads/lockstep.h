@@ -13,7 +13,7 @@ namespace gradwire {
 // rank, and the groups that its ranks use side by side are one bundle, whose transfers all end with the slowest. That
 // keeps the faster ones on their links for longer, at a lower rate, and is the only error.
 struct Lockstep {
-  Job job;
+  Job job;                               // Only its ranks and groups.
   std::vector<std::vector<Cost>> costs;  // By bundle, then by call.
   std::vector<int> rank_of_team;         // Its slowest.
   std::vector<int> group_of_bundle;      // Its first.

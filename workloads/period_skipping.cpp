@@ -14,22 +14,6 @@ constexpr double kFewestStepsToSkip = 3e5;
 constexpr double kMostErrorOfTime = 0.005;
 constexpr double kMostErrorOfPart = 0.05;
 
-// Empty if the shorter programs number their calls otherwise.
-std::optional<JobResult> run_shortened(const Job& job, const Periods& periods, int count, FoldedJob& folded,
-                                       Network& network, bool free_network) {
-  const Job shorter{periods.programs_with(count), job.ranks, job.groups, job.parts};
-  std::vector<ProgramIndex> indexes;
-  for (const Program& program : shorter.programs) {
-    const std::vector<SlotUse>& usual = folded.programs[indexes.size()].slots;
-    if (!std::ranges::equal(indexes.emplace_back(index_of(program)).slots, usual, {}, &SlotUse::calls, &SlotUse::calls))
-      return std::nullopt;
-  }
-  folded.programs.swap(indexes);
-  JobResult result = simulate_folded(shorter, folded, network, {.free_network = free_network});
-  folded.programs.swap(indexes);
-  return result;
-}
-
 // `twice` continued for `spans` more times as much as it adds to `once`.
 JobResult extended(const JobResult& once, JobResult twice, double spans) {
   const auto gain = [](Duration from, Duration to) { return std::max(Duration(), to - from); };
@@ -51,6 +35,18 @@ JobResult extended(const JobResult& once, JobResult twice, double spans) {
 
 }  // namespace
 
+std::optional<JobResult> run_shortened(const Job& shorter, FoldedJob& folded, Network& network, bool free_network) {
+  auto indexes = std::make_shared<const std::vector<ProgramIndex>>(index_of(shorter.programs));
+  const auto has_same_calls = [](const ProgramIndex& one, const ProgramIndex& other) {
+    return std::ranges::equal(one.slots, other.slots, {}, &SlotUse::calls, &SlotUse::calls);
+  };
+  if (!std::ranges::equal(*indexes, *folded.programs, has_same_calls)) return std::nullopt;
+  folded.programs.swap(indexes);
+  JobResult result = simulate_folded(shorter, folded, network, {.free_network = free_network});
+  folded.programs.swap(indexes);
+  return result;
+}
+
 // With s = periods.settled, the job is run with s, 1.5 s and 2 s periods. For n periods, any figure T is then
 //
 //   T(n) = T(2s) + (T(2s) - T(s)) k,  where k = n / s - 2.
@@ -63,8 +59,8 @@ std::optional<JobResult> run_skipping_periods(const Job& job, FoldedJob& folded,
   if (periods.count < 8 * periods.settled || steps_in(job, folded) < kFewestStepsToSkip) return std::nullopt;
   std::vector<JobResult> runs;
   for (const int halves : {2, 3, 4}) {
-    std::optional<JobResult> run =
-        run_shortened(job, periods, periods.settled * halves / 2, folded, network, free_network);
+    const Job shorter{periods.programs_with(periods.settled * halves / 2), job.ranks, job.groups, job.parts};
+    std::optional<JobResult> run = run_shortened(shorter, folded, network, free_network);
     if (!run) return std::nullopt;
     runs.push_back(std::move(*run));
   }

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "models/engine/player.h"
+#include "sim/memo.h"
 
 namespace gradwire {
 namespace {
 
-// About a tenth of a second.
-constexpr double kMostSlices = 400'000;
 // A ring's closed form is so close that playing is worth far less. That of sockets is only a mean.
 constexpr double kMostRingSlices = 20'000;
 // A whole number of nodes of any usual size.
@@ -76,8 +75,13 @@ void set_main_loop(Wiring& wiring, Chunking& chunking, int64_t iterations) {
   }
 }
 
+uint64_t with_chunking(uint64_t signature, const Chunking& chunking) {
+  const auto [rounds, slices, slice, block_work] = chunking;
+  return hash_of(signature, rounds, slices, slice.count(), block_work);
+}
+
 std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Chunking& chunking,
-                                                  const Shortcuts& shortcuts) {
+                                                  const Shortcuts& shortcuts, Memo* memo, uint64_t signature) {
   if (wiring.workers.empty()) return Extrapolation();
   const int window = widest_window(wiring);
   // Flows that drift or lose packets have a steady pace only on average.
@@ -99,16 +103,18 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
   const bool has_sockets = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
     return connection.timing.sockets.setup != nullptr;
   });
-  if (shortcuts.closed_form && played > (wiring.is_ring && !has_sockets ? kMostRingSlices : kMostSlices))
-    return std::nullopt;
+  const double most = std::min(shortcuts.most_slices, wiring.is_ring && !has_sockets ? kMostRingSlices : kUnlimited);
+  if (shortcuts.closed_form && played > most) return std::nullopt;
 
   const Duration time = outer.time([&](int64_t iterations) {
     return inner.time([&](int64_t slices) {
       Chunking shorter = chunking;
       shorter.slices = slices;
-      if (!outer.is_long()) return play_alone(wiring, shorter);
-      shorter.rounds = wiring.is_ring ? 1 : iterations;
-      return wiring.is_ring ? play_alone(with_steps(wiring, iterations), shorter) : play_alone(wiring, shorter);
+      if (outer.is_long()) shorter.rounds = wiring.is_ring ? 1 : iterations;
+      const int64_t steps = outer.is_long() && wiring.is_ring ? iterations : 0;
+      return recalled(memo, with_chunking(hash_of(signature, steps), shorter), [&] {
+        return steps > 0 ? play_alone(with_steps(wiring, steps), shorter) : play_alone(wiring, shorter);
+      });
     });
   });
   return Extrapolation{time, outer.is_long() || inner.is_long()};

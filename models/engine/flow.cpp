@@ -85,27 +85,49 @@ std::unique_ptr<GroupRunner> activity_runner(Simulation& simulation, std::span<c
   return std::make_unique<ActivityRunner>(simulation, activities);
 }
 
+FlowEngine::FlowEngine(Shortcuts shortcuts, Memo* memo, int widest_wired_all_to_all)
+    : shortcuts_(shortcuts),
+      widest_wired_all_to_all_(widest_wired_all_to_all),
+      memo_(memo != nullptr ? memo : &own_memo_) {
+  if (!shortcuts.memoise) memo_ = nullptr;
+}
+
 bool FlowEngine::is_too_wide_to_wire(const KernelPlan& plan) const {
   return plan.call.op == Op::kAllToAll && shortcuts_.closed_form && plan.comm().ranks() > widest_wired_all_to_all_;
 }
 
+uint64_t FlowEngine::signature_of(const KernelPlan& plan) const {
+  return hash_of(plan.link_loads()->signature, shortcuts_.fold);
+}
+
+const Wiring& FlowEngine::least_wiring(const KernelPlan& plan) {
+  if (!shortcuts_.fold) return plan.wiring();
+  const uint64_t signature = plan.link_loads()->signature;
+  if (memo_ == nullptr || !folded_.contains(signature)) folded_[signature] = folded(plan.wiring());
+  return folded_[signature];
+}
+
+ClosedForm FlowEngine::formula_for(const KernelPlan& plan) {
+  return recalled(memo_, with_chunking(signature_of(plan), plan.chunking),
+                  [&] { return closed_form(least_wiring(plan), plan.chunking); });
+}
+
 Timing FlowEngine::time_alone(const KernelPlan& plan) {
   if (is_too_wide_to_wire(plan)) return time_wide_all_to_all(plan);
-  const Chunking& chunking = plan.chunking;
-  const uint64_t signature = plan.link_loads()->signature;
-  const std::tuple key(signature, chunking.rounds, chunking.slices, chunking.slice);
-  if (const auto known = timings_.find(key); shortcuts_.memoise && known != timings_.end()) return known->second;
-
-  if (shortcuts_.fold && (!shortcuts_.memoise || !folded_.contains(signature)))
-    folded_[signature] = folded(plan.wiring());
-  const Wiring& wiring = shortcuts_.fold ? folded_[signature] : plan.wiring();
-  if (!shortcuts_.skip_periods && !shortcuts_.closed_form) require_playable(wiring, chunking, plan.call.op);
-  const ClosedForm formula = closed_form(wiring, chunking);
-  const std::optional<Extrapolation> played = play_and_extrapolate(wiring, chunking, shortcuts_);
-  return timings_[key] = {.time = played ? played->time : formula.time,
-                          .latency = formula.latency,
-                          .from_closed_form = !played,
-                          .skipped_periods = played && played->skipped_periods};
+  const uint64_t signature = signature_of(plan);
+  const uint64_t with_shortcuts =
+      hash_of(signature, shortcuts_.skip_periods, shortcuts_.closed_form, shortcuts_.most_slices);
+  return recalled(memo_, with_chunking(with_shortcuts, plan.chunking), [&] {
+    const ClosedForm formula = formula_for(plan);
+    const Wiring& wiring = least_wiring(plan);
+    if (!shortcuts_.skip_periods && !shortcuts_.closed_form) require_playable(wiring, plan.chunking, plan.call.op);
+    const std::optional<Extrapolation> played =
+        play_and_extrapolate(wiring, plan.chunking, shortcuts_, memo_, signature);
+    return Timing{.time = played ? played->time : formula.time,
+                  .latency = formula.latency,
+                  .from_closed_form = !played,
+                  .skipped_periods = played && played->skipped_periods};
+  });
 }
 
 std::unique_ptr<GroupRunner> FlowEngine::runner(Simulation& simulation, const GroupCalls& calls) {
@@ -114,8 +136,7 @@ std::unique_ptr<GroupRunner> FlowEngine::runner(Simulation& simulation, const Gr
 
 std::optional<ClosedForm> FlowEngine::bounds(const KernelPlan& plan) {
   if (is_too_wide_to_wire(plan)) return std::nullopt;
-  const auto small = folded_.find(plan.link_loads()->signature);
-  return closed_form(small != folded_.end() ? small->second : plan.wiring(), plan.chunking);
+  return formula_for(plan);
 }
 
 }  // namespace gradwire

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <tuple>
 
 #include "models/engine/engine.h"
+#include "sim/memo.h"
 
 namespace gradwire {
 
@@ -13,9 +13,9 @@ class FlowEngine : public Engine {
  public:
   static constexpr int kWidestWiredAllToAll = 128;
 
-  // A wider all-to-all is timed from its links' loads, if the shortcuts allow closed forms.
-  explicit FlowEngine(Shortcuts shortcuts, int widest_wired_all_to_all = kWidestWiredAllToAll)
-      : shortcuts_(shortcuts), widest_wired_all_to_all_(widest_wired_all_to_all) {}
+  // A wider all-to-all is timed from its links' loads, if the shortcuts allow closed forms. Without a `memo` to share
+  // with other engines, it has its own.
+  explicit FlowEngine(Shortcuts shortcuts, Memo* memo = nullptr, int widest_wired_all_to_all = kWidestWiredAllToAll);
 
   EngineTraits traits() const override { return {.shortcuts = shortcuts_, .folds_channels = shortcuts_.fold}; }
   Timing time_alone(const KernelPlan& plan) override;
@@ -24,11 +24,15 @@ class FlowEngine : public Engine {
 
  private:
   bool is_too_wide_to_wire(const KernelPlan& plan) const;
+  uint64_t signature_of(const KernelPlan& plan) const;
+  const Wiring& least_wiring(const KernelPlan& plan);
+  ClosedForm formula_for(const KernelPlan& plan);
 
   Shortcuts shortcuts_;
   int widest_wired_all_to_all_;
   std::map<uint64_t, Wiring> folded_;  // By signature.
-  std::map<std::tuple<uint64_t, int64_t, int64_t, Bytes>, Timing> timings_;
+  Memo own_memo_;
+  Memo* memo_;  // Null if the shortcuts allow none.
 };
 
 // Runs each call as one activity.

@@ -14,11 +14,6 @@ namespace {
 
 constexpr std::array kLegs{&Wiring::Connection::store, &Wiring::Connection::wire, &Wiring::Connection::load};
 
-// A lone fault in a long ring splits the classes one neighbour a round, so the search for symmetry has a budget.
-int rounds_for(const Wiring& wiring) {
-  return std::clamp<int64_t>(2'000'000 / (wiring.connections.size() + 1), 24, 160);
-}
-
 // Only the first rule of drop_redundant_resources, on the flat arrays: a wiring may have millions of legs.
 Wiring without_slack_links(const Wiring& wiring) {
   Wiring pruned{wiring.workers, wiring.connections, wiring.primitives, wiring.ends};
@@ -165,7 +160,7 @@ AlikeParts one_of_alike_parts(const Wiring& wiring, const Cluster& cluster) {
   std::vector<uint32_t> places;
   places.reserve(parts.size());
   for (const ConnectionId part : parts) places.push_back(sizes[part]++);
-  const Partition classes = graph_of(wiring, places).refine(rounds_for(wiring));
+  const Partition classes = graph_of(wiring, places).refine();
 
   AlikeParts kept{quotient(wiring, classes)};
   for (uint32_t link = 0; link < wiring.links.size(); ++link) {
@@ -188,7 +183,7 @@ AlikeParts one_of_alike_parts(const Wiring& wiring, const Cluster& cluster) {
 
 Wiring folded(const Wiring& wiring) {
   const Wiring pruned = without_slack_links(wiring);
-  return quotient(pruned, graph_of(pruned).refine(rounds_for(pruned)));
+  return quotient(pruned, graph_of(pruned).refine());
 }
 
 }  // namespace gradwire

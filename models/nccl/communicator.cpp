@@ -34,7 +34,8 @@ const TopoGraph& Communicators::graph_of(const std::vector<GpuId>& members, bool
   auto found = graphs_.find(shape);
   if (found == graphs_.end()) {
     found =
-        graphs_.emplace(std::move(shape), search_graph(cluster_, transports_, settings_, members, leaves_island)).first;
+        graphs_.emplace(std::move(shape), search_graph(cluster_, transports_, settings_, members, leaves_island, memo_))
+            .first;
   }
   return found->second;
 }

@@ -40,8 +40,8 @@ struct Communicator {
 // Makes communicators, searching each shape of island once.
 class Communicators {
  public:
-  Communicators(const Cluster& cluster, const Transports& transports, const Settings& settings)
-      : cluster_(cluster), transports_(transports), settings_(settings) {}
+  Communicators(const Cluster& cluster, const Transports& transports, const Settings& settings, Memo* memo)
+      : cluster_(cluster), transports_(transports), settings_(settings), memo_(memo) {}
 
   Communicator make(std::vector<GpuId> gpus);
 
@@ -53,6 +53,7 @@ class Communicators {
   const Cluster& cluster_;
   const Transports& transports_;
   const Settings& settings_;
+  Memo* memo_;
   std::map<std::vector<int>, TopoGraph> graphs_;
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "sim/error.h"
+#include "sim/memo.h"
 
 // The speeds and planning capacities are those of NCCL 2.30's graph/search.cc and graph/topo.h.
 namespace gradwire::nccl {
@@ -60,6 +61,8 @@ class Search {
   // A channel within these limits, however slow.
   std::optional<GraphChannel> any_channel(PathLimits limits);
   std::vector<Gateway> nearest_nics() const;
+  // Equal for searches that find the same.
+  uint64_t signature() const;
 
  private:
   // A path between two members, or between a member and a NIC: its loads on `spare_`.
@@ -72,6 +75,17 @@ class Search {
     NetDevice nic;
     TopoPath in;
     TopoPath out;
+    std::vector<Distance> from_members;  // kSys for those of other nodes.
+    std::vector<bool> relays_for;        // By member.
+  };
+  // A member that a channel may go on to. The least goes first.
+  struct Candidate {
+    bool is_exit;
+    Distance distance;
+    double fullness;
+    int offset;
+
+    auto operator<=>(const Candidate&) const = default;
   };
 
   TopoPath topo_path(Distance distance, std::initializer_list<const Leg*> legs);
@@ -103,6 +117,8 @@ class Search {
   int steps_left_ = 0;
   std::vector<GraphChannel> channels_;
   std::vector<GraphChannel> best_;
+  std::vector<const NetPaths*> entries_;  // By channel.
+  std::vector<Candidate> candidates_;     // Of all the calls of extend() that are under way.
 };
 
 Search::Search(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members, bool leaves_island)
@@ -159,6 +175,10 @@ void Search::add_nets(int member) {
     net.in = topo_path(transports_.distance(gpu, nic), {&path.wire, &path.load});
     transports_.path_to_switch({gpu, nic}, 1, path);
     net.out = topo_path(net.in.distance, {&path.store, &path.wire});
+    for (const GpuId other : members_) {
+      net.from_members.push_back(cluster_.node_of(other) == node ? transports_.distance(other, nic) : Distance::kSys);
+      net.relays_for.push_back(transports_.can_relay(other, gpu, nic));
+    }
     nets_.push_back(std::move(net));
   }
 }
@@ -181,6 +201,24 @@ std::vector<Gateway> Search::nearest_nics() const {
   return nearest;
 }
 
+uint64_t Search::signature() const {
+  uint64_t hash = hash_of(members_.size(), nets_.size());
+  const auto add_path = [&](const TopoPath& path) {
+    hash = hash_of(hash, path.distance);
+    for (const Use& use : path.uses) hash = hash_of(hash + use.resource, use.coefficient, spare_[use.resource]);
+  };
+  for (const GpuId gpu : members_) hash = hash_of(hash, cluster_.node_of(gpu) - cluster_.node_of(members_.front()));
+  std::ranges::for_each(hops_, add_path);
+  for (const NetPaths& net : nets_) {
+    hash = hash_of(hash, net.gateway.member, net.nic.first_port, net.nic.ports);
+    add_path(net.in);
+    add_path(net.out);
+    for (size_t member = 0; member < members_.size(); ++member)
+      hash = hash_of(hash, net.from_members[member], net.relays_for[member]);
+  }
+  return hash;
+}
+
 double Search::room_on(const TopoPath& path) const {
   double room = kUnlimited;
   for (const Use& use : path.uses) room = std::min(room, spare_[use.resource] / use.coefficient);
@@ -197,7 +235,7 @@ void Search::give_back(const TopoPath& path) {
   for (const Use& use : path.uses) spare_[use.resource] += speed_ * use.coefficient;
 }
 
-// No more channels fit than can come in by the NICs, or than any GPU can pass on.
+// No more channels fit than can come in by the NICs, or than the GPUs can pass on.
 size_t Search::most_channels() const {
   const auto fitting = [&](const std::map<ResourceId, double>& rooms) {
     double count = 0;
@@ -213,7 +251,9 @@ size_t Search::most_channels() const {
   if (!nets_.empty()) most = std::min(most, fitting(rooms));
   // A ring's last GPU need not pass anything on if it has a NIC of its own to leave by.
   const bool all_pass_on = nets_.empty() || limits_.inter == Distance::kPxn;
-  for (int from = 0; all_pass_on && members_.size() > 1 && from < std::ssize(members_); ++from) {
+  const auto hops = static_cast<double>(members_.size() - 1);
+  double hops_that_fit = 0;
+  for (int from = 0; hops > 0 && from < std::ssize(members_); ++from) {
     rooms.clear();
     for (int to = 0; to < std::ssize(members_); ++to) {
       const TopoPath& path = hop(from, to);
@@ -223,9 +263,10 @@ size_t Search::most_channels() const {
       double& room = rooms[is_direct ? to + 2 : (path.distance == Distance::kNvl ? 0 : 1)];
       room = std::max(room, room_on(path));
     }
-    most = std::min(most, fitting(rooms));
+    hops_that_fit += fitting(rooms);
+    if (all_pass_on) most = std::min(most, fitting(rooms));
   }
-  return static_cast<size_t>(most);
+  return static_cast<size_t>(hops > 0 ? std::min(most, hops_that_fit / hops) : most);
 }
 
 std::vector<GraphChannel> Search::pack(PathLimits limits, double speed, size_t to_beat) {
@@ -268,25 +309,24 @@ void Search::begin_channel() {
     return;
   }
   // The emptiest NIC first, through the member that has led fewest channels.
-  std::vector<const NetPaths*> nets;
+  std::vector<std::tuple<int64_t, Distance, int64_t, const NetPaths*>> nets;
   for (const NetPaths& net : nets_) {
-    if (net.in.distance <= limits_.inter) nets.push_back(&net);
-  }
-  const auto precedence = [&](const NetPaths* net) {
-    const auto uses_nic = [&](const GraphChannel& channel) {
-      return channel.entry.first_port == net->nic.first_port &&
-             cluster_.node_of(members_[channel.entry.member]) == net->nic.node;
+    if (net.in.distance > limits_.inter) continue;
+    const auto uses_nic = [&](const NetPaths* entry) {
+      return entry->nic.first_port == net.nic.first_port && entry->nic.node == net.nic.node;
     };
-    const auto is_led = [&](const GraphChannel& channel) { return channel.entry.member == net->gateway.member; };
-    return std::tuple(std::ranges::count_if(channels_, uses_nic), net->in.distance,
-                      std::ranges::count_if(channels_, is_led));
-  };
-  std::ranges::stable_sort(nets, {}, precedence);
+    const auto is_led = [&](const NetPaths* entry) { return entry->gateway.member == net.gateway.member; };
+    nets.emplace_back(std::ranges::count_if(entries_, uses_nic), net.in.distance,
+                      std::ranges::count_if(entries_, is_led), &net);
+  }
+  std::ranges::sort(nets);
   steps_left_ -= static_cast<int>(nets.size() * channels_.size()) / 8;
-  for (const NetPaths* net : nets) {
+  for (const auto& [users, distance, led, net] : nets) {
     if (is_over() || !has_exit(*net) || !take(net->in)) continue;
     channels_.push_back({{net->gateway.member}, net->gateway});
+    entries_.push_back(net);
     extend();
+    entries_.pop_back();
     channels_.pop_back();
     give_back(net->in);
   }
@@ -297,33 +337,28 @@ void Search::extend() {
   const size_t current = channels_.size() - 1;
   if (std::ssize(channels_[current].order) == count) return close_channel();
   --steps_left_;
-  const int first = channels_[current].order.front();
   const int last = channels_[current].order.back();
-  std::vector<int> candidates;
+  const auto member_at = [&](int offset) { return last + offset - (last + offset < count ? 0 : count); };
+  const size_t first = candidates_.size();
   for (int offset = 1; offset < count; ++offset) {
-    const int member = (last + offset) % count;
-    const bool is_new = std::ranges::find(channels_[current].order, member) == channels_[current].order.end();
-    if (is_new && hop(last, member).distance <= limits_.intra) candidates.push_back(member);
-  }
-  // Keep a GPU that shares the entry's PCIe switch for the way out. Direct links are used emptiest first.
-  const Gateway entry = channels_[current].entry;
-  const auto precedence = [&](int member) {
+    const int member = member_at(offset);
     const TopoPath& path = hop(last, member);
-    const int node = cluster_.node_of(members_[first]);
+    if (path.distance > limits_.intra || std::ranges::count(channels_[current].order, member) > 0) continue;
+    // Keep a GPU that shares the entry's PCIe switch for the way out. Direct links are used emptiest first.
     const bool is_exit = !nets_.empty() && path.distance == Distance::kNvl &&
-                         cluster_.node_of(members_[member]) == node &&
-                         transports_.distance(members_[member], NetDevice{node, entry.first_port}) <=
-                             std::min(limits_.inter, Distance::kPhb);
-    return std::tuple(is_exit, path.distance, path.uses.size() == 1 ? -room_on(path) : 0);
-  };
-  std::ranges::stable_sort(candidates, {}, precedence);
-  for (const int member : candidates) {
-    if (is_over() || !take(hop(last, member))) continue;
+                         entries_.back()->from_members[member] <= std::min(limits_.inter, Distance::kPhb);
+    candidates_.push_back({is_exit, path.distance, path.uses.size() == 1 ? -room_on(path) : 0, offset});
+  }
+  std::ranges::sort(std::span(candidates_).subspan(first));
+  for (size_t next = first; next < candidates_.size() && !is_over(); ++next) {
+    const int member = member_at(candidates_[next].offset);
+    if (!take(hop(last, member))) continue;
     channels_[current].order.push_back(member);
     extend();
     channels_[current].order.pop_back();
     give_back(hop(last, member));
   }
+  candidates_.resize(first);
 }
 
 void Search::close_channel() {
@@ -341,8 +376,7 @@ void Search::close_channel() {
     const bool is_entry_nic =
         net.nic.first_port == entry.first_port && net.nic.node == cluster_.node_of(members_[first]);
     if (is_over() || net.out.distance > limits_.inter || !(is_entry_nic || limits_.crosses_nics)) continue;
-    const bool relays =
-        limits_.inter == Distance::kPxn && transports_.can_relay(members_[last], members_[member], net.nic);
+    const bool relays = limits_.inter == Distance::kPxn && net.relays_for[last];
     if (member == last || relays) leave_by(net, hop(last, member));
   }
 }
@@ -442,14 +476,19 @@ void find_heads(const Cluster& cluster, std::span<const GpuId> members, const st
 }  // namespace
 
 TopoGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
-                       std::span<const GpuId> members, bool leaves_island) {
+                       std::span<const GpuId> members, bool leaves_island, Memo* memo) {
   const NodeSpec& node = cluster.node(cluster.node_of(members.front())).spec();
   const std::vector<double> speeds = speeds_for(node.gpu.sm_version, leaves_island);
   Search search(cluster, transports, members, leaves_island);
-  TopoGraph graph{.is_switched = node.interconnect == Interconnect::kNvswitch &&
-                                 transports.uses_nvlink(members.front(), members.back()),
-                  .nearest = search.nearest_nics()};
-  find_channels(search, limits_in_order(settings, leaves_island), speeds, graph);
+  const std::vector<PathLimits> limits = limits_in_order(settings, leaves_island);
+  TopoGraph graph = recalled(memo, hash_of(search.signature(), node.gpu.sm_version, limits.size()), [&] {
+    TopoGraph found;
+    find_channels(search, limits, speeds, found);
+    return found;
+  });
+  graph.is_switched =
+      node.interconnect == Interconnect::kNvswitch && transports.uses_nvlink(members.front(), members.back());
+  graph.nearest = search.nearest_nics();
   if (graph.channels.empty()) {
     throw InputError(fmt::format(
         "rank {} is cut off: NCCL finds no ring through its node; see cluster.faults and nccl.env", members.front()));

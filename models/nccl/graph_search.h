@@ -5,6 +5,10 @@
 
 #include "models/transport/transports.h"
 
+namespace gradwire {
+class Memo;
+}
+
 namespace gradwire::nccl {
 
 // A NIC and the member that drives it, by their places in the island, so that islands of one shape share a graph.
@@ -42,6 +46,6 @@ struct TopoGraph {
 // Packs as many channels of one speed into the links as it can, for the speed that gives most in total.
 // `leaves_island` says whether the communicator has other islands.
 TopoGraph search_graph(const Cluster& cluster, const Transports& transports, const Settings& settings,
-                       std::span<const GpuId> members, bool leaves_island);
+                       std::span<const GpuId> members, bool leaves_island, Memo* memo);
 
 }  // namespace gradwire::nccl

@@ -43,6 +43,8 @@ struct SocketSetup {
   int callers = 0;               // Its threads that always poll: a proxy and a host thread for each rank.
   int connections_per_node = 1;  // Its connections in each direction.
 
+  uint64_t signature = 0;  // Of every member above, since simulations recall each other's results by it.
+
   int sockets() const { return static_cast<int>(flow_rates.size()); }
   bool varies_in_time() const { return drift > 0 || loss_per_byte > 0; }
   bool may_lack_cores() const { return threads > 0 && callers + 2 * connections_per_node * threads > cores; }

@@ -30,6 +30,18 @@ double helpers_work(const SocketSetup& setup, const Constants& constants) {
   return constants.number("socket.helper_cost") * (1 + constants.number("socket.contention") * (running - 1));
 }
 
+uint64_t signature_of(const SocketSetup& setup) {
+  uint64_t hash = hash_of(setup.deals_dynamically, setup.threads, setup.piece.count(), setup.inline_limit.count(),
+                          setup.send_buffer.count(), setup.kernel_buffer.count(),
+                          setup.zero_copy_from.value_or(Bytes(-1)).count(), setup.spins, setup.bytes_per_payload);
+  for (int socket = 0; socket < setup.sockets(); ++socket)
+    hash = hash_of(hash, setup.flow_rates[socket].count(), setup.ceilings[socket].count());
+  return hash_of(hash, setup.spread, setup.drift, setup.drift_time.count(), setup.loss_per_byte,
+                 setup.round_trip.count(), setup.thread_rate.count(), setup.zero_copy_rate.count(), setup.copy_share,
+                 setup.wake_up.count(), setup.handover.count(), setup.crowded_copy, setup.core_wait.count(),
+                 setup.wake_wait.count(), setup.nodes, setup.cores, setup.callers, setup.connections_per_node);
+}
+
 }  // namespace
 
 Rate socket_thread_rate(const NodeSpec& node, const SocketSpec& spec, const Constants& constants) {
@@ -208,6 +220,7 @@ SocketSetup Sockets::setup_for(const NodeSpec& node, const NodeLoad& node_load, 
                                                            "which stalls TCP flows; check cluster.socket.cores",
                                                            setup.cores)});
   }
+  setup.signature = signature_of(setup);
   return setup;
 }
 
@@ -228,7 +241,7 @@ void Sockets::carry(Path& path, GpuId from, GpuId to, double inflation, int chan
   const SocketSetup& setup = found->second;
   uint64_t draw = setup.spread > 0 || setup.varies_in_time() ? connection_hash : 0;
   if (draw != 0 && spec_.unluckiest) draw = unluckiest_draws_[kind];
-  timing.sockets = {&setup, draw, hash_of(kind, draw)};
+  timing.sockets = {&setup, draw, hash_of(setup.signature, draw)};
   timing.latency -= std::min(polling_gain_, timing.latency);
 
   Rate peak;

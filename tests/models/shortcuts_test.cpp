@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "models/engine/extrapolation.h"
 #include "models/engine/folding.h"
 #include "models/engine/player.h"
 #include "tests/bed.h"
@@ -92,6 +93,35 @@ TEST(Shortcuts, TheClosedFormOfARingIsCloseToPlayingIt) {
     EXPECT_TRUE(costs.flow.from_closed_form);
     EXPECT_FALSE(costs.chunk.from_closed_form);
     EXPECT_NEAR(costs.gap(), 0, 0.005);
+  }
+}
+
+// A formula is worst where it is first used, so the rings on either side of the threshold are checked.
+TEST(Shortcuts, ARingIsPlayedUpToTwentyThousandSlicesAndItsTimeDoesNotJumpThere) {
+  std::mt19937 random(5);
+  for (const Op op : {Op::kAllReduce, Op::kAllGather, Op::kReduceScatter}) {
+    const std::string cluster = leaf_spine_cluster(random, one_of(random, {5, 6, 7}), 2, "ecmp");
+    SCOPED_TRACE(cluster);
+    Bed bed(cluster);
+    Group group = bed.everyone();
+    const Call call{op, gibibytes(1)};
+    const KernelPlan plan =
+        bed.network.plan(group, call, bed.network.choose(group, call, nccl::Method{Algorithm::kRing}));
+    const Wiring wiring = folded(plan.wiring());
+    const auto slices_in = [&](const Chunking& chunking) {
+      return std::ssize(wiring.workers) * main_loop(wiring, chunking).iterations * chunking.slices;
+    };
+    Chunking under{.slices = 2, .slice = kibibytes(one_of(random, {256, 1024}))};
+    Chunking over = under;
+    ASSERT_LE(slices_in(under), 20'000);
+    while (slices_in(over) <= 20'000) under.rounds = over.rounds++;
+    const auto played = [&](const Chunking& chunking) {
+      return play_and_extrapolate(wiring, chunking, {.skip_periods = false}, nullptr, 0);
+    };
+    ASSERT_TRUE(played(under));
+    EXPECT_EQ(played(under)->time, play_alone(wiring, under));
+    EXPECT_FALSE(played(over));
+    EXPECT_NEAR(closed_form(wiring, over).time / play_alone(wiring, over), 1, 0.005) << name_of(op);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 #include <simgrid/s4u/Comm.hpp>
 #include <simgrid/s4u/Engine.hpp>
 #include <simgrid/s4u/Host.hpp>
@@ -217,7 +218,41 @@ TEST(Symmetry, OneOddVertexSplitsACycleByDistance) {
       graph.add_edge(vertex, (vertex + 1) % kVertices, 0);
       graph.add_edge((vertex + 1) % kVertices, vertex, 0);
     }
-    EXPECT_EQ(graph.refine(100).first.size(), has_odd_one ? kVertices / 2 + 1 : 1);
+    EXPECT_EQ(graph.refine().first.size(), has_odd_one ? kVertices / 2 + 1 : 1);
+  }
+}
+
+// Long cycles with a few odd vertices and chords split slowly, which is where Hopcroft's method takes over.
+TEST(Symmetry, GivesTheClassesOfComparingEveryNeighbourhood) {
+  std::mt19937 random(6);
+  for (int trial = 0; trial < 40; ++trial) {
+    const uint32_t period = 20 + random() % 60;
+    const uint32_t vertices = period * (1 + random() % 4);
+    std::vector<uint32_t> classes(vertices);
+    std::vector<std::array<uint32_t, 3>> edges;
+    const uint32_t chord = random() % period;
+    for (uint32_t vertex = 0; vertex < vertices; ++vertex) {
+      classes[vertex] = vertex % period == 0 ? 1 : 0;
+      edges.push_back({vertex, (vertex + 1) % vertices, 0});
+      if (trial % 2 == 0) edges.push_back({(vertex + 1) % vertices, vertex, 0});
+      if (trial % 3 == 0 && vertex % period == 1) edges.push_back({vertex, (vertex + chord) % vertices, 1});
+    }
+    ColouredGraph graph;
+    for (const uint32_t colour : classes) graph.add_vertex(colour);
+    for (const auto& [from, to, label] : edges) graph.add_edge(from, to, label);
+
+    for (std::vector<uint32_t> before; before != classes;) {
+      before = classes;
+      std::vector<std::multiset<std::pair<uint32_t, uint32_t>>> sights(vertices);
+      for (const auto& [from, to, label] : edges) {
+        sights[from].emplace(2 * label, before[to]);
+        sights[to].emplace(2 * label + 1, before[from]);
+      }
+      std::map<std::pair<uint32_t, decltype(sights)::value_type>, uint32_t> numbers;
+      for (uint32_t vertex = 0; vertex < vertices; ++vertex)
+        classes[vertex] = numbers.try_emplace({before[vertex], sights[vertex]}, numbers.size()).first->second;
+    }
+    EXPECT_EQ(graph.refine().class_of, classes) << trial;
   }
 }
 

@@ -7,6 +7,7 @@
 #include "tests/bed.h"
 #include "workloads/group_costs.h"
 #include "workloads/job_runner.h"
+#include "workloads/processor.h"
 
 namespace gradwire {
 namespace {
@@ -126,10 +127,13 @@ TEST(Job, RecalledCostsAreThoseWorkedOutAfresh) {
       {"fabric.kind=multi-plane", "nodes=32", "node.gpus=1"},
       {"fabric.routing=ecmp"},
       {"transport=socket", "node.gpu_direct=false"},
+      {"transport=fast-socket"},
+      {"aggregation=sharp", "transport=infiniband"},
       {R"(faults=[{"kind": "slow-nic", "node": 5, "factor": 0.4}, {"kind": "slow-gpu", "rank": 17, "factor": 0.5}])"},
       {R"(faults=[{"kind": "slow-spine", "spine": 0, "factor": 0.4}])"},
   };
-  const std::vector<Call> calls{{Op::kAllReduce, mebibytes(4)}, {Op::kAllToAll, mebibytes(4)}};
+  const std::vector<Call> collectives{{Op::kAllReduce, mebibytes(4)}, {Op::kAllToAll, mebibytes(4)}};
+  const std::vector<Call> send{{Op::kSend, mebibytes(4)}};
   std::mt19937 random(9);
   for (const test::Changes& changes : clusters) {
     Bed bed(R"({"nodes": 16, "transport": "roce", "node": {"gpus": 2, "nics": 2}, "fabric": {"nodes_per_leaf": 2}})",
@@ -140,6 +144,7 @@ TEST(Job, RecalledCostsAreThoseWorkedOutAfresh) {
       const auto first = static_cast<GpuId>(random() % (32 - 2 * stride));
       std::vector<GpuId> gpus{first, first + stride};
       if (trial % 2 == 0) gpus.push_back(first + 2 * stride);
+      const std::vector<Call>& calls = trial % 4 == 1 ? send : collectives;
       Group group = bed.network.group(gpus);
       const std::vector<Cost> recalled = recalling.of(gpus, calls);
       for (size_t call = 0; call < calls.size(); ++call) {
@@ -149,6 +154,39 @@ TEST(Job, RecalledCostsAreThoseWorkedOutAfresh) {
       }
     }
   }
+}
+
+TEST(Processor, EndsKernelsWhenTheSolverWould) {
+  struct Bench : Process {
+    Simulation simulation;
+    std::function<void(uint32_t)> act;
+    std::map<uint32_t, double> ends;
+    void wake(uint32_t tag) override {
+      if (tag % 2 == 0) return act(tag);
+      ends[tag] = in_seconds(simulation.now());
+    }
+  };
+  constexpr uint32_t kActs = 200;
+  const auto amount = [](uint32_t tag) { return 0.1 + uniform_draw(hash_of(tag)); };
+  const auto changes_speed = [](uint32_t tag) { return tag % 3 == 0; };
+  Bench own;
+  Processor processor(own.simulation);
+  own.act = [&](uint32_t tag) {
+    changes_speed(tag) ? processor.set_speed(amount(tag)) : processor.start(amount(tag), {&own, tag + 1});
+  };
+  Bench solved;
+  const Uses sms{{solved.simulation.add_resource(1)}};
+  solved.act = [&](uint32_t tag) {
+    changes_speed(tag) ? solved.simulation.set_capacity(0, amount(tag))
+                       : solved.simulation.start(amount(tag), {sms}, {&solved, tag + 1});
+  };
+  for (Bench* gpu : {&own, &solved}) {
+    for (uint32_t act = 0; act < kActs; ++act)
+      gpu->simulation.after(seconds(kActs * uniform_draw(hash_of(act, 1))), {gpu, 2 * act});
+    gpu->simulation.run();
+  }
+  ASSERT_EQ(own.ends.size(), kActs - (kActs + 2) / 3);
+  for (const auto& [tag, end] : solved.ends) EXPECT_NEAR(own.ends.at(tag), end, 1e-8) << tag;
 }
 
 }  // namespace
