@@ -12,6 +12,7 @@
 #include "io/cluster_reader.h"
 #include "io/names.h"
 #include "sim/error.h"
+#include "sim/memo.h"
 #include "studies/fitting/parameters.h"
 #include "studies/fitting/slowdowns.h"
 #include "studies/measurements/points.h"
@@ -27,6 +28,7 @@ constexpr double kSampleSizeOfARun = 6;
 // The cost is about twice a log-likelihood, so this asks for two standard deviations.
 constexpr double kGainToFree = 4;
 constexpr double kDeterminedRatio = 0.5;  // Of the posterior's standard deviation to the prior's.
+// A limit just behind the present one, such as a port behind its PCIe slot, has no slope nearby.
 constexpr double kFirstDifferenceStep = 0.2;
 constexpr double kPoorFit = 0.15;
 constexpr double kStepNoise = 0.04;
@@ -89,8 +91,6 @@ PointSplit split_points(const std::vector<Case>& cases) {
 std::vector<bool> select_forward(RobustFit& fit, size_t count) {
   std::vector<bool> is_free(count);
   std::vector<bool> was_tried(count);
-  // A limit just behind the present one, such as a port behind its PCIe slot, has no slope nearby.
-  fit.linearise(kFirstDifferenceStep);
   for (size_t i = 0; i < count; ++i) fit.set_fixed(i, true);
   for (size_t freed = 0; freed < kMostFreed;) {
     double least = fit.reachable_cost() - kGainToFree;
@@ -132,7 +132,8 @@ struct Estimates {
 
 Estimates estimate(const std::vector<Parameter>& parameters, std::vector<Case> cases, const Workers& workers) {
   for (Case& one : cases) one = thinned(one, kCalibrationSizesPerBand);
-  RobustFit fit = fit_to_cases(parameters, cases, predict_or_refuse(cases, {}, workers), kSampleSizeOfARun, workers);
+  RobustFit fit = fit_to_cases(parameters, cases, predict_or_refuse(cases, {}, workers), kSampleSizeOfARun, workers,
+                               /*loss_scale=*/1, kFirstDifferenceStep);
   Estimates found{.is_free = select_forward(fit, parameters.size()),
                   .values = rounded_values(parameters, fit.values()),
                   .lows = rounded_values(parameters, fit.values_shifted(-1)),
@@ -299,17 +300,7 @@ Json calibrated_cluster(Json written, const ConstantValues& fitted,
   return written;
 }
 
-}  // namespace
-
-CalibrationRequest read_calibration_request(const Json& written) {
-  Fields fields(written, "");
-  CalibrationRequest request{read_evidence(fields)};
-  fields.finish();
-  return request;
-}
-
-Calibration calibrate(const CalibrationRequest& request, const Workers& workers) {
-  const Evidence& evidence = request.evidence;
+Calibration calibrate_to(const Evidence& evidence, const Workers& workers) {
   std::vector<Case> cases(evidence.runs.size());
   std::ranges::transform(evidence.runs, cases.begin(), &MeasuredRun::measured);
   cases.insert(cases.end(), evidence.cases.begin(), evidence.cases.end());
@@ -337,6 +328,20 @@ Calibration calibrate(const CalibrationRequest& request, const Workers& workers)
   result.cluster = std::make_shared<Json>(
       calibrated_cluster(without_alternatives(cluster), found.fitted, result.alternatives, cases.size()));
   return result;
+}
+
+}  // namespace
+
+CalibrationRequest read_calibration_request(const Json& written) {
+  Fields fields(written, "");
+  CalibrationRequest request{read_evidence(fields)};
+  fields.finish();
+  return request;
+}
+
+Calibration calibrate(const CalibrationRequest& request, const Workers& workers) {
+  Memo memo;
+  return calibrate_to(request.evidence, workers.sharing(memo));
 }
 
 }  // namespace gradwire

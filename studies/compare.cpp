@@ -8,6 +8,7 @@
 #include "io/scenario_reader.h"
 #include "models/transport/transports.h"
 #include "scenario/simulate.h"
+#include "sim/memo.h"
 #include "studies/variant_layouts.h"
 
 namespace gradwire {
@@ -15,8 +16,6 @@ namespace {
 
 // Unequal flows leave no two ranks alike, so a larger job is given the unluckiest connection's flows throughout.
 constexpr size_t kMostUnlikeRanks = 64;
-
-Result simulate_written(const Json& scenario) { return simulate(read_scenario(scenario), {.network_cost = false}); }
 
 bool has_drawn_flow_rates(const Result& result) {
   const ClusterDescription& cluster = result.scenario.cluster;
@@ -63,6 +62,9 @@ class Comparer {
     Result* result;
   };
 
+  Result simulate_written(const Json& scenario) const {
+    return simulate(read_scenario(scenario), {.network_cost = false, .memo = workers_.memo});
+  }
   void run_all(const std::vector<Task>& tasks) const;
   void simulate_on_layout(Side& side, const LayoutChoice& own, const LayoutChoice& common, Warnings& refusals) const;
   ChangedComparison after(WhatIf change) const;
@@ -98,7 +100,8 @@ void Comparer::simulate_on_layout(Side& side, const LayoutChoice& own, const Lay
   const auto simulate_fully = [&](const Json& written) {
     const Scenario scenario = read_scenario(written);
     return simulate(scenario, {.network_cost = is_quick(scenario) && &side == &sides_.front(),
-                               .network_error = is_quick(scenario)});
+                               .network_error = is_quick(scenario),
+                               .memo = workers_.memo});
   };
   side.own_written = with_layout_where_open(side.written, own);
   side.own_best = side.variant.naming([&] { return simulate_fully(side.own_written); });
@@ -309,7 +312,8 @@ Comparison Comparer::run() {
 }  // namespace
 
 Comparison compare(const ComparisonRequest& request, const Workers& workers) {
-  return Comparer(request, workers).run();
+  Memo memo;
+  return Comparer(request, workers.sharing(memo)).run();
 }
 
 }  // namespace gradwire

@@ -96,6 +96,12 @@ void explain_worst_run(const ClusterSpec& spec, const Workers& workers, Diagnosi
   }
   diagnosis.explained = worst.measured;
   diagnosis.ranking = rank_causes(with_repeats_merged(alike), clues_in(witnesses, spec), spec, workers);
+  if (diagnosis.ranking.was_screened) {
+    diagnosis.warnings.push_back(
+        {Warning::Code::kApproximated,
+         "the faults were screened with closed forms, and only the closest were simulated in full, so a rival "
+         "may be missing; --set shortcuts.screen=false simulates them all"});
+  }
   if (elsewhere > 0 && diagnosis.suspects.empty()) {
     diagnosis.warnings.push_back(
         {Warning::Code::kIncomplete,

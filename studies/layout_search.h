@@ -18,6 +18,7 @@ struct SearchEffort {
 struct LayoutSearch {
   std::vector<Result> fastest;  // Best first. Each has the scenario with its layout.
   SearchCounts counts;
+  size_t only_screened = 0;  // Of those counted as simulated, the ones that a quicker simulation ruled out.
 };
 
 // Tries values for the layout keys that a training scenario leaves out, and returns the fastest layouts that fit in

@@ -5,11 +5,16 @@
 
 namespace gradwire {
 
+class Memo;
+
 // How a study spreads its work, and who hears of it.
 struct Workers {
   int threads = 0;  // 0 for every core that the process may use.
   // Called on the caller's own thread, about ten times a second. To cancel the study, throw from it.
   std::function<void(size_t done, size_t total)> on_progress;
+  Memo* memo = nullptr;  // For its simulations to share.
+
+  Workers sharing(Memo& shared) const { return {threads, on_progress, &shared}; }
 };
 
 // Calls `task` with each index below `count`, starting them in order. After an exception no more are started, and that

@@ -6,28 +6,33 @@
 #include "io/layout_keys.h"
 #include "io/scenario_reader.h"
 #include "scenario/simulate.h"
+#include "sim/memo.h"
 #include "studies/size_search.h"
 
 namespace gradwire {
 namespace {
 
-// What `train` says of the layout. The default bucket follows from the layout, and a budget needs further runs that a
-// search leaves out.
-Result as_if_given(Result searched, const PlanSite& site) {
+// What `train` says of the layout. A budget needs further runs that a search leaves out.
+Result as_if_given(Result searched, const PlanSite& site, Memo& memo) {
   const TrainingWorkload& before = searched.scenario.training();
   Scenario scenario = read_scenario(with_layout(*site.scenario, before.layout_choice()));
-  if (before.terms.tokens) return simulate(scenario);
-  if (scenario.training().run.software.bucket != before.run.software.bucket)
-    return simulate(scenario, {.network_cost = false});
+  if (before.terms.tokens) return simulate(scenario, {.memo = &memo});
   searched.scenario = std::move(scenario);
   return searched;
 }
 
 void add_options(const PlanRequest& request, const PlanSite& site, const Workers& workers, Plan& plan) {
-  const LayoutSearch search =
-      search_layouts(read_scenario_to_lay_out(*site.scenario), {request.top, request.simulations}, workers);
+  Memo memo;
+  const LayoutSearch search = search_layouts(read_scenario_to_lay_out(*site.scenario),
+                                             {request.top, request.simulations}, workers.sharing(memo));
   plan.search.add(search.counts);
-  for (const Result& result : search.fastest) {
+  std::vector<Result> results(search.fastest.size());
+  const auto complete = [&](size_t i) {
+    const Result& searched = search.fastest[i];
+    results[i] = searched.training().memory.fits() ? as_if_given(searched, site, memo) : searched;
+  };
+  parallel_for(results.size(), complete, {workers.threads});
+  for (Result& result : results) {
     if (const Memory& memory = result.training().memory; !memory.fits()) {
       plan.dropped.push_back(
           {site, "no layout fits; the smallest needs " + to_string(Bytes(checked_round(memory.total()))) + " a GPU"});
@@ -35,7 +40,7 @@ void add_options(const PlanRequest& request, const PlanSite& site, const Workers
     }
     PlanOption& option = plan.options.emplace_back();
     option.site = site;
-    option.result = as_if_given(result, site);
+    option.result = std::move(result);
     option.launch = launch_settings(option.result);
     if (option.launch) append(option.result.warnings, caveats_of(*option.launch));
     if (const auto& budget = option.training().budget; request.most_days < kUnlimited)

@@ -7,6 +7,7 @@
 #include "io/layout_keys.h"
 #include "io/scenario_reader.h"
 #include "sim/error.h"
+#include "sim/memo.h"
 
 namespace gradwire {
 namespace {
@@ -39,8 +40,10 @@ LaidOut with_layouts_of_jobs(Json scenario, const Workers& workers) {
 }  // namespace
 
 LaidOut with_best_layout(const Json& scenario, const Workers& workers, const SearchEffort& effort) {
-  const auto [choice, counts] = best_layout(read_scenario_to_lay_out(scenario), effort, workers);
-  return {std::make_shared<const Json>(with_layout(with_plain_keys(scenario), choice)), counts, caveats_of(counts)};
+  const auto memo = std::make_shared<Memo>();
+  const auto [choice, counts] = best_layout(read_scenario_to_lay_out(scenario), effort, workers.sharing(*memo));
+  return {std::make_shared<const Json>(with_layout(with_plain_keys(scenario), choice)), counts, caveats_of(counts),
+          memo};
 }
 
 LaidOut with_missing_layout(const Json& scenario, const Workers& workers) {
@@ -49,7 +52,9 @@ LaidOut with_missing_layout(const Json& scenario, const Workers& workers) {
 }
 
 Result simulate(const LaidOut& laid_out, const Outputs& outputs) {
-  Result result = simulate(read_scenario(*laid_out.scenario), outputs);
+  Outputs recalling = outputs;
+  recalling.memo = laid_out.memo.get();
+  Result result = simulate(read_scenario(*laid_out.scenario), recalling);
   if (laid_out.search) std::get<TrainingResult>(result.outcome).search = laid_out.search;
   append(result.warnings, laid_out.warnings);
   return result;

@@ -14,6 +14,7 @@ struct LaidOut {
   std::shared_ptr<const Json> scenario;
   std::optional<SearchCounts> search;  // If one training run's layout was chosen.
   Warnings warnings;                   // Of the searches.
+  std::shared_ptr<Memo> memo;          // What a search simulated, which includes its winner.
 };
 
 // Chooses every layout key that the scenario leaves out.

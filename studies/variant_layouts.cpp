@@ -35,12 +35,12 @@ LayoutSearch search_variant(const Variant& variant, const SearchEffort& effort, 
   return search;
 }
 
-void try_layouts(const Variant& variant, const std::vector<LayoutChoice>& choices, Result& best) {
+void try_layouts(const Variant& variant, const std::vector<LayoutChoice>& choices, Memo* memo, Result& best) {
   for (const LayoutChoice& choice : choices) {
     if (choice == best.scenario.training().layout_choice()) continue;
     try {
       Result result = simulate(for_searching(read_scenario(with_layout_where_open(*variant.scenario, choice))),
-                               {.network_cost = false});
+                               {.network_cost = false, .memo = memo});
       if (demerit_of(result) < demerit_of(best)) best = std::move(result);
     } catch (const InputError&) {
       continue;  // Another variant's layout need not be possible here.
@@ -70,7 +70,7 @@ std::vector<ChosenLayout> best_layouts(const ComparisonRequest& request, const W
   std::vector<ChosenLayout> chosen(searches.size());
   const auto choose = [&](size_t index) {
     Result& best = searches[index].fastest.front();
-    try_layouts(request.variants[index], winners, best);
+    try_layouts(request.variants[index], winners, workers.memo, best);
     chosen[index] = {best.scenario.training().layout_choice(), searches[index].counts};
   };
   parallel_for(searches.size(), choose, workers);

@@ -16,6 +16,8 @@ constexpr double kFinestMisfit = 0.001;
 constexpr double kRunNoise = 0.005;  // A run repeats no better than this, so a closer fit says no more.
 constexpr double kTooFast = 2;  // Nothing outruns its link, so a point that is faster than a candidate counts double.
 constexpr double kHopelessGap = 0.5;  // In the logarithm of the peak bandwidth.
+// A few milliseconds. Closed forms are furthest off for a few slices of a deep tree, and those are then still played.
+constexpr double kMostScreenedSlices = 8'000;
 
 struct Residual {
   double value;  // log(measured / predicted).
@@ -24,13 +26,20 @@ struct Residual {
 
 std::vector<Residual> residuals_with(const std::vector<ObservedRun>& runs, const Degradation& change) {
   std::vector<Residual> residuals;
-  for (const auto& [one, scenario] : runs) {
-    const Prediction prediction = predict(degraded(scenario, change));
+  for (const auto& [one, scenario, memo] : runs) {
+    const Prediction prediction = predict(degraded(scenario, change), memo);
     for (size_t i = 0; i < one.times.size(); ++i)
       residuals.push_back(
           {std::log(one.times[i] / prediction.times[i]), 1 / kSizeBands.at(band_of(one.sizes[i])).noise});
   }
   return residuals;
+}
+
+double mean_residual(const std::vector<ObservedRun>& runs, const Degradation& change) {
+  const std::vector<Residual> residuals = residuals_with(runs, change);
+  double mean = 0;
+  for (const Residual& residual : residuals) mean += residual.value / static_cast<double>(residuals.size());
+  return mean;
 }
 
 double misfit_of(const std::vector<Residual>& residuals, double offset, double too_fast) {
@@ -63,12 +72,10 @@ struct SeverityMatch {
 
 // The severity at which some sizes take as long as measured, or the nearer end of its range. Time is close to a power
 // of the severity, so false position (the Illinois method) on logarithms takes few steps.
-SeverityMatch match_severity(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs) {
+// `bias` is added to every gap.
+SeverityMatch match_severity(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs, double bias = 0) {
   const auto at = [&](double severity) {
-    const std::vector<Residual> residuals = residuals_with(runs, candidate.degradation(severity));
-    SeverityMatch match{severity, 0};
-    for (const Residual& residual : residuals) match.gap += residual.value / static_cast<double>(residuals.size());
-    return match;
+    return SeverityMatch{severity, mean_residual(runs, candidate.degradation(severity)) + bias};
   };
   SeverityMatch mild = at(candidate.severity.high);
   if (mild.gap <= 0 || candidate.severity.low == candidate.severity.high) return mild;
@@ -90,7 +97,7 @@ ObservedRun fastest_sizes(const ObservedRun& run) {
   std::vector<size_t> indexes = spread_indexes(measured.sizes.size(), measured.sizes.size());
   std::ranges::sort(indexes, {}, [&](size_t i) { return measured.times[i] / measured.sizes[i]; });
   indexes.resize(std::min<size_t>(indexes.size(), 3));
-  ObservedRun part{with_points(measured, indexes), run.scenario.editable()};
+  ObservedRun part{with_points(measured, indexes), run.scenario.editable(), run.memo};
   std::vector<Bytes>& sizes = part.scenario.collective().sizes;
   sizes.clear();
   for (const size_t index : indexes) sizes.push_back(run.scenario.collective().sizes.at(index));
@@ -104,15 +111,29 @@ double occam_penalty(Range range, double severity) {
   return std::log(std::max(1.0, span / (2.5 * kModelOffset)));
 }
 
-// The runs have the candidate's reconfiguration already.
-std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs,
-                                         bool is_proven) {
+std::vector<ObservedRun> fastest_sizes_of(const std::vector<ObservedRun>& runs) {
   std::vector<ObservedRun> fastest;
   std::ranges::transform(runs, std::back_inserter(fastest), fastest_sizes);
-  const auto [severity, gap] = match_severity(candidate, fastest);
-  if (std::abs(gap) > kHopelessGap && !is_proven) return std::nullopt;
-  CandidateFit fit{
-      candidate.cause, {candidate.reconfiguration, candidate.degradation(severity)}, candidate.description(severity)};
+  return fastest;
+}
+
+std::vector<ObservedRun> reconfigured_for(const FaultCandidate& candidate, std::vector<ObservedRun> runs) {
+  if (candidate.reconfiguration == Reconfiguration()) return runs;
+  for (ObservedRun& run : runs) run.scenario = reconfigured(run.measured, candidate.reconfiguration);
+  return runs;
+}
+
+std::vector<ObservedRun> for_screening(std::vector<ObservedRun> runs) {
+  for (ObservedRun& run : runs) run.scenario.network.shortcuts.most_slices = kMostScreenedSlices;
+  return runs;
+}
+
+// The runs have the candidate's reconfiguration already.
+CandidateFit fit_at(double severity, const FaultCandidate& candidate, const std::vector<ObservedRun>& runs) {
+  CandidateFit fit{.cause = candidate.cause,
+                   .change = {candidate.reconfiguration, candidate.degradation(severity)},
+                   .description = candidate.description(severity),
+                   .severity = severity};
   const std::vector<Residual> residuals = residuals_with(runs, fit.change.degradation);
   fit.misfit = misfit_of(residuals, 0, 1);
   fit.cost = likelihood_cost(residuals) + occam_penalty(candidate.severity, severity);
@@ -124,18 +145,30 @@ std::optional<CandidateFit> fit_severity(const FaultCandidate& candidate, const 
 }  // namespace
 
 std::optional<CandidateFit> fit_candidate(const FaultCandidate& candidate, const std::vector<ObservedRun>& runs,
-                                          bool is_proven) {
+                                          bool is_proven, bool screens) {
   precondition(!runs.empty(), "there is a run to fit a fault to");
   try {
-    if (candidate.reconfiguration == Reconfiguration()) return fit_severity(candidate, runs, is_proven);
-    std::vector<ObservedRun> changed;
-    changed.reserve(runs.size());
-    for (const ObservedRun& run : runs)
-      changed.push_back({run.measured, reconfigured(run.measured, candidate.reconfiguration)});
-    return fit_severity(candidate, changed, is_proven);
+    std::vector<ObservedRun> changed = reconfigured_for(candidate, runs);
+    if (screens) changed = for_screening(std::move(changed));
+    const auto [severity, gap] = match_severity(candidate, fastest_sizes_of(changed));
+    if (std::abs(gap) > kHopelessGap && !is_proven) return std::nullopt;
+    CandidateFit fit = fit_at(severity, candidate, changed);
+    fit.is_estimate = screens;
+    return fit;
   } catch (const InputError&) {
     return std::nullopt;  // This cluster cannot have that fault.
   }
+}
+
+CandidateFit confirmed(const CandidateFit& estimate, const FaultCandidate& candidate,
+                       const std::vector<ObservedRun>& runs) {
+  const std::vector<ObservedRun> changed = reconfigured_for(candidate, runs);
+  if (candidate.severity.low == candidate.severity.high) return fit_at(estimate.severity, candidate, changed);
+  const std::vector<ObservedRun> fastest = fastest_sizes_of(changed);
+  const std::vector<ObservedRun> screened = for_screening(fastest);
+  const Degradation& fault = estimate.change.degradation;
+  const double bias = mean_residual(fastest, fault) - mean_residual(screened, fault);
+  return fit_at(match_severity(candidate, screened, bias).severity, candidate, changed);
 }
 
 double misfit_without_fault(const std::vector<ObservedRun>& runs) { return misfit_of(residuals_with(runs, {}), 0, 1); }

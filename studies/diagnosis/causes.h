@@ -24,6 +24,7 @@ struct CauseRanking {
   std::optional<CandidateFit> poor_fit;
   Names clues;                        // What the logs say beyond their times.
   std::optional<NextTest> next_test;  // If a simple run separates the first cause from one of the next.
+  bool was_screened = false;          // The faults that are not listed may have been judged by closed forms alone.
 };
 
 // Simulates candidate faults and ranks those that explain all these runs.

@@ -81,7 +81,8 @@ struct RobustFit::NormalEquations {
   Eigen::VectorXd right;
 };
 
-RobustFit::RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> blocks, Workers workers)
+RobustFit::RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> blocks, Workers workers,
+                     double first_difference_step)
     : unknowns_(std::move(unknowns)),
       blocks_(std::move(blocks)),
       workers_(std::move(workers)),
@@ -93,7 +94,7 @@ RobustFit::RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> b
   }
   position_ = prior_;
   residuals_ = residuals_at(position_);
-  linearise();
+  linearise(first_difference_step);
 }
 
 RobustFit::Values RobustFit::values_at(const Values& position) const {

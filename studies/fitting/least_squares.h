@@ -37,12 +37,14 @@ class RobustFit {
  public:
   using Values = std::vector<double>;
 
-  RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> blocks, Workers workers = {});
+  // The share of each range to look across for a slope. This sees past the steps that chunk counts put in a time.
+  static constexpr double kUsualDifferenceStep = 0.04;
+
+  RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> blocks, Workers workers = {},
+            double first_difference_step = kUsualDifferenceStep);
 
   // Takes the Jacobian at the present values: a run of each block for each of its unknowns.
-  // `difference_step` is the share of each range to look across; the default sees past the steps that chunk counts put
-  // in a time.
-  void linearise(double difference_step = 0.04);
+  void linearise(double difference_step = kUsualDifferenceStep);
   // Steps with the Jacobian in hand, at one run of each block a try. Returns whether the cost fell noticeably.
   bool improve(int tries);
   // An unknown that is fixed stays at its prior. Fix it before it has moved.

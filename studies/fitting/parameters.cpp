@@ -48,7 +48,7 @@ std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std
 
 RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
                        const std::vector<Prediction>& predictions, double sample_size, const Workers& workers,
-                       double loss_scale) {
+                       double loss_scale, double first_difference_step) {
   precondition(predictions.size() == cases.size(), "each case has a prediction");
   std::map<std::pair<std::string, size_t>, int> cases_in_band;
   for (const Case& measured : cases) {
@@ -70,13 +70,13 @@ RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vect
     for (size_t p = 0; p < parameters.size(); ++p) {
       if (predictions[c].constants.contains(parameters[p].name)) blocks[c].unknowns.push_back(p);
     }
-    blocks[c].predict = [measured, parameters](const std::vector<double>& values) {
-      return predict(with_constants(measured, values_by_name(parameters, values))).times;
+    blocks[c].predict = [measured, parameters, memo = workers.memo](const std::vector<double>& values) {
+      return predict(with_constants(measured, values_by_name(parameters, values)), memo).times;
     };
   }
   std::vector<Unknown> unknowns(parameters.size());
   std::ranges::transform(parameters, unknowns.begin(), &Parameter::range);
-  return {std::move(unknowns), std::move(blocks), workers};
+  return {std::move(unknowns), std::move(blocks), workers, first_difference_step};
 }
 
 }  // namespace gradwire

@@ -25,6 +25,6 @@ std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std
 // A collective's error counts in proportion, and no longer squared, beyond `loss_scale` times its band's noise.
 RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
                        const std::vector<Prediction>& predictions, double sample_size, const Workers& workers,
-                       double loss_scale = 1);
+                       double loss_scale = 1, double first_difference_step = RobustFit::kUsualDifferenceStep);
 
 }  // namespace gradwire

@@ -173,7 +173,7 @@ Json read_base_scenario(Fields& request) {
     const Json file = read_json_file(from);
     if (file.contains("cluster") && file.contains("nccl")) scenario["nccl"] = file["nccl"];
   }
-  for (const char* key : {"nccl", "engine", "seed"}) {
+  for (const char* key : {"nccl", "engine", "seed", "shortcuts"}) {
     if (request.has(key)) merge_into(scenario[key], request.raw(key));
   }
   return scenario;

@@ -29,8 +29,8 @@ struct Evidence {
 Warning passed_over(const InputError& reason);
 
 // Reads the request's `logs`; `op`, `nodes` and `gpus_per_node`, for logs that do not tell; and the scenario keys
-// `cluster`, `nccl`, `engine` and `seed`. A run that cannot be used is passed over with a warning, unless that leaves
-// nothing.
+// `cluster`, `nccl`, `engine`, `seed` and `shortcuts`. A run that cannot be used is passed over with a warning, unless
+// that leaves nothing.
 Evidence read_evidence(Fields& request);
 
 }  // namespace gradwire

@@ -69,8 +69,8 @@ Scenario scenario_of(const Case& measured) {
   return read_scenario(written);
 }
 
-Prediction predict(const Scenario& scenario) {
-  const Result result = simulate(scenario, {.network_cost = false});
+Prediction predict(const Scenario& scenario, Memo* memo) {
+  const Result result = simulate(scenario, {.network_cost = false, .memo = memo});
   Prediction prediction{.constants = names_read(result.scenario.cluster.constants)};
   if (result.has<TrainingResult>()) {
     const TrainingResult& training = result.training();
@@ -95,8 +95,8 @@ Prediction predict(const Scenario& scenario) {
   return prediction;
 }
 
-Prediction predict(const Case& measured) {
-  return measured.kernels.empty() ? predict(scenario_of(measured)) : predict_kernels(measured);
+Prediction predict(const Case& measured, Memo* memo) {
+  return measured.kernels.empty() ? predict(scenario_of(measured), memo) : predict_kernels(measured);
 }
 
 std::vector<Prediction> predict_all(const std::vector<Case>& cases, const Workers& workers) {
@@ -105,7 +105,7 @@ std::vector<Prediction> predict_all(const std::vector<Case>& cases, const Worker
       cases.size(),
       [&](size_t i) {
         try {
-          predictions[i] = predict(cases[i]);
+          predictions[i] = predict(cases[i], workers.memo);
         } catch (const std::exception& error) {
           predictions[i].failure = error.what();
         }

@@ -39,8 +39,8 @@ std::vector<Case> with_constants(std::vector<Case> cases, const ConstantValues& 
 Scenario scenario_of(const Case& measured);
 
 // Each throws as read_scenario and simulate do.
-Prediction predict(const Scenario& scenario);
-Prediction predict(const Case& measured);
+Prediction predict(const Scenario& scenario, Memo* memo = nullptr);
+Prediction predict(const Case& measured, Memo* memo = nullptr);
 // The same on every core, with each error noted as a failure.
 std::vector<Prediction> predict_all(const std::vector<Case>& cases, const Workers& workers);
 
