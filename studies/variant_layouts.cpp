@@ -59,12 +59,18 @@ Json with_layout_where_open(const Json& scenario, const LayoutChoice& choice) {
 }
 
 std::vector<ChosenLayout> best_layouts(const ComparisonRequest& request, const Workers& workers) {
-  std::vector<LayoutSearch> searches;
+  std::vector<LayoutSearch> searches(request.variants.size());
+  // A search leaves cores idle at the end of each batch, which the others then use.
+  const Workers shares{static_cast<int>(ceil_div(workers.threads, std::ssize(searches))), {}, workers.memo};
+  const auto search_one = [&](size_t index) {
+    const Variant& variant = request.variants[index];
+    searches[index] =
+        variant.naming([&] { return search_variant(variant, {.simulations = request.simulations}, shares); });
+  };
+  parallel_for(searches.size(), search_one, workers);
   std::vector<LayoutChoice> winners;
-  for (const Variant& variant : request.variants) {
-    searches.push_back(
-        variant.naming([&] { return search_variant(variant, {.simulations = request.simulations}, workers); }));
-    const LayoutChoice winner = searches.back().fastest.front().scenario.training().layout_choice();
+  for (const LayoutSearch& search : searches) {
+    const LayoutChoice winner = search.fastest.front().scenario.training().layout_choice();
     if (std::ranges::count(winners, winner) == 0) winners.push_back(winner);
   }
   std::vector<ChosenLayout> chosen(searches.size());

@@ -143,9 +143,10 @@ CauseRanking Contest::run(bool screens, const Workers& workers) {
   const auto fit = [&](size_t i) {
     fits_[i] = fit_candidate(candidates_[i], runs_, clues_.proven.contains(candidates_[i].cause), screens);
   };
-  parallel_for(candidates_.size(), fit, workers);
   // A fault that closes little of the gap does not explain it.
-  misfit_limit_ = 0.85 * misfit_without_fault(runs_);
+  const auto find_limit = [&] { misfit_limit_ = 0.85 * misfit_without_fault(runs_); };
+  parallel_for(
+      candidates_.size() + 1, [&](size_t task) { task == 0 ? find_limit() : fit(task - 1); }, workers);
   for (std::vector<size_t> due = left_to_confirm(standings()); !due.empty(); due = left_to_confirm(standings())) {
     const auto confirm = [&](size_t i) { fits_[due[i]] = confirmed(*fits_[due[i]], candidates_[due[i]], runs_); };
     parallel_for(due.size(), confirm, workers);
