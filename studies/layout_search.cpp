@@ -14,6 +14,9 @@ namespace {
 
 constexpr size_t kUsualMostSimulations = 256;
 constexpr size_t kFewestSimulations = 16;
+// The looser the bounds, the more rests on the estimates. So many more are made for each share of the best time that
+// the bounds leave open.
+constexpr double kSimulationsForLooseBounds = 96;
 // A fixed number, so that the answer does not depend on the number of cores.
 constexpr size_t kSimulationsAtOnce = 4;
 constexpr double kOptimism = 3;       // Standard deviations by which an estimate is lowered.
@@ -222,8 +225,16 @@ class LayoutSearcher {
     return best;
   }
 
+  size_t fewest_simulations() const {
+    double open = 0;
+    for (size_t index = 0; index < candidates_.size(); ++index) {
+      if (may_win(index)) open = std::max(open, 1 - candidates_[index].least_sample_seconds() / time_to_beat_);
+    }
+    return kFewestSimulations + static_cast<size_t>(kSimulationsForLooseBounds * open);
+  }
+
   std::vector<size_t> next_batch() {
-    const bool may_stop = !effort_.simulations && tried_ >= kFewestSimulations;
+    const bool may_stop = !effort_.simulations && tried_ >= fewest_simulations();
     std::vector<size_t> batch;
     while (batch.size() < kSimulationsAtOnce && tried_ < most_simulations()) {
       const std::optional<size_t> next = most_promising();
