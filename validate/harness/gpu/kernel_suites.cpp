@@ -157,6 +157,24 @@ class Suites {
     add("graph", Replay(empty, stream()).sustained(point_s_));
   }
 
+  // What each direction of a tree's thread block moves, alone and beside the other.
+  void blocks() {
+    const int64_t bytes = pools_.bytes_each() / (16 * kMiB) * 32 * kKiB;
+    for (int buffers = 1; buffers <= SplitBlocks::kMaxBuffers; ++buffers) {
+      const auto rate = [&](bool reduces, bool broadcasts) {
+        const SplitBlocks split{16, buffers, bytes, reduces, broadcasts};
+        const Work work = [&](int call) {
+          launch_split_blocks(split, pools_.slice(3, split.scratch_bytes(), call), stream());
+        };
+        return split.bytes / repeated(5, [&] { return seconds_per_call(work, 4, stream()); }).median_s / 1e9;
+      };
+      report_.add("blocks", {{"buffers", buffers},
+                             {"reduce_GBps", rate(true, false)},
+                             {"broadcast_GBps", rate(false, true)},
+                             {"both_GBps", rate(true, true)}});
+    }
+  }
+
   void overlap() {
     const auto forward = [](int64_t m, int64_t n, int64_t k) {
       return GemmShape{"", Dtype::kBf16, Pass::kForward, m, n, k};
@@ -238,7 +256,8 @@ void measure_kernels(const Options& options, Report& report) {
   report.set({{"cublas", cublasLtGetVersion()}, {"quick", options.quick}, {"point_time_s", options.point_s}});
   const std::map<std::string, void (Suites::*)()> by_name = {
       {"throttle", &Suites::throttle}, {"gemm", &Suites::gemm},     {"memory", &Suites::memory},
-      {"transfer", &Suites::transfer}, {"launch", &Suites::launch}, {"overlap", &Suites::overlap}};
+      {"transfer", &Suites::transfer}, {"launch", &Suites::launch}, {"overlap", &Suites::overlap},
+      {"blocks", &Suites::blocks}};
   Suites suites(options, report);
   for (const std::string& name : options.suites) (suites.*by_name.at(name))();
 }

@@ -119,6 +119,34 @@ __global__ void adam(const Floats* gradient, Floats* weight, Floats* mean, Float
   variance[at] = v;
 }
 
+// Reads kReads buffers of `packs` each, and writes their sum to the kWrites that follow.
+template <int kReads, int kWrites>
+__device__ void sum_and_copy(uint4* buffers, int64_t packs) {
+  constexpr int kHalf = kThreads / 2;
+  constexpr int kUnroll = 8;
+  for (int64_t at = threadIdx.x % kHalf; at < packs; at += kHalf * kUnroll) {
+    uint4 sums[kUnroll] = {};
+    for (int buffer = 0; buffer < kReads; ++buffer) {
+      for (int i = 0; i < kUnroll; ++i) {
+        const uint4 value = __ldcv(buffers + buffer * packs + at + i * kHalf);
+        sums[i] = {sums[i].x + value.x, sums[i].y + value.y, sums[i].z + value.z, sums[i].w + value.w};
+      }
+    }
+    for (int buffer = kReads; buffer < kReads + kWrites; ++buffer) {
+      for (int i = 0; i < kUnroll; ++i) buffers[buffer * packs + at + i * kHalf] = sums[i];
+    }
+  }
+}
+
+template <int kBuffers>
+__global__ void __launch_bounds__(kThreads) split_block(SplitBlocks split, uint4* scratch) {
+  const int half = threadIdx.x / (kThreads / 2);
+  const int64_t packs = split.bytes / sizeof(uint4);
+  uint4* own = scratch + (2 * blockIdx.x + half) * (kBuffers + 1) * packs;
+  if (half == 0 && split.reduces) sum_and_copy<kBuffers, 1>(own, packs);
+  if (half == 1 && split.broadcasts) sum_and_copy<1, kBuffers>(own, packs);
+}
+
 __device__ uint64_t nanoseconds() {
   uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -194,6 +222,13 @@ void launch_memory_kernel(MemoryKernel kernel, const std::array<char*, 4>& tenso
     case MemoryKernel::kRmsNorm: return launch(rms_norm, threads, stream, bf16(0), bf16(1));
     case MemoryKernel::kAdam: return launch(adam, threads, stream, fp32(0), fp32(1), fp32(2), fp32(3));
   }
+}
+
+void launch_split_blocks(const SplitBlocks& split, char* scratch, cudaStream_t stream) {
+  constexpr std::array kByBuffers{split_block<1>, split_block<2>, split_block<3>, split_block<4>};
+  static_assert(kByBuffers.size() == SplitBlocks::kMaxBuffers);
+  launch(kByBuffers.at(split.buffers - 1), int64_t{split.blocks} * kThreads, stream, split,
+         reinterpret_cast<uint4*>(scratch));
 }
 
 void hold_sms(int sms, HoldSignals* signals, char* scratch, int64_t bytes_per_sm, double limit_s, cudaStream_t stream) {

@@ -35,6 +35,18 @@ enum class MemoryKernel { kCopy, kAdd, kGelu, kRmsNorm, kAdam };
 constexpr int64_t kRowBytes = 8192;
 void launch_memory_kernel(MemoryKernel kernel, const std::array<char*, 4>& tensors, int64_t bytes, cudaStream_t stream);
 
+// As in NCCL's trees, one half of each block sums `buffers` buffers into one, and the other copies one into as many.
+struct SplitBlocks {
+  static constexpr int kMaxBuffers = 4;
+  int blocks;
+  int buffers;
+  int64_t bytes;  // of each buffer, a multiple of 32 KiB
+  bool reduces, broadcasts;
+
+  int64_t scratch_bytes() const { return bytes * (buffers + 1) * 2 * blocks; }
+};
+void launch_split_blocks(const SplitBlocks& split, char* scratch, cudaStream_t stream);
+
 // In pinned memory, shared with the kernel that holds SMs.
 struct HoldSignals {
   static constexpr int kMaxSms = 32;

@@ -26,7 +26,7 @@ gradwire-probe collectives [SCENARIO.json] -o OUT.json
                           of a connection, such as 1Gb/s,3Gb/s (the scenario's, else none)
 
 gradwire-probe kernels -o OUT.json
-  --only LIST             throttle, gemm, memory, transfer, launch, overlap (all)
+  --only LIST             throttle, gemm, memory, transfer, launch, overlap, blocks (all)
   --point-time TIME       how long each GEMM runs (400ms)
   --quick                 a few small points of each kind, as a smoke test
 
@@ -39,7 +39,7 @@ const std::vector<std::string> kCollectiveFlags = {"-o",           "--op",      
                                                    "--iterations", "--warmup",   "--repeats",  "--rendezvous",
                                                    "--timeout",    "--nccl-log", "--loopback", "--pace"};
 const std::vector<std::string> kKernelFlags = {"-o", "--only", "--point-time", "--quick"};
-const std::vector<std::string> kSuites = {"throttle", "gemm", "memory", "transfer", "launch", "overlap"};
+const std::vector<std::string> kSuites = {"throttle", "gemm", "memory", "transfer", "launch", "overlap", "blocks"};
 
 struct CommandLine {
   std::map<std::string, std::string> flags;
