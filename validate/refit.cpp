@@ -25,7 +25,7 @@ constexpr size_t kRefitSizesPerBand = 6;
 constexpr double kSampleSizeOfASource = 4;
 // Scores are absolute errors, and sources that disagree should not be split down the middle.
 constexpr double kRefitLossScale = 0.3;
-constexpr int kRefitTries = 5;
+constexpr int kRefitTries = 8;
 constexpr int kMostRefitPasses = 6;
 // A source counts towards a constant if one prior standard deviation of that moves one of its predictions this much.
 constexpr double kLeastSensitivity = 0.01;

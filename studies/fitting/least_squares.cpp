@@ -242,7 +242,14 @@ bool RobustFit::improve(int tries) {
 }
 
 RobustFit::Values RobustFit::values_without(const std::vector<bool>& is_left_out) const {
-  return values_at(solve_linearised(prior_, is_left_out, 1));
+  // At a kink the linearised model proposes a step that simulation refuses. That step is not these blocks' doing.
+  const Values with = solve_linearised(prior_, {}, 1);
+  Values position = solve_linearised(prior_, is_left_out, 1);
+  for (size_t i = 0; i < position.size(); ++i) {
+    const bool is_forgotten = std::abs(position[i] - prior_[i]) < 1e-9;
+    if (!is_forgotten) position[i] += position_[i] - with[i];
+  }
+  return values_at(position);
 }
 
 RobustFit::Values RobustFit::sensitivities(size_t block) const {

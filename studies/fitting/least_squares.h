@@ -53,7 +53,8 @@ class RobustFit {
   double reachable_cost() const;
 
   Values values() const { return values_at(position_); }
-  // What the linearised model gives without some blocks, which the priors must not have come from.
+  // The values, moved as far as the linearised model's best ones move without some blocks, which the priors must not
+  // have come from.
   Values values_without(const std::vector<bool>& is_left_out) const;
 
   // By unknown: the most that one prior standard deviation of it moves the block's predictions, as a share.

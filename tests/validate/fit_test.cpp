@@ -57,6 +57,14 @@ TEST(RobustFit, ForgetsWhatOnlyALeftOutBlockKnew) {
   EXPECT_NEAR(values[1], 1, 1e-6) << "its prior";
 }
 
+TEST(RobustFit, LeavingOutABlockThatKnewNothingChangesNothingEvenBeforeConvergence) {
+  ResidualBlock mute = straight_line({0});
+  mute.unknowns.clear();
+  RobustFit fit({{2, 0, 20}, {1, 0.5, 10}, {3, 1, 100}}, {straight_line({0, 10, 1000}), mute});
+  fit.improve(1);
+  EXPECT_THAT(fit.values_without({false, true}), testing::Pointwise(testing::DoubleNear(1e-9), fit.values()));
+}
+
 constexpr const char* kTwoNodeRing = R"({"cluster": {"from": "azure-ndv4", "nodes": 2},
     "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple", "NCCL_MIN_NCHANNELS": "8"}},
     "collective": {"gpus_per_node": 1, "sizes": [8, 64, 512, 4096, 134217728, 268435456, 1073741824]}})";
