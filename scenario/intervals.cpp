@@ -150,7 +150,9 @@ size_t band_of(double bytes) {
 
 void add_interval(const std::vector<GpuId>& gpus, const Context& context, CollectivePoint& point) {
   point.regime = regime_of(gpus, point.choice.method.algorithm, context.cluster);
-  const Range& factors = context.scenario.errors->factors.at(point.regime).at(band_of(point.size.real()));
+  const size_t band = band_of(point.size.real());
+  point.error_band = band == kLargeBand && point.bottleneck.kind == Bottleneck::Kind::kLink ? kLinkBoundBand : band;
+  const Range& factors = context.scenario.errors->factors.at(point.regime).at(point.error_band);
   point.time_range_us = {in_microseconds(point.time) * factors.low, in_microseconds(point.time) * factors.high};
   if (!context.scenario.has<CollectiveWorkload>()) return;
   for (const AlternativeConstants& alternative : context.scenario.cluster.alternatives) {

@@ -32,6 +32,7 @@ struct CollectivePoint {
   Duration time;
   Range time_range_us;  // An 80% prediction interval, from errors in this regime.
   Regime regime = Regime::kNvlink;
+  size_t error_band = 0;  // Which of the regime's intervals that is.
   double algbw_gbps = 0;  // GB/s, as is the next.
   double busbw_gbps = 0;
   nccl::Choice choice;

@@ -36,6 +36,8 @@ inline constexpr std::array kSizeBands{SizeBand{"small", 0x1p20, 0.15}, SizeBand
                                        SizeBand{"large", 0x1p63, 0.04}};
 inline constexpr size_t kLargeBand = kSizeBands.size() - 1;
 size_t band_of(double bytes);
+// A large call that fills a link depends on little else, so it has an interval of its own, after those of the bands.
+inline constexpr size_t kLinkBoundBand = kSizeBands.size();
 
 // What makes two training runs alike.
 struct RunProfile {

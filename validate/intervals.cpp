@@ -19,11 +19,11 @@ std::map<std::string, double> weights_by_source(const std::vector<SourcedRatio>&
   return weights;
 }
 
-// Of one size band, or of steps. Each case counts once.
+// Of one error band, or of steps. Each case counts once.
 void add_ratios(const Case& measured, const Prediction& predicted, size_t band, std::vector<SourcedRatio>& ratios) {
   std::vector<double> inside;
   for (size_t i = 0; i < measured.times.size(); ++i) {
-    if (measured.is_training() || band_of(measured.sizes[i]) == band)
+    if (measured.is_training() || predicted.error_bands[i] == band)
       inside.push_back(measured.times[i] / predicted.times[i]);
   }
   for (const double ratio : inside) ratios.push_back({measured.source, ratio, 1.0 / inside.size()});
@@ -96,7 +96,7 @@ void renew_intervals(const std::vector<Case>& cases, const std::vector<Predictio
     renew_band(cases, left_out, 0, errors);
     renew_measured_steps(cases, left_out, errors);
   } else if (cases.front().is_collective()) {
-    for (size_t band = 0; band < kSizeBands.size(); ++band) renew_band(cases, left_out, band, errors);
+    for (size_t band = 0; band <= kLinkBoundBand; ++band) renew_band(cases, left_out, band, errors);
   }
 }
 

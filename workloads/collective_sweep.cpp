@@ -25,7 +25,8 @@ SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network,
     const double peers = sweep.op == Op::kAllToAll ? static_cast<double>(sweep.gpus.size()) : 1;
     launch += 2 * peers * network.constants().duration("nccl.p2p.launch");
   } else {
-    launch += network.constants().duration("nccl.channel_launch") * cost.choice.channels;
+    const char* each = network.options().nccl.since(22) ? "nccl.channel_launch" : "nccl.early_channel_launch";
+    launch += network.constants().duration(each) * cost.choice.channels;
   }
   launch = launch * sweep.gpus_per_process;
   const Duration on_gpus = time_on_gpus(sweep, size, cost, network, group);

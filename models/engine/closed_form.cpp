@@ -210,8 +210,9 @@ void add_worker_paces(const Wiring& wiring, const Chunking& chunking, const std:
       // What one more round adds.
       const auto chunks = static_cast<double>(
           wiring.is_ring ? wiring.chunks_in(primitive, 2) - wiring.chunks_in(primitive, 1) : primitive.repeats);
-      busy += chunks * (overhead + moving);
-      own += chunks * (overhead + unhindered);
+      const double period = in_seconds(worker.pace.period(chunking.slice.real() * primitive.scale));
+      busy += chunks * std::max(period, overhead + moving);
+      own += chunks * std::max(period, overhead + unhindered);
     }
     paces.overall = std::max(paces.overall, busy);
     paces.blocks = std::max(paces.blocks, own);
@@ -231,7 +232,7 @@ void add_connection_paces(const Wiring& wiring, const Chunking& chunking, const 
     const double unhindered = std::max(
         {bytes / connection.wire.cap.count(), in_seconds(connection.timing.messages.gap_at(bytes)), hop.sockets});
     paces.connections = std::max(paces.connections, connection.chunks * unhindered);
-    paces.windows = std::max(paces.windows, connection.chunks * round_trip / connection.window);
+    paces.windows = std::max(paces.windows, connection.chunks * round_trip / connection.window_for(chunking));
   }
   paces.overall = std::max(paces.overall, paces.windows);
 }

@@ -50,8 +50,10 @@ int64_t slices_to_fill_kernels(const Wiring& wiring, const Chunking& chunking) {
   return 8 * most * (wiring.is_ring ? 1 : wiring.depth);
 }
 
-int widest_window(const Wiring& wiring) {
-  return std::ranges::max(wiring.connections, {}, &Wiring::Connection::window).window;
+int widest_window(const Wiring& wiring, const Chunking& chunking) {
+  int widest = 0;
+  for (const Wiring::Connection& each : wiring.connections) widest = std::max(widest, each.window_for(chunking));
+  return widest;
 }
 
 // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
@@ -61,7 +63,7 @@ int64_t settled_rounds(const Wiring& wiring, int window) { return window * (1 + 
 
 MainLoop main_loop(const Wiring& wiring, const Chunking& chunking) {
   if (wiring.is_ring) return {wiring.chunks_in(wiring.primitives[1], chunking.rounds), kSettledRingSteps};
-  const int window = widest_window(wiring);
+  const int window = widest_window(wiring, chunking);
   if (chunking.rounds > 1) return {chunking.rounds, settled_rounds(wiring, window)};
   return {chunking.slices, int64_t{2} * window};
 }
@@ -83,7 +85,7 @@ uint64_t with_chunking(uint64_t signature, const Chunking& chunking) {
 std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Chunking& chunking,
                                                   const Shortcuts& shortcuts, Memo* memo, uint64_t signature) {
   if (wiring.workers.empty()) return Extrapolation();
-  const int window = widest_window(wiring);
+  const int window = widest_window(wiring, chunking);
   // Flows that drift or lose packets have a steady pace only on average.
   const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
     return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();

@@ -55,25 +55,28 @@ class ActivityRunner : public GroupRunner, private Process {
 //                                                        t + (b - 1) max(t n, q (n - w)) + g w + q (n - w)
 //
 // After the latest of those, the last slice still flies to the farthest peer and is read there, in latency + t.
+// Where t stands alone, it is for a block whose other half is idle.
 Timing time_wide_all_to_all(const KernelPlan& plan) {
   nccl::AllToAllLoads all = nccl::all_to_all_loads(plan.hardware, plan.comm(), plan.choice);
   auto loads = std::make_shared<const LinkLoads>(
       LinkLoads{.uses = std::move(all.loads), .busiest = 1, .efficiency = all.efficiency});
   const Chunking& chunking = plan.chunking;
   const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
-  const Duration links_bound = slice_time + loads->fullest(plan.hardware.cluster, chunking.bytes()).busy;
+  const Duration lone_time = all.per_slice + chunking.slice / (all.pair_rate * all.lone_gain);
+  const Duration links_bound = lone_time + loads->fullest(plan.hardware.cluster, chunking.bytes()).busy;
   const auto slices = static_cast<double>(chunking.slices);
   const double batches = std::ceil(all.batches);
-  const Duration blocks_bound = slice_time * (slices * batches);
+  const Duration blocks_bound = lone_time + slice_time * (slices * batches - 1);
 
   const Duration gap = all.messages.gap_at(chunking.slice.real());
   const Duration latency = all.latency + all.messages.delay_at(chunking.slice.real());
-  const Duration pace = std::max(gap, (gap + latency + slice_time + all.credit_latency) / nccl::kSteps);
-  const double beyond_window = std::max(0.0, slices - nccl::kSteps);
+  const int window = all.messages.window_at(chunking.slice.real(), nccl::kSteps);
+  const Duration pace = std::max(gap, (gap + latency + lone_time + all.credit_latency) / window);
+  const double beyond_window = std::max(0.0, slices - window);
   const Duration last_peer = gap * (slices - beyond_window) + pace * beyond_window;
   const Duration messages_bound =
-      slice_time + last_peer + std::max(slice_time * slices, pace * beyond_window) * (batches - 1);
-  return {.time = std::max({links_bound, blocks_bound + gap, messages_bound}) + latency + slice_time,
+      lone_time + last_peer + std::max(slice_time * slices, pace * beyond_window) * (batches - 1);
+  return {.time = std::max({links_bound, blocks_bound + gap, messages_bound}) + latency + lone_time,
           .latency = latency,
           .from_closed_form = true,
           .link_loads = std::move(loads)};

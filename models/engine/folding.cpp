@@ -75,7 +75,8 @@ ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}
   std::vector<uint64_t> receiving(first_link);
   const uint32_t first_worker = first_link + wiring.capacities.size();
   for (const Wiring::Worker& worker : wiring.workers) {
-    graph.add_vertex(hash_of(worker.rate.count(), worker.overhead.count()));
+    graph.add_vertex(
+        hash_of(worker.rate.count(), worker.overhead.count(), worker.pace.rate.count(), worker.pace.overhead.count()));
     int position = 0;
     for (const Wiring::Primitive& primitive : wiring.primitives_of(worker)) {
       const uint64_t label = hash_of(position++, primitive.repeats, primitive.scale);
@@ -118,7 +119,7 @@ Wiring quotient(const Wiring& wiring, const Partition& classes) {
   for (uint32_t index = 0; index < wiring.workers.size(); ++index) {
     if (!classes.is_first(first_worker + index)) continue;
     const Wiring::Worker& worker = wiring.workers[index];
-    small.add_worker(worker.rate, worker.overhead);
+    small.add_worker(worker.rate, worker.overhead, worker.pace);
     for (const Wiring::Primitive& primitive : wiring.primitives_of(worker)) {
       small.add_primitive(distinct_classes(primitive.inputs), distinct_classes(primitive.outputs), primitive.repeats,
                           primitive.scale);

@@ -152,9 +152,9 @@ class ScheduleWriter {
   void add_connection(ConnectionId first, ConnectionId last, Duration latency) {
     const Wiring::Connection& end = wiring_->connections[last];
     numbers_[first] = numbers_[last] = connection_count_++;
-    work_ += fmt::format("connection {} {} {} {:d} {} {}\n", end.window, in_seconds(std::max(Duration(), latency)),
-                         in_seconds(end.timing.credit_latency), end.timing.streams,
-                         leg_text(wiring_->connections[first].store), leg_text(end.load));
+    work_ += fmt::format("connection {} {} {} {:d} {} {}\n", end.window_for(chunking_),
+                         in_seconds(std::max(Duration(), latency)), in_seconds(end.timing.credit_latency),
+                         end.timing.streams, leg_text(wiring_->connections[first].store), leg_text(end.load));
   }
 
   // Flows hash as they do in the other engines, so the same ones collide. What their packets spend in flight is taken
@@ -317,6 +317,8 @@ class ScheduleWriter {
     work_ +=
         fmt::format("worker {} {} {}\n", wiring_->is_ring ? 1 : chunking_.rounds,
                     worker.rate.count() / chunking_.block_work, in_seconds(worker.overhead) * chunking_.block_work);
+    if (worker.pace.rate < Rate(kUnlimited))
+      work_ += fmt::format("pace {} {}\n", worker.pace.rate.count(), in_seconds(worker.pace.overhead));
     for (const Wiring::Primitive& primitive : wiring_->primitives_of(worker)) {
       const int64_t slices = chunking_.slices * wiring_->chunks_in(primitive, chunking_.rounds);
       if (slices == 0) continue;

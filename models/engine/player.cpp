@@ -44,7 +44,7 @@ Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const Res
     const Wiring::Connection& connection = wiring.connections[id];
     include(wire_transfers_[id], connection.wire);
     merge_repeats(wire_transfers_[id].uses);
-    connections_.push_back({.sender_slots = connection.window, .receiver_slots = connection.window});
+    connections_.emplace_back();
   }
 }
 
@@ -57,9 +57,13 @@ void Player::play(const Chunking& chunking, Wakeup done) {
   if (workers_.empty()) simulation_.after({}, done);
   for (ConnectionId id = 0; id < connections_.size(); ++id) {
     const Wiring::Connection& connection = wiring_.connections[id];
+    // Some of the last call's credits may still be on their way.
+    ConnectionState& state = connections_[id];
+    const int widening = connection.window_for(chunking) - state.window;
+    for (int* slots : {&state.window, &state.sender_slots, &state.receiver_slots}) *slots += widening;
     if (connection.timing.sockets.setup == nullptr) continue;
     const double payload = chunking.slice.real() * connection.scale;
-    connections_[id].sockets = std::make_unique<SocketState>(
+    state.sockets = std::make_unique<SocketState>(
         SocketState{.stream = SocketStream(connection.timing.sockets, payload),
                     .kernel_room = connection.timing.sockets.setup->kernel_room(payload)});
   }
@@ -98,12 +102,14 @@ void Player::try_to_start(uint32_t worker) {
   const auto inputs = wiring_.at(primitive.inputs);
   const auto outputs = wiring_.at(primitive.outputs);
   if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].heads == 0; })) return;
-  if (std::ranges::any_of(outputs, [&](ConnectionId id) { return connections_[id].sender_slots == 0; })) return;
+  if (std::ranges::any_of(outputs, [&](ConnectionId id) { return connections_[id].sender_slots <= 0; })) return;
   for (const ConnectionId id : inputs) --connections_[id].heads;
   for (const ConnectionId id : outputs) --connections_[id].sender_slots;
   state.phase = Phase::kMoving;
 
-  const Duration overhead = wiring_.workers[worker].overhead * chunking_.block_work;
+  const Wiring::Worker& block = wiring_.workers[worker];
+  const Duration overhead = std::max(block.overhead * chunking_.block_work, state.next_move - simulation_.now());
+  state.next_move = simulation_.now() + overhead + block.pace.period(chunking_.slice.real() * primitive.scale);
   const Transfer& transfer = primitive_transfers_[state.primitive];
   if (transfer.uses.empty() && !transfer.streams) {
     // Nothing can slow it and nobody sees it start, so one event will do.
@@ -185,7 +191,7 @@ void Player::try_to_accept(ConnectionId id) {
 
 void Player::try_to_post(ConnectionId id) {
   ConnectionState& state = connections_[id];
-  if (state.queued == 0 || state.receiver_slots == 0) return;
+  if (state.queued == 0 || state.receiver_slots <= 0) return;
   if (setbacks_ != nullptr && lossy_wires_[id].recovery) follow_lost_message(id);
   if (state.wire_busy) return;
   state.wire_busy = true;
@@ -196,9 +202,11 @@ void Player::try_to_post(ConnectionId id) {
 
 void Player::transmit(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
-  if (connection.timing.streams) simulation_.after(connection.timing.latency, signal(Signal::kHead, id));
   const Transfer& transfer = wire_transfers_[id];
   const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
+  if (connection.timing.streams)
+    simulation_.after(connection.timing.latency + connection.timing.messages.delay_at(bytes),
+                      signal(Signal::kHead, id));
   Duration gap = connection.timing.messages.gap_at(bytes);
   if (const auto& sockets = connections_[id].sockets) {
     gap = std::max(gap, sockets->deliveries.front() - simulation_.now());

@@ -50,6 +50,7 @@ class Player : private Process {
     uint32_t primitive = 0;
     int64_t rounds_left = 0;
     int64_t slices_left = 0;  // In this primitive.
+    Duration next_move{};     // The earliest that its pace allows.
   };
   struct SocketState {
     SocketStream stream;
@@ -61,6 +62,7 @@ class Player : private Process {
   struct ConnectionState {
     int heads = 0;  // Slices that have begun to arrive and that the receiver has not started on.
     int tails = 0;  // Slices that have wholly arrived and that it has not finished.
+    int window = 0;
     int sender_slots = 0;
     int receiver_slots = 0;  // Only with a wire: without one there is a single buffer.
     int queued = 0;

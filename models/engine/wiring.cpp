@@ -38,8 +38,8 @@ class Digest {
 
 Wiring::Leg Wiring::add_leg(std::span<const Use> leg_uses, Rate cap) { return {append(uses, leg_uses), cap}; }
 
-void Wiring::add_worker(Rate rate, Duration overhead) {
-  workers.push_back({rate, overhead, {static_cast<uint32_t>(primitives.size()), 0}});
+void Wiring::add_worker(Rate rate, Duration overhead, Pace pace) {
+  workers.push_back({rate, overhead, pace, {static_cast<uint32_t>(primitives.size()), 0}});
 }
 
 void Wiring::add_primitive(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats,
@@ -69,7 +69,8 @@ std::vector<double> Wiring::loads() const {
 uint64_t Wiring::signature() const {
   Digest digest;
   for (const Worker& worker : workers)
-    digest.add(worker.rate.count(), worker.overhead.count(), worker.primitives.count);
+    digest.add(worker.rate.count(), worker.overhead.count(), worker.pace.rate.count(), worker.pace.overhead.count(),
+               worker.primitives.count);
   for (const Primitive& primitive : primitives)
     digest.add(primitive.inputs.count, primitive.outputs.count, primitive.repeats, primitive.scale);
   for (const Connection& connection : connections) {

@@ -53,6 +53,10 @@ struct Wiring {
     uint32_t receiver = 0;
     double scale = 1;   // Its slices are this many times the chunking's.
     double chunks = 0;  // That it carries in a round.
+
+    int window_for(const Chunking& chunking) const {
+      return timing.messages.window_at(chunking.slice.real() * scale, window);
+    }
   };
   struct Primitive {
     Extent inputs;
@@ -60,9 +64,17 @@ struct Wiring {
     int repeats = 1;
     double scale = 1;
   };
+  // What slices take that follow each other, where that is more than one takes alone.
+  struct Pace {
+    Rate rate{kUnlimited};
+    Duration overhead;
+
+    Duration period(double bytes) const { return overhead + seconds(bytes / rate.count()); }
+  };
   struct Worker {
     Rate rate{kUnlimited};
     Duration overhead;  // For each slice.
+    Pace pace;          // It starts to move one slice no sooner than a period after the last.
     Extent primitives;
   };
 
@@ -79,7 +91,7 @@ struct Wiring {
   }
 
   Leg add_leg(std::span<const Use> leg_uses, Rate cap);
-  void add_worker(Rate rate, Duration overhead);
+  void add_worker(Rate rate, Duration overhead, Pace pace);
   // To the worker added last.
   void add_primitive(std::span<const ConnectionId> inputs, std::span<const ConnectionId> outputs, int repeats = 1,
                      double scale = 1);

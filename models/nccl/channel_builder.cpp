@@ -138,15 +138,8 @@ ConnectionId ChannelBuilder::connect_across(const Endpoint& from, const Endpoint
   // LL's buffers are in host memory, where the proxy thread checks every flag before it sends.
   if (choice.method.protocol == Protocol::kLl)
     path_.wire.cap = std::min(path_.wire.cap, constants().rate("nccl.ll.net_rate"));
-  // Around a long ring of lone GPUs, channels come to take turns at the NIC, so one's block works while another sends.
-  // LL128 has one slice in flight, and simulated channels that stay in step would leave the NIC idle instead.
-  path_.timing.streams |=
-      choice.method == Method{Algorithm::kRing, Protocol::kLl128} && comm.most_members == 1 && comm.ranks() > 2;
   path_.timing.latency += stall_of_crossing();
   const ConnectionId id = connect(path_);
-  // A receiver that buffers what it has not asked for lets a sender run further ahead with a ring's small slices.
-  const bool is_buffered = path_.timing.credit_latency == Duration() || cluster().spec().transport == Transport::kTcpx;
-  if (is_buffered && window_ < kSteps) wiring().connections[id].window = 2 * kSteps;
   proxied_.push_back({id, from.relay >= 0 ? from.relay : from.gpu, to.gpu});
   return id;
 }
@@ -159,8 +152,9 @@ void ChannelBuilder::share_proxies() {
     double pairs = std::max(served[each.sender], served[each.receiver]) * copies_ / 2.0;
     // An idle socket costs next to nothing, and a tree's parent and children send at different times.
     if (is_kernel_tcp(cluster().spec().transport)) pairs = std::min<double>(pairs, choice.channels);
-    Duration& gap = wiring().connections[each.connection].timing.messages.gap;
-    gap = gap * pairs;
+    MessageCosts& messages = wiring().connections[each.connection].timing.messages;
+    messages.gap = messages.gap * pairs;
+    messages.eager_rate = messages.eager_rate / pairs;
   }
 }
 
@@ -177,6 +171,16 @@ Rate ChannelBuilder::block_rate(GpuId gpu) {
     if (protocol != Protocol::kSimple) rate = rate * constants().number(protocol_constant(protocol, "block_share"));
   }
   return rate * cluster().gpu_speed(gpu);
+}
+
+// The two share their SM's way to memory. While a pipeline fills or drains, each has that to itself, and one that waits
+// for LL128's flags has its barriers behind it.
+void ChannelBuilder::add_half_block(GpuId gpu, double share) {
+  const Rate steady = block_rate(gpu) * share;
+  const Duration overhead =
+      choice.method.protocol == Protocol::kLl128 ? constants().duration("nccl.ll.step") : step_overhead_;
+  wiring().add_worker(steady * constants().number("nccl.lone_direction_gain"), std::min(overhead, step_overhead_),
+                      {steady, step_overhead_});
 }
 
 Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choice choice) {

@@ -44,9 +44,11 @@ class ChannelBuilder {
   Rate block_rate(GpuId gpu);
   Duration step_overhead() const { return step_overhead_; }
   // A worker with this share of a thread block.
-  void add_block(GpuId gpu, double share = 1) { wiring().add_worker(block_rate(gpu) * share, step_overhead_); }
+  void add_block(GpuId gpu, double share = 1) { wiring().add_worker(block_rate(gpu) * share, step_overhead_, {}); }
+  // The same, for one of the two directions between which a block splits its threads.
+  void add_half_block(GpuId gpu, double share);
   // A worker that costs nothing of its own.
-  void add_switch() { wiring().add_worker(Rate(kUnlimited), {}); }
+  void add_switch() { wiring().add_worker(Rate(kUnlimited), {}, {}); }
 
   Wiring finish();
 

@@ -38,7 +38,9 @@ int channels_per_peer(const Settings& settings, const Communicator& comm) {
   const double nic = comm.speed * comm.graph_channels / std::max(1, comm.heads);
   const int wanted = settings.since(20) ? std::max(2, static_cast<int>(std::ceil(nic / 14))) : 2;
   int each = power_of_two_above(settings.integer("NCCL_NCHANNELS_PER_NET_PEER", wanted, 1, 64));
-  while (each > 1 && each * ceil_div(comm.ranks(), 8) > all) each /= 2;
+  // From 2.28 all peers must fit in one batch of each channel, and in that release with room to spare.
+  const int room = settings.since(29) ? all : all - 1;
+  while (settings.since(28) && each > 1 && each * ceil_div(comm.ranks(), 8) > room) each /= 2;
   return each;
 }
 

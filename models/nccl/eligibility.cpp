@@ -50,7 +50,7 @@ std::optional<Allowed> allowed_by(const Settings& settings, const char* variable
 bool serves(const Settings& settings, const Communicator& comm, Op op, Algorithm algorithm) {
   const bool all_reduces = op == Op::kAllReduce;
   const bool shards = op == Op::kAllGather || op == Op::kReduceScatter;
-  const bool has_nvls = comm.nvls_channels > 0 && comm.heads > 1;
+  const bool has_nvls = comm.nvls_channels > 0 && (comm.heads > 1 || !settings.since(28));
   const bool heads_can_shard = shards && comm.heads == comm.most_members;
   switch (algorithm) {
     case Algorithm::kTree: return all_reduces;
@@ -67,14 +67,16 @@ bool serves(const Settings& settings, const Communicator& comm, Op op, Algorithm
   }
 }
 
-Allowed default_protocols(const Cluster& cluster, const Communicator& comm) {
+Allowed default_protocols(const Cluster& cluster, const Settings& settings, const Communicator& comm) {
   const Transport transport = cluster.spec().transport;
   const bool on_network = comm.nodes() > 1;
   // Flags in the data need stores that arrive in order. The plugins of these networks cannot promise it.
   const bool is_unordered = transport == Transport::kTcpx || (transport == Transport::kEfa && comm.sm_version < 90);
-  const bool is_staged = is_kernel_tcp(transport);
+  // Until 2.27 a superchip's CPU counts as any other.
+  const bool crosses_cpu =
+      is_kernel_tcp(transport) || (cluster.gpu(comm.gpus.front()).c2c_rate > Rate() && !settings.since(27));
   const bool has_near_nics =
-      !on_network || (!is_staged && comm.inter <= (comm.sm_version >= 90 ? Distance::kPxn : Distance::kPix));
+      !on_network || (!crosses_cpu && comm.inter <= (comm.sm_version >= 90 ? Distance::kPxn : Distance::kPix));
   Allowed allowed;
   allowed.set(static_cast<size_t>(Protocol::kSimple));
   if (on_network && is_unordered) return allowed;
@@ -91,7 +93,7 @@ Eligible eligible_methods(const Cluster& cluster, const Settings& settings, cons
   const std::span tuned = std::span(kAlgorithmNames).first(static_cast<size_t>(Algorithm::kP2p));
   const Allowed algorithms = allowed_by(settings, "NCCL_ALGO", tuned, op).value_or(Allowed().set());
   const Allowed protocols =
-      allowed_by(settings, "NCCL_PROTO", kProtocolNames, op).value_or(default_protocols(cluster, comm));
+      allowed_by(settings, "NCCL_PROTO", kProtocolNames, op).value_or(default_protocols(cluster, settings, comm));
   Eligible eligible;
   const auto add = [&](Algorithm algorithm) {
     for (const Protocol protocol : {Protocol::kLl, Protocol::kLl128, Protocol::kSimple}) {

@@ -33,7 +33,7 @@ double planned_nvlink_share(const Gpu& gpu) {
 }
 
 // NCCL plans with what it takes a healthy link to carry.
-double planned_capacity(const Cluster& cluster, const NodeSpec& node, ResourceId link) {
+double planned_capacity(const Cluster& cluster, const Transports& transports, const NodeSpec& node, ResourceId link) {
   const double raw = in_gigabytes_per_second(cluster.nominal_capacity(link));
   switch (cluster.kind(link)) {
     case LinkKind::kNvlink: return raw * planned_nvlink_share(node.gpu);
@@ -42,6 +42,7 @@ double planned_capacity(const Cluster& cluster, const NodeSpec& node, ResourceId
       if (node.cpu == CpuVendor::kIntel) return node.pcie_gen >= 5 ? 22 : 10;
       return node.cpu == CpuVendor::kAmd ? 16 : 6;
     case LinkKind::kRootPort: return kUnlimited;
+    case LinkKind::kNic: return in_gigabytes_per_second(transports.reported_rate(cluster.nominal_capacity(link)));
     default: return raw;
   }
 }
@@ -149,7 +150,7 @@ Search::TopoPath Search::topo_path(Distance distance, std::initializer_list<cons
         std::ranges::count(leg->uses, LinkKind::kNic, [&](const Use& use) { return cluster_.kind(use.resource); });
     for (const Use& use : leg->uses) {
       const auto [entry, is_new] = numbers_.try_emplace(use.resource, spare_.size());
-      if (is_new) spare_.push_back(planned_capacity(cluster_, node, use.resource));
+      if (is_new) spare_.push_back(planned_capacity(cluster_, transports_, node, use.resource));
       path.uses.push_back(
           {entry->second, cluster_.kind(use.resource) == LinkKind::kNic ? 1.0 / static_cast<double>(ports) : 1});
     }
@@ -456,8 +457,8 @@ double fastest_within(const std::vector<double>& speeds, double limit) {
   return found == speeds.end() ? speeds.back() : *found;
 }
 
-void find_heads(const Cluster& cluster, std::span<const GpuId> members, const std::vector<double>& speeds,
-                double nvlink, TopoGraph& graph) {
+void find_heads(const Cluster& cluster, const Transports& transports, std::span<const GpuId> members,
+                const std::vector<double>& speeds, double nvlink, TopoGraph& graph) {
   double limit = kUnlimited;
   for (int member = 0; member < std::ssize(members) && graph.heads.size() < kMostChannels; ++member) {
     const Gateway own = graph.nearest.empty() ? Gateway{member} : graph.nearest[member];
@@ -467,7 +468,8 @@ void find_heads(const Cluster& cluster, std::span<const GpuId> members, const st
     });
     if (is_taken || own.member != member) continue;
     graph.heads.push_back(own);
-    if (!graph.nearest.empty()) limit = in_gigabytes_per_second(cluster.node(node).spec().nic_rate) * own.ports;
+    if (!graph.nearest.empty())
+      limit = in_gigabytes_per_second(transports.reported_rate(cluster.node(node).spec().nic_rate)) * own.ports;
   }
   // Each head draws on every GPU's port once, and on its own twice.
   graph.head_speed = fastest_within(speeds, std::min(limit, nvlink / static_cast<double>(graph.heads.size() + 1)));
@@ -495,7 +497,7 @@ TopoGraph search_graph(const Cluster& cluster, const Transports& transports, con
   }
 
   const double nvlink = planned_nvlink(node, graph, members.size());
-  find_heads(cluster, members, speeds, nvlink, graph);
+  find_heads(cluster, transports, members, speeds, nvlink, graph);
 
   // One thread block cannot fill a fast channel, so NCCL lays it twice.
   const bool has_enough = node.gpu.sm_version > 80 && graph.speed < 50 && graph.channels.size() > 4;

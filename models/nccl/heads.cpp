@@ -90,8 +90,7 @@ class IslandHeads {
 void connect_heads(ChannelBuilder& builder) {
   const Communicator& comm = builder.comm;
   const bool uses_trees = builder.choice.method.algorithm == Algorithm::kNvlsTree;
-  const bool is_direct = builder.choice.method.algorithm == Algorithm::kCollNetDirect;
-  const double share = builder.constants().number(is_direct ? "nccl.tree.block_share" : "nccl.nvls.block_share");
+  const double share = builder.constants().number("nccl.nvls.block_share");
   builder.wiring().depth = 4 + 2 * (uses_trees ? tree_levels(comm) : std::min(1, comm.nodes() - 1));
   const int channels = builder.fold_channels(uses_trees ? 2 : 1);
   builder.reserve((size_t{2} * comm.ranks() + size_t{4} * comm.heads * comm.nodes()) * channels);

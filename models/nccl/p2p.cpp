@@ -216,7 +216,7 @@ void connect_p2p(ChannelBuilder& builder) {
   }
   const auto add_lanes = [&](int rank, bool sends) {
     for (int lane = 0; lane < pairs.lanes; ++lane) {
-      builder.add_block(builder.comm.gpus[rank], pairs.block_share);
+      builder.add_half_block(builder.comm.gpus[rank], pairs.block_share);
       for (int round = lane; round < rounds; round += pairs.lanes) {
         const size_t at = rank * rounds + round;
         builder.wiring().add_primitive({&received[at], sends ? 0U : 1U}, {&sent[at], sends ? 1U : 0U});
@@ -238,6 +238,7 @@ AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& com
   const int stride = static_cast<int>(ceil_div(int64_t{n} * n, kMostPairs));
   AllToAllLoads result{.per_slice = builder.step_overhead(),
                        .pair_rate = Rate(kUnlimited),
+                       .lone_gain = builder.constants().number("nccl.lone_direction_gain"),
                        .batches = (n - 1.0) / pairs.lanes,
                        .efficiency = builder.wiring().efficiency};
   for (const GpuId gpu : comm.gpus)

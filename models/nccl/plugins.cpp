@@ -12,7 +12,8 @@ bool is_p3dn(const Cluster& cluster, GpuId gpu) { return is_efa(cluster) && clus
 
 Settings with_plugin_defaults(Settings settings, const Cluster& cluster) {
   const bool is_tcpx = cluster.spec().transport == Transport::kTcpx;
-  if (is_efa(cluster) || is_tcpx) {
+  // The plugins that served older releases left these alone.
+  if ((is_efa(cluster) && settings.since(18)) || is_tcpx) {
     settings.set_default("NCCL_BUFFSIZE", "8388608");
     settings.set_default("NCCL_P2P_NET_CHUNKSIZE", "524288");
   }

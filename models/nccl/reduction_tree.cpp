@@ -46,8 +46,9 @@ void join_by_tree(ChannelBuilder& builder, int channel, int tree, const std::fun
     const int above = tree_parent(tree, node, nodes);
     if (above < 0) continue;
     const Junction child = junction(node, 0);
-    // The first GPU already has the parent, so a lone child goes to the second.
-    const Junction parent = junction(above, 1 - children[above]++);
+    // Except at the root, the first GPU already has the parent, so a lone child goes to the second.
+    const bool is_root = tree_parent(tree, above, nodes) < 0;
+    const Junction parent = junction(above, is_root ? 0 : 1 - children[above]++);
     const ConnectionId up = builder.connect_across(child.endpoint, parent.endpoint, channel);
     adopt(*parent.vertex, *child.vertex, up, builder.connect_across(parent.endpoint, child.endpoint, channel));
   }
@@ -132,9 +133,9 @@ void add_workers(ChannelBuilder& builder, const TreeVertex& vertex, double share
     return;
   }
   // Of what passes a head, an all-gather takes only its own shard up, and a reduce-scatter only that down.
-  builder.add_block(vertex.gpu, share);
+  builder.add_half_block(vertex.gpu, share);
   wiring.add_primitive(vertex.from_children, vertex.to_parent, 1, shard_if(builder, Op::kAllGather));
-  builder.add_block(vertex.gpu, share);
+  builder.add_half_block(vertex.gpu, share);
   wiring.add_primitive(vertex.from_parent, vertex.to_children, 1, shard_if(builder, Op::kReduceScatter));
 }
 

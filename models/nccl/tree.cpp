@@ -6,6 +6,12 @@
 namespace gradwire::nccl {
 namespace {
 
+// Of a block's rate, for one direction.
+double tree_share(const ChannelBuilder& builder) {
+  const std::string& architecture = builder.cluster().gpu(builder.comm.gpus.front()).architecture;
+  return builder.constants().number(constant_name(builder.constants(), "nccl", architecture, "tree.block_share"));
+}
+
 std::vector<TreeVertex> chain_through(ChannelBuilder& builder, const Island& island, int channel, bool is_balanced) {
   std::vector<TreeVertex> chain;
   chain.reserve(island.members.size());
@@ -28,7 +34,7 @@ void connect_trees(ChannelBuilder& builder) {
   const bool is_balanced = comm.nodes() > 1 && comm.is_switched && !in_switches && has_balanced_tree(comm);
   // SwitchML is published to reach the line's rate on Volta, which its blocks would miss at a tree's pace.
   const bool is_switchml = builder.choice.method.algorithm == Algorithm::kSwitchMl;
-  const double share = is_switchml ? 1 : builder.constants().number("nccl.tree.block_share");
+  const double share = is_switchml ? 1 : tree_share(builder);
   builder.wiring().depth = 2 * (comm.most_members - 1 + (in_switches ? 1 : tree_levels(comm) * (is_balanced ? 2 : 1)));
   builder.reserve(size_t{2} * comm.ranks() * builder.choice.channels);
 

@@ -60,9 +60,11 @@ void Replay::add_worker(size_t id, size_t call) {
     };
     for (const size_t input : stage.inputs) include(schedule_.connections[input].load);
     for (const size_t output : stage.outputs) include(schedule_.connections[output].store);
+    const Picoseconds period =
+        program.pace ? program.pace->overhead + from_seconds(stage.slice_bytes / program.pace->rate) : 0;
     worker.stages.push_back({stage.slices, stage.slice_bytes, &buses_.shared(whole),
                              join(stage.inputs, worker, &Connection::receiver),
-                             join(stage.outputs, worker, &Connection::sender)});
+                             join(stage.outputs, worker, &Connection::sender), period});
     calls_[call].slices += static_cast<double>(stage.slices) * static_cast<double>(program.rounds);
   }
 }
@@ -117,7 +119,9 @@ void Replay::try_to_start(Worker& worker) {
   for (Connection* input : stage.inputs) --input->heads;
   for (Connection* output : stage.outputs) --output->room;
   worker.phase = Phase::kMoving;
-  Clock::after(worker.overhead, [this, &worker] { move(worker); });
+  const Picoseconds start = std::max(Clock::now() + worker.overhead, worker.next_move);
+  worker.next_move = start + stage.period;
+  Clock::at(start, [this, &worker] { move(worker); });
 }
 
 void Replay::move(Worker& worker) {

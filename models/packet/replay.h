@@ -44,12 +44,14 @@ class Replay {
     const Schedule::Leg* leg = nullptr;
     Ends inputs;
     Ends outputs;
+    Picoseconds period = 0;  // The least time from the move of one slice to that of the next.
   };
   // All that a slice needs is held here, since a large call's workers are far too many for the cache.
   struct Worker {
     Phase phase = Phase::kDone;
     uint32_t call = 0;
     Picoseconds overhead = 0;
+    Picoseconds next_move = 0;
     Stage current;  // Its slices count down.
     int64_t rounds_left = 0;
     size_t stage = 0;

@@ -2,6 +2,7 @@
 
 #include <iosfwd>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -73,11 +74,16 @@ struct Schedule {
     std::vector<size_t> inputs;
     std::vector<size_t> outputs;
   };
+  struct Pace {
+    double rate;
+    Picoseconds overhead;
+  };
   struct Worker {
     int64_t rounds;
     double rate;
     Picoseconds overhead;
     std::vector<Stage> stages;
+    std::optional<Pace> pace;
   };
 
   // The workers from this one on, until the next call's, and their connections.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "models/transport/reordering.h"
 #include "models/transport/socket_stream.h"
 #include "sim/hash.h"
@@ -18,15 +20,28 @@ struct Leg {
 struct MessageCosts {
   // The least time that one takes, because a proxy thread posts and completes those of all its connections.
   Duration gap;
-  // Above this many bytes the receiver must first agree to fetch it, which adds to the gap and to the latency.
+  // Up to this many bytes it is sent unasked. The receiver has room for some such, from which its host copies them.
   double eager_limit = kUnlimited;
+  int eager_slots = 0;
+  Rate eager_rate{kUnlimited};
+  // A larger one is fetched, once the receiver has agreed to. Fetches overlap as far as a connection's window allows.
   Duration rendezvous_gap;
   Duration rendezvous_latency;
+  Rate fetch_rate{kUnlimited};
   Reordering reordering;
 
-  Duration gap_at(double bytes) const { return bytes > eager_limit ? gap + rendezvous_gap : gap; }
+  bool is_eager(double bytes) const { return bytes <= eager_limit; }
+  int window_at(double bytes, int usual) const { return is_eager(bytes) ? std::max(usual, eager_slots) : usual; }
+  Duration gap_at(double bytes) const {
+    return gap + (is_eager(bytes) ? seconds(bytes / eager_rate.count()) : rendezvous_gap);
+  }
   Duration delay_at(double bytes) const {
-    return (bytes > eager_limit ? rendezvous_latency : Duration()) + reordering.delay_at(bytes);
+    const Duration fetching = is_eager(bytes) ? Duration() : rendezvous_latency + seconds(bytes / fetch_rate.count());
+    return fetching + reordering.delay_at(bytes);
+  }
+  uint64_t signature() const {
+    return hash_of(gap.count(), eager_slots, eager_rate.count(), rendezvous_gap.count(), fetch_rate.count(),
+                   reordering.most.count());
   }
 };
 
@@ -41,7 +56,7 @@ struct PathTiming {
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(), (has_wire ? 2 : 0) + (streams ? 1 : 0), granule,
-                   messages.gap.count(), messages.rendezvous_gap.count(), messages.reordering.most.count()) ^
+                   messages.signature()) ^
            sockets.signature;
   }
 };

@@ -11,6 +11,9 @@
 namespace gradwire {
 namespace {
 
+// Twice what NCCL posts for a connection, since its sender's buffer is free again as soon as they have left.
+constexpr int kEagerSlots = 16;
+
 // Fast Socket runs on the same kernel stack as NCCL's own sockets.
 std::string constant_of(Transport transport, std::string_view quantity) {
   return fmt::format("{}.{}", name_of(is_kernel_tcp(transport) ? Transport::kSocket : transport), quantity);
@@ -78,13 +81,16 @@ Transports::Net Transports::read_net() const {
               is_verbs(transport) ? static_cast<int>(settings_.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)) : 1};
   // AWS's plugin uses libfabric's send and receive up to P4, and RDMA writes from P5 on.
   const bool is_early_efa = transport == Transport::kEfa && cluster_.gpu(0).sm_version < 90;
-  if (is_early_efa) net.overhead /= constants_.number("efa.send_receive_efficiency");
+  // Before P4 the card cannot even read remote memory.
+  if (is_early_efa && cluster_.gpu(0).sm_version < 80) net.overhead /= constants_.number("efa.send_receive_efficiency");
   net.needs_clearance = !is_early_efa && transport != Transport::kSlingshot;
   if (!net.needs_clearance) {
     net.messages.rendezvous_gap = constants_.duration(constant_of(transport, "rendezvous_gap"));
     net.messages.rendezvous_latency = constants_.duration(constant_of(transport, "rendezvous_latency"));
     net.messages.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
+    net.messages.eager_rate = constants_.rate("nccl.proxy.copy_rate");
   }
+  if (!net.needs_clearance || transport == Transport::kTcpx) net.messages.eager_slots = kEagerSlots;
   // A NIC or a kernel that takes messages from a queue sends one while the next is posted.
   const std::string own_gap = constant_of(transport, "message_time");
   net.messages.gap = constants_.duration(constants_.has(own_gap) ? own_gap : "nccl.proxy.message_time");
@@ -176,14 +182,22 @@ std::vector<NetDevice> Transports::live_nics(int node) const {
   return nics;
 }
 
+// A cloud's virtual NIC does not tell the kernel its speed, and NCCL's sockets then assume 10 Gb/s.
+Rate Transports::reported_rate(Rate port) const {
+  const bool is_virtual = socket_spec_.nic == SocketNic::kEna || socket_spec_.nic == SocketNic::kGvnic;
+  return is_kernel_tcp(cluster_.spec().transport) && is_virtual ? gigabits_per_second(10) : port;
+}
+
 void Transports::add_pcie(Leg& leg, int node, Device from, Device to, double share) const {
   // A NIC's DMA to and from host memory, unlike a GPU's traffic, fills both directions of a root port.
   const bool is_dma = from.kind != Device::Kind::kGpu && to.kind != Device::Kind::kGpu;
+  const bool is_gpu_direct = !is_dma && (from.kind == Device::Kind::kNic || to.kind == Device::Kind::kNic);
   const double overhead =
       !is_dma && cluster_.node(node).spec().pcie_gen < 5 ? pcie().early_peer_overhead : pcie().overhead;
   for (const ResourceId link : cluster_.pcie_route(node, from, to)) {
     double own = overhead;
-    if (!is_dma && cluster_.kind(link) == LinkKind::kRootPort) own = pcie().root_port_overhead;
+    if (!is_dma && cluster_.kind(link) == LinkKind::kRootPort)
+      own = is_gpu_direct ? 1 / constants_.number("pcie.gpu_direct_root_port_efficiency") : pcie().root_port_overhead;
     if (!is_dma && cluster_.kind(link) == LinkKind::kCpuLink) own = 1 / constants_.number("pcie.cpu_link_efficiency");
     leg.uses.push_back({link, share * own});
   }
@@ -285,9 +299,15 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.messages = net().messages;
   // What a lower efficiency takes of the links is not work for the hosts.
   const double sent = traffic.inflation * traffic.efficiency;
-  path.timing.messages.eager_limit /= sent;
+  MessageCosts& messages = path.timing.messages;
+  messages.eager_limit /= sent;
+  messages.eager_rate = messages.eager_rate / sent;
   path.timing.has_wire = true;
+  path.timing.streams = traffic.flagged && !net().sockets;
   const bool is_staged = !path.load.uses.empty();
+  if (!is_staged && !net().needs_clearance)
+    messages.fetch_rate =
+        constants_.rate(constant_of(cluster_.spec().transport, "fetch_rate")) * traffic.channels / sent;
   if (net().sockets) {
     net().sockets->carry(path, from.gpu, to.gpu, sent, traffic.channels, traffic.node_load, path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {

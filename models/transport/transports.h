@@ -54,6 +54,8 @@ class Transports {
   bool has_gpu_direct(GpuId gpu, NetDevice nic) const;
   bool can_relay(GpuId from, GpuId relay, NetDevice nic) const;
   std::vector<NetDevice> live_nics(int node) const;
+  // The rate that NCCL takes a NIC's port to have.
+  Rate reported_rate(Rate port) const;
 
   // Between two GPUs of one node or NVLink domain.
   void local_path(GpuId from, GpuId to, const Traffic& traffic, Path& path) const;

@@ -91,6 +91,7 @@ Prediction predict(const Scenario& scenario, Memo* memo) {
     prediction.times.push_back(in_microseconds(point.time) * 1e-6);
     prediction.ranges.push_back({point.time_range_us.low * 1e-6, point.time_range_us.high * 1e-6});
     prediction.methods.push_back(point.choice.method);
+    prediction.error_bands.push_back(point.error_band);
   }
   return prediction;
 }

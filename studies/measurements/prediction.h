@@ -18,6 +18,7 @@ namespace gradwire {
 struct Prediction {
   std::vector<double> times;          // Seconds, in the order of the case's own.
   std::vector<nccl::Method> methods;  // For each size.
+  std::vector<size_t> error_bands;    // Likewise.
   int nodes = 0;
   bool fits = true;
   double peak_memory_bytes = 0;

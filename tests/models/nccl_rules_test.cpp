@@ -40,6 +40,17 @@ TEST(Channels, ANodeWithNvlsHasSixteenOnOneNic) {
   EXPECT_EQ(point(kH100Pair, one_nic)["channels"], 2);
 }
 
+TEST(Channels, AVirtualNicCountsAsTenGigabitsWhateverItCarries) {
+  const auto planned_speed = [](SocketNic nic) {
+    test::Bed bed(R"({"nodes": 2, "transport": "socket",
+                      "node": {"gpu": "h100-sxm", "gpus": 1, "nics": 1, "nic_rate": "100Gb/s"}})",
+                  {}, {.sockets = {.nic = nic}});
+    return bed.everyone().communicator().speed;
+  };
+  EXPECT_EQ(planned_speed(SocketNic::kOther), 12);
+  EXPECT_EQ(planned_speed(SocketNic::kGvnic), 1.2);
+}
+
 TEST(Channels, ARingLeavesByAnotherNicWhereARelayWouldFillNvlink) {
   test::Bed crossing(R"({"from": "dgx-h100", "nodes": 2})");
   EXPECT_EQ(crossing.everyone().communicator().speed, 48);
@@ -84,7 +95,9 @@ TEST(Variables, PathsFollowThem) {
   EXPECT_TRUE(crosses({kLoneNode, "nccl.env.NCCL_P2P_DISABLE=1", "nccl.env.NCCL_SHM_DISABLE=1"}));
 
   const double usual = time_us(kH100Pair, {kForcedRing});
-  EXPECT_GT(time_us(kH100Pair, {kForcedRing, "nccl.env.NCCL_NET_GDR_READ=0"}), 1.05 * usual);
+  const char* slow_cpus = R"(cluster.constants={"pcie.root_port_efficiency": 0.4})";
+  EXPECT_EQ(time_us(kH100Pair, {kForcedRing, slow_cpus}), usual);
+  EXPECT_GT(time_us(kH100Pair, {kForcedRing, slow_cpus, "nccl.env.NCCL_NET_GDR_READ=0"}), 1.05 * usual);
   EXPECT_NEAR(time_us(kH100Pair, {kForcedRing, "nccl.env.NCCL_IB_HCA=mlx5_0,mlx5_4"}) /
                   time_us(kH100Pair, {kForcedRing, "cluster.node.nics=2"}),
               1, 0.02);
@@ -117,6 +130,17 @@ TEST(Releases, TheTunersFiguresChangeWhereNcclsDid) {
 TEST(Releases, FourB200NodesTakeTheRingWhereNvlsTreeIsCorrected) {
   for (const char* size : {"collective.sizes=[33554432]", "collective.sizes=[536870912]"})
     EXPECT_EQ(point(kH100Pair, {"cluster.from=dgx-b200", "cluster.nodes=4", size})["algorithm"], "Ring") << size;
+}
+
+TEST(Releases, ASuperchipsNicsCarryLl128OnlyFrom227) {
+  const auto protocol_in = [](const char* version) {
+    return point(R"({"cluster": {"nodes": 2, "transport": "infiniband",
+                     "node": {"gpu": "gh200", "gpus": 4, "interconnect": "nvlink-mesh", "nics": 4, "nic_rate": "200Gb/s"}},
+                     "collective": {"sizes": ["8MiB"]}})",
+                 {version})["protocol"];
+  };
+  EXPECT_EQ(protocol_in("nccl.version=2.26.2"), "Simple");
+  EXPECT_EQ(protocol_in("nccl.version=2.27.3"), "LL128");
 }
 
 TEST(Plugins, AwssTunerIsWarnedOfWhereItWouldChoose) {

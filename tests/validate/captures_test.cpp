@@ -1,4 +1,4 @@
-// The model against what the probe captured on one H100. validate/measurements/record made the files.
+// The model against what the probe captured on one GPU. validate/measurements/record made the files.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "io/catalog.h"
 #include "tests/support.h"
 
 namespace gradwire {
@@ -234,6 +235,31 @@ TEST(Captures, CopyingBlocksSlowAGemmAsMuchAsACollectiveDoesInTheModel) {
   }
   ASSERT_GE(errors.size(), 20);
   EXPECT_LT(std::reduce(errors.begin(), errors.end()) / errors.size(), 0.08);
+}
+
+TEST(Captures, ATreesBlockSlowsWithItsBuffersAsItDoesInTheModel) {
+  const Constants& constants = default_constants();
+  const Rate half = constants.rate("nccl.hopper.block_rate") * constants.number("nccl.hopper.tree.block_share");
+  const Json points = capture("h200-blocks").at("blocks");
+  ASSERT_EQ(points.size(), 4);
+  for (int buffers = 2; buffers <= 4; ++buffers) {
+    const double measured = points.at(buffers - 1).at("both_GBps");
+    EXPECT_NEAR(in_gigabytes_per_second(half) * 2 / buffers / measured, 1, 0.15) << buffers;
+  }
+}
+
+TEST(Captures, OneHalfOfABlockGainsAsMuchAloneAsItDoesInTheModel) {
+  const Json send =
+      Json::parse(test::command("collective --cluster dgx-h100 --nodes 1 --op sendrecv -b 1M --json").out);
+  const Json points = capture("h200-blocks").at("blocks");
+  ASSERT_GE(points.size(), 4);
+  double logarithms = 0;
+  for (const Json& point : points) {
+    for (const char* alone : {"reduce_GBps", "broadcast_GBps"})
+      logarithms += std::log(point.at(alone).get<double>() / point.at("both_GBps").get<double>());
+  }
+  EXPECT_NEAR(send.at("constants").at("nccl.lone_direction_gain").at("value"),
+              std::exp(logarithms / (2.0 * points.size())), 0.05);
 }
 
 }  // namespace

@@ -340,7 +340,7 @@ TEST(Diagnose, NamesTheHostOrThePathBehindSlowPairs) {
   const Scratch scratch;
   const std::string good = simulated_log();
   // Too little for the tolerance, but plain beside the other pairs.
-  const std::string slow = simulated_log("--set cluster.constants.infiniband.efficiency=0.85");
+  const std::string slow = simulated_log("--set cluster.constants.infiniband.efficiency=0.8");
   const PairPlan plan = plan_pairs({.hosts = {"a", "b", "c", "d", "e"}, .gpus_per_node = 8});
   const auto suspects = [&](const auto& is_slow) {
     std::string logs;
