@@ -47,6 +47,8 @@ Software read_software(Fields& fields, Software software) {
                                   {"expandable_segments", &Software::expandable_segments},
                                   {"clip_gradients", &Software::clip_gradients},
                                   {"fp8_weight_cache", &Software::fp8_weight_cache},
+                                  {"fp8_activation_input", &Software::fp8_activation_input},
+                                  {"frees_sent_output", &Software::frees_sent_output},
                                   {"fused_accumulation", &Software::fused_accumulation},
                                   {"fused_loss", &Software::fused_loss},
                                   {"fused_optimizer", &Software::fused_optimizer},
@@ -109,7 +111,7 @@ Software default_software(Json defaults, Fields& written, const TrainingRun& run
   const bool is_fused = written.boolean("fused_elementwise", software.fused_elementwise);
   software.launch_time =
       constants.duration(is_fused ? defaults["launch_constant"].get<std::string>() : "software.eager_launch_time");
-  software.call_jitter = constants.duration("software.call_jitter");
+  if (!defaults.contains("call_jitter")) software.call_jitter = constants.duration("software.call_jitter");
   return software;
 }
 

@@ -12,7 +12,9 @@ namespace gradwire {
 namespace {
 
 // The power to which an interval's factors are raised for what nobody has measured. It is a judgement.
-constexpr double kWidening = 1.75;
+constexpr double kWidening = 1.5;
+// Left-out errors are about this many times larger in the rest of a step than in kernels that run undisturbed.
+constexpr double kErrorBeyondKernels = 4;
 constexpr double kNetworkBoundShare = 0.15;
 constexpr int kFewestNetworkBoundShards = 128;
 
@@ -48,6 +50,16 @@ Regime regime_of(const TrainingWorkload& training, const TrainingResult& result,
   if (expert_count(run.model) > 0) return Regime::kExperts;
   if (exposed > kNetworkBoundShare * result.step_s) return Regime::kNetworkBound;
   return training.framework == Framework::kTransformers ? Regime::kEager : Regime::kDense;
+}
+
+// Of the step, the share that transfers take or slow down, or for which the GPU waits for its host.
+double share_beyond_kernels(const TrainingResult& result) {
+  using enum TimeShare::Cause;
+  Duration time;
+  for (const TimeShare& share : result.breakdown) {
+    if (is_transfer(share.cause) || share.cause == kOverlapSlowdown || share.cause == kHost) time += share.time;
+  }
+  return in_seconds(time) / result.step_s;
 }
 
 // What a run has that the model could be wrong about, in words that follow "no validated run has".
@@ -179,18 +191,21 @@ void add_interval(const TrainingWorkload& training, const Placement& placement, 
       .tp = static_cast<double>(run.layout.tp),
       .pp = static_cast<double>(run.layout.pp),
       .experts = static_cast<double>(expert_count(run.model)),
-      .is_fully_sharded = run.shards_parameters()};
+      .is_fully_sharded = run.shards_parameters(),
+      .uncertainty = std::lerp(1.0, kErrorBeyondKernels, share_beyond_kernels(result))};
   const auto nearest = std::ranges::min_element(
       errors.steps, {}, [&](const MeasuredStep& step) { return distance_between(step.profile, result.profile); });
   if (nearest != errors.steps.end()) result.nearest = *nearest;
 
-  Range factors = errors.factors.at(result.profile.regime).front();
   if (const std::vector<std::string> reasons = extrapolations(result, placement, context); !reasons.empty()) {
     context.warnings.push_back({Warning::Code::kWidenedInterval,
                                 fmt::format("the 80% interval is widened by judgement, as no validated run has: {}",
                                             fmt::join(reasons, "; "))});
-    factors = {std::pow(factors.low, kWidening), std::pow(factors.high, kWidening)};
+    result.profile.uncertainty *= kWidening;
   }
+  const Range& usual = errors.factors.at(result.profile.regime).front();
+  const double power = result.profile.uncertainty;
+  const Range factors{std::pow(usual.low, power), std::pow(usual.high, power)};
   result.step_range_s = {result.step_s * factors.low, result.step_s * factors.high};
   span_alternatives(training, factors, context, result);
 }

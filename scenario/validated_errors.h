@@ -51,6 +51,8 @@ struct RunProfile {
   double pp = 1;
   double experts = 0;
   bool is_fully_sharded = false;
+  // The power to which its regime's factors are raised, since errors grow with what is not kernels.
+  double uncertainty = 1;
 };
 
 struct MeasuredStep {

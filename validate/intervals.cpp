@@ -19,14 +19,22 @@ std::map<std::string, double> weights_by_source(const std::vector<SourcedRatio>&
   return weights;
 }
 
-// Of one error band, or of steps. Each case counts once.
+// Of one error band, or of steps. Each case counts once. A step's ratio is taken as if its uncertainty were 1.
 void add_ratios(const Case& measured, const Prediction& predicted, size_t band, std::vector<SourcedRatio>& ratios) {
   std::vector<double> inside;
   for (size_t i = 0; i < measured.times.size(); ++i) {
     if (measured.is_training() || predicted.error_bands[i] == band)
-      inside.push_back(measured.times[i] / predicted.times[i]);
+      inside.push_back(std::pow(measured.times[i] / predicted.times[i], 1 / predicted.profile.uncertainty));
   }
   for (const double ratio : inside) ratios.push_back({measured.source, ratio, 1.0 / inside.size()});
+}
+
+// Once their uncertainty is taken out, kinds of step differ little, and each has too few sources to show its own tails.
+// So every source counts for every kind, and again with its runs of that kind.
+std::vector<SourcedRatio> with_all_sources(std::vector<SourcedRatio> own, const std::vector<SourcedRatio>& all) {
+  for (SourcedRatio& one : own) one.source += " again";
+  own.insert(own.end(), all.begin(), all.end());
+  return own;
 }
 
 void renew_band(const std::vector<Case>& cases, const std::vector<Prediction>& left_out, size_t band,
@@ -42,7 +50,8 @@ void renew_band(const std::vector<Case>& cases, const std::vector<Prediction>& l
   const Range pooled = interval_of(all);
   for (auto& [regime, bands] : errors.factors) {
     if ((regime >= Regime::kDense) != cases.front().is_training()) continue;
-    const std::vector<SourcedRatio>& own = by_regime[regime];
+    std::vector<SourcedRatio>& own = by_regime[regime];
+    if (cases.front().is_training()) own = with_all_sources(own, all);
     Range factors = own.empty() ? pooled : interval_of(own);
     if (weights_by_source(own).size() < kFewestSourcesAlone)
       factors = {std::min(factors.low, pooled.low), std::max(factors.high, pooled.high)};

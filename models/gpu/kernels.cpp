@@ -28,10 +28,23 @@ double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b);
 
 std::string own_constant(const Gpu& gpu, std::string_view name) { return "gpu." + gpu.name + "." + std::string(name); }
 
+// What sets a GPU apart from its architecture, or 1 if nothing does.
+double own_factor(const Gpu& gpu, std::string_view name, const Constants& constants) {
+  const std::string own = own_constant(gpu, name);
+  return constants.has(own) ? constants.number(own) : 1;
+}
+
 // At its limit a GPU draws f V^2, and the voltage V falls with the clock f. So the clock is some power of the watts.
 double power_cap_speed(const Gpu& gpu, const Constants& constants) {
   if (gpu.watts >= gpu.rated_watts) return 1;
   return std::pow(gpu.watts / gpu.rated_watts, constants.number("gpu.power_exponent"));
+}
+
+// Half the bits double the work that the same watts and the same operand traffic can feed. Blackwell Ultra's peak is
+// higher than that, and little of the surplus shows.
+double usable_fp4_share(const Gpu& gpu, const Constants& constants) {
+  const double fed = 2 * gpu.peak(MathFormat::kFp8).count() / gpu.peak(MathFormat::kFp4).count();
+  return fed > 0 && fed < 1 ? std::lerp(fed, 1.0, constants.number("gpu.fp4_surplus_share")) : 1;
 }
 
 double most_keys(const AttentionShape& shape) {
@@ -66,9 +79,10 @@ bool has_measured_kernels(const Gpu& gpu, const Constants& constants) {
 
 KernelModel::KernelModel(const Gpu& gpu, const Constants& constants, Load load)
     : gpu_(gpu), constants_(constants), load_(load), speed_(power_cap_speed(gpu, constants)) {
-  if (const std::string name = own_constant(gpu, "speed"); constants.has(name)) speed_ *= constants.number(name);
+  speed_ *= own_factor(gpu, "speed", constants);
   if (load == Load::kBurst) gemm_speed_ = of_architecture("burst_speedup");
-  if (load == Load::kTraining) gemm_speed_ = of_architecture("speed_in_training");
+  if (load == Load::kTraining)
+    gemm_speed_ = of_architecture("speed_in_training") * own_factor(gpu, "speedup_in_training", constants);
   gemm_speed_ *= speed_;
 }
 
@@ -89,7 +103,10 @@ double KernelModel::gemm_flops(MathFormat format) const {
   double efficiency = of_architecture("gemm_efficiency") * gemm_speed_;
   if (format == MathFormat::kTf32) efficiency *= constants_.number("gpu.tf32_efficiency");
   if (format == MathFormat::kFp8) efficiency *= of_architecture("fp8_efficiency");
-  if (format == MathFormat::kFp4) efficiency *= constants_.number("gpu.fp4_efficiency");
+  if (format == MathFormat::kFp4) {
+    efficiency *= constants_.number("gpu.fp4_efficiency") * usable_fp4_share(gpu_, constants_);
+    if (load_ == Load::kTraining) efficiency *= constants_.number("gpu.fp4_speedup_in_training");
+  }
   return peak * std::min(efficiency, 1.0);
 }
 
@@ -170,10 +187,8 @@ Duration KernelModel::index_bound(double elements) const {
 
 double KernelModel::attention_efficiency(AttentionKernel kernel) const {
   kernel = std::min(kernel, newest_attention_kernel(gpu_));
-  if (kernel == AttentionKernel::kFlash3) {
-    const std::string own = own_constant(gpu_, "flash3_speedup");
-    return of_architecture("flash3_efficiency") * speed_ * (constants_.has(own) ? constants_.number(own) : 1);
-  }
+  if (kernel == AttentionKernel::kFlash3)
+    return of_architecture("flash3_efficiency") * speed_ * own_factor(gpu_, "flash3_speedup", constants_);
   return constants_.number(kernel == AttentionKernel::kFlash1 ? "gpu.flash1_efficiency" : "gpu.flash2_efficiency") *
          of_architecture("older_kernel_share") * speed_;
 }

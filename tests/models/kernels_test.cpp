@@ -137,6 +137,16 @@ TEST(Kernels, APowerCapSlowsGemmsAndNotMemory) {
   EXPECT_FALSE(has_measured_kernels(capped, constants));
 }
 
+TEST(Kernels, AnFp4PeakBeyondTwiceFp8sCountsOnlyInPart) {
+  const Constants& constants = default_constants();
+  const Gpu even = gpu_called("b200");
+  Gpu higher = gpu_called("b300");
+  higher.name = even.name;  // So that only its peak differs.
+  const Gemm shape{32768, 32768, 32768, 1, MathFormat::kFp4};
+  EXPECT_NEAR(KernelModel(even, constants).gemm(shape) / KernelModel(higher, constants).gemm(shape),
+              1 + 0.5 * constants.number("gpu.fp4_surplus_share"), 0.005);
+}
+
 TEST(Kernels, AWindowsCostGrowsWithTheSequenceAndNotItsSquare) {
   const Gpu gpu = gpu_called("h100-sxm");
   const KernelModel kernels(gpu, default_constants());

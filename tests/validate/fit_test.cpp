@@ -146,6 +146,22 @@ TEST(Refit, TheIntervalCountsEachSourceAlike) {
   EXPECT_DOUBLE_EQ(factors.high, 1.21);
 }
 
+TEST(Refit, AStepsErrorCountsInUnitsOfItsUncertainty) {
+  // Twice the uncertainty and the square of the ratio are the same error.
+  std::vector<Case> cases;
+  std::vector<Prediction> left_out;
+  for (const auto& [source, ratio, uncertainty] : {std::tuple{"a", 1.25, 1.0}, {"b", 1.25 * 1.25, 2.0}}) {
+    cases.push_back({.id = source, .kind = CaseKind::kTraining, .source = source, .times = {ratio}});
+    left_out.push_back({.times = {1}, .regime = Regime::kDense, .profile = {.uncertainty = uncertainty}});
+  }
+  ValidatedErrors errors{.factors = {{Regime::kDense, {Range()}}, {Regime::kExperts, {Range()}}}};
+  renew_intervals(cases, left_out, errors);
+  for (const auto& [regime, bands] : errors.factors) {
+    EXPECT_DOUBLE_EQ(bands.front().low, 1);
+    EXPECT_NEAR(bands.front().high, 1.25, 0.0011);
+  }
+}
+
 TEST(Refit, EveryConstantOfAFitStatesItsPriorInsideItsRange) {
   int at_bound = 0;
   for (const auto& [name, constant] : default_constants().table()) {

@@ -102,7 +102,8 @@ TEST(Experts, OverlapLeavesTheEndsExposedAndSlowsKernels) {
 
 TEST(Experts, TheGpuWaitsForTheHostUnlessTheWholeStepIsAGraph) {
   const Changes free_host{"training.software.cuda_graphs=partial",
-                          R"(cluster.constants={"experts.block_launch_time": 400, "experts.expert_launch_time": 10})"};
+                          R"(cluster.constants={"experts.block_launch_time": 400, "experts.expert_launch_time": 10,
+                                                "software.pass_overhead": 0})"};
   // Half of the forward launches: the block's, and two GEMMs for each of two experts, in 8 layers and 8 micro-batches.
   const double stall = (400e-6 + 2 * 2 * 10e-6) / 2 * 8 * 8;
   EXPECT_NEAR(mixture_part(free_host, "host") - mixture_part({free_host[1]}, "host"), stall, 0.1 * stall);
@@ -163,6 +164,7 @@ TEST(Experts, DeepSeekV3TakesItsPublishedGpuHours) {
   const Json training = test::run(read_file("examples/deepseek-v3.json"))["training"];
   const double steps = 14.8e12 / (15360 * 4096);
   EXPECT_NEAR(training["step_s"].get<double>() * steps * 2048 / 3600 / 2.664e6, 1, 0.15);
+  EXPECT_EQ(training["fits"], true);
 }
 
 TEST(Experts, JobsTakeEqualBlocksOfRacks) {

@@ -169,11 +169,86 @@ TEST(Stacks, GathersAndReductionsMoveTheirOwnTypes) {
     changes.insert(changes.end(), more.begin(), more.end());
     return StackResult(changes).time("data_parallel");
   };
-  // Two gathers and one reduction.
+  // One reduction, and two gathers of all but the tables, which stay gathered for the backward pass.
+  const auto bytes = [](double gathered, double reduced) {
+    return gathered * (2 * kStackParameters - kStackTables) + reduced * kStackParameters;
+  };
   const double usual = moving({"training.framework=fsdp"});
-  EXPECT_NEAR(moving({"training.framework=torchtitan"}) / usual, (2 + 2 + 4) / 6.0, 0.05);
-  EXPECT_NEAR(moving({"training.framework=fsdp", "training.software.fp8_gather=true"}) / usual, (1 + 1 + 2) / 6.0,
-              0.05);
+  EXPECT_NEAR(moving({"training.framework=torchtitan"}) / usual, bytes(2, 4) / bytes(2, 2), 0.01);
+  EXPECT_NEAR(moving({"training.framework=fsdp", "training.software.fp8_gather=true"}) / usual,
+              bytes(1, 2) / bytes(2, 2), 0.01);
+}
+
+TEST(Stacks, FullShardingHoldsItsRootAndTwoLayers) {
+  const auto buffers = [](const char* vocab) {
+    return StackResult({"training.gpus=8", "training.global_batch=16", "training.sharding=zero3", vocab})
+        .bytes("buffers");
+  };
+  // Both tables are gathered. They are smaller than a layer, so the gradients that are being reduced stay the same.
+  EXPECT_NEAR(buffers("training.model.vocab=16384") - buffers("training.model.vocab=8192"), 2 * 2 * 8192 * kStackHidden,
+              1);
+}
+
+TEST(Stacks, OnlyAHostThatIsHeldBackIssuesItsGathersLate) {
+  const auto gain_without_jitter = [](const char* framework) {
+    test::Changes changes{"training.gpus=8", "training.global_batch=8", "training.sharding=zero3", framework};
+    const double usual = StackResult(changes).step();
+    changes.emplace_back("training.software.call_jitter=0s");
+    return usual - StackResult(changes).step();
+  };
+  EXPECT_GT(gain_without_jitter("training.framework=fsdp"), 0);
+  EXPECT_EQ(gain_without_jitter("training.framework=torchtitan"), 0);
+}
+
+TEST(Stacks, TensorParallelismGathersWhatItHasCast) {
+  const auto moving = [](const char* precision) {
+    const auto with_layers = [&](const char* layers) {
+      // Each rank has a node of its own, so the bytes are counted on the fabric.
+      const StackResult result({"cluster.nodes=2", "cluster.node.gpus=1", "cluster.node.nics=1",
+                                "cluster.node.gpu=b200", "training.gpus=2", "training.tp=2",
+                                "training.sequence_parallel=true", "nccl.env.NCCL_PROTO=Simple", precision, layers});
+      return result.whole["training"]["fabric_bytes"].get<double>();
+    };
+    return with_layers("training.model.layers=9") - with_layers("training.model.layers=8");
+  };
+  // Each half of a layer gathers its input twice and a gradient once, and scatters two sums in 16 bits.
+  const double plain = moving("training.precision=bf16");
+  EXPECT_NEAR(moving("training.precision=fp8") / plain, (1 + 1 + 1 + 2 + 2) / 10.0, 0.005);
+  EXPECT_NEAR(moving("training.precision=mxfp8") / plain, (1 + 1 + 2 + 2 + 2) / 10.0, 0.005);
+}
+
+TEST(Stacks, AnActivationsInputCanBeSavedInEightBits) {
+  const double saved = StackResult({}).bytes("activations") -
+                       StackResult({"training.software.fp8_activation_input=true"}).bytes("activations");
+  EXPECT_NEAR(saved, 8 * kStackTokens * 2 * kStackFfn, 1);
+}
+
+TEST(Stacks, AttentionsScratchTakesThePlaceOfWhatTheMlpSaved) {
+  const auto peak = [](const char* ffn) {
+    return StackResult({"training.attention=unfused", "training.recompute=full", "training.model.vocab=128", ffn})
+        .bytes("activations");
+  };
+  // The scores' gradient, of 512 MiB, outweighs either MLP.
+  EXPECT_NEAR(peak("training.model.ffn=2048"), peak("training.model.ffn=1024"), 1);
+}
+
+TEST(Stacks, AStageCanFreeWhatItHasSent) {
+  const auto held = [](const char* frees) {
+    return StackResult(
+               {"training.gpus=4", "training.pp=4", "training.global_batch=8", "training.model.vocab=128", frees})
+        .bytes("activations");
+  };
+  // The first of four stages has four micro-batches in flight.
+  EXPECT_NEAR(held("training.software.frees_sent_output=false") - held("training.software.frees_sent_output=true"),
+              4 * 2 * kStackTokens * kStackHidden, 1);
+}
+
+TEST(Stacks, EveryPassCostsTheHostsOverhead) {
+  const auto step = [](const char* overhead) { return StackResult({overhead}).step(); };
+  // Two micro-batches go forward and backward.
+  EXPECT_NEAR(
+      step("cluster.constants.software.pass_overhead=1000") - step("cluster.constants.software.pass_overhead=0"),
+      4 * 1e-3, 1e-6);
 }
 
 TEST(Stacks, MegatronsBucketGrowsWithItsRanks) {

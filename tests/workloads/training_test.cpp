@@ -21,7 +21,8 @@ using testing::HasSubstr;
 
 // Its head is next to nothing and its GPUs are all alike, so that closed forms apply.
 constexpr std::string_view kEvenRun = R"({
-  "cluster": {"from": "dgx-a100", "constants": {"gpu.speed_spread": 0, "software.step_overhead": 0}},
+  "cluster": {"from": "dgx-a100",
+              "constants": {"gpu.speed_spread": 0, "software.step_overhead": 0, "software.pass_overhead": 0}},
   "training": {"model": {"layers": 16, "hidden": 4096, "vocab": 128, "tied_embeddings": false}, "gpus": 16, "seq_len": 2048,
                "global_batch": 32, "sharding": "none"}})";
 constexpr double kEvenLayerParameters = 12.0 * 4096 * 4096;
@@ -262,6 +263,16 @@ TEST(Training, TheIntervalWidensWhereNothingWasValidated) {
   const Json faulty = test::run(kEvenRun, {R"(cluster.faults=[{"kind": "slow-nic", "node": 0, "factor": 0.99}])"});
   EXPECT_GT(width(faulty), width(test::run(kEvenRun)) * 1.05);
   EXPECT_THAT(faulty["warnings"].dump(), HasSubstr("interval is widened"));
+}
+
+TEST(Training, TheIntervalWidensWithWhatIsNotKernels) {
+  const auto width = [](const Json& training) {
+    return std::log(training["step_range_s"][1].get<double>() / training["step_range_s"][0].get<double>());
+  };
+  const Changes alone{"training.gpus=1", "training.global_batch=1", "training.software.launch_time=0s"};
+  const Json stalled = trained(with(alone, {"cluster.constants.software.step_overhead=100000"}));
+  const double share = 0.1 / stalled["step_s"].get<double>();
+  EXPECT_NEAR(width(stalled) / width(trained(alone)), (1 - share) + 4 * share, 1e-3);
 }
 
 TEST(Training, ImpossibleLayoutsNameTheKeyAndTheNearestFix) {

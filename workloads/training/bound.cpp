@@ -166,7 +166,11 @@ class StepBound {
   double gathers_and_reductions(const Stage& stage) const {
     const double gathers = run_.shards_parameters() ? 2 * passes_per_chunk(stage) : 1;
     const double reductions = run_.shards_gradients() ? passes_per_chunk(stage) : 1;
-    return one_gather(stage.parameters) * gathers + one_reduction(stage.parameters) * reductions;
+    Parameters moved = stage.parameters;
+    // The root unit is gathered for only one of the two passes.
+    for (const ModelChunk& chunk : stage.chunks)
+      moved.dense -= run_.shards_parameters() ? chunk.total.root_parameters / 2 : 0;
+    return one_gather(moved) * gathers + one_reduction(stage.parameters) * reductions;
   }
 
   const TrainingRun& run_;

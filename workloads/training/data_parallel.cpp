@@ -88,12 +88,12 @@ bool DataParallelWriter::is_last_micro_batch(const ScheduledPass& pass) const {
 
 void DataParallelWriter::gather_unless_prefetched(const ScheduledPass& pass, const SpanInPass& span) {
   if (!gathers_in(pass) || (run_.software.overlap_parameters && span.previous)) return;
-  program_.wait_for(gather_layers(*span.current.layer, span.current.count));
+  program_.wait_for(gather_layers(pass, *span.current.layer, span.current.count));
 }
 
 StepIds DataParallelWriter::prefetch_next(const ScheduledPass& pass, const SpanInPass& span) {
   if (!gathers_in(pass) || !run_.software.overlap_parameters || !span.next) return {};
-  return gather_layers(*span.next->layer, span.current.count);
+  return gather_layers(pass, *span.next->layer, span.current.count);
 }
 
 void DataParallelWriter::reduce_previous(const ScheduledPass& pass, const SpanInPass& span) {
@@ -113,8 +113,10 @@ void DataParallelWriter::wait_for_reductions_unless_overlapped(const ScheduledPa
 }
 
 // Parameters that stay whole need no room made for them, so their gathers wait for nothing.
-StepIds DataParallelWriter::gather_layers(const LayerCost& layer, int count) {
-  return gather(layer.parameters, count, run_.shards_parameters() ? program_.main_position() : StepIds());
+StepIds DataParallelWriter::gather_layers(const ScheduledPass& pass, const LayerCost& layer, int count) {
+  Parameters missing = layer.parameters;
+  if (pass.kind != ScheduledPass::Kind::kForward) missing.dense -= layer.root_parameters;
+  return gather(missing, count, run_.shards_parameters() ? program_.main_position() : StepIds());
 }
 
 StepIds DataParallelWriter::gather(const Parameters& parameters, int count, const StepIds& after) {
@@ -157,12 +159,12 @@ void DataParallelWriter::reduce(const Parameters& parameters, int count, bool en
   }
 }
 
-// Calls that a host issues layer by layer each wait for the latest rank.
+// Where the host issues a layer's calls only as the GPU reaches it, the first of them waits for the latest rank.
 int DataParallelWriter::add_among_shards(const Collective& calls, int shards, StepIds after) {
   const Duration wait = run_.shards_parameters() ? wait_for_latest_rank(run_.software, shards) : Duration();
   if (wait > Duration()) {
-    program_.add(Recorded{wait * calls.repeats, /*is_compute=*/false}, TrainingStream::kShards, TimeCategory::kData,
-                 std::exchange(after, {}));
+    program_.add(Recorded{wait * calls.repeats / run_.software.units_per_layer, /*is_compute=*/false},
+                 TrainingStream::kShards, TimeCategory::kData, std::exchange(after, {}));
   }
   return program_.add(calls, TrainingStream::kShards, TimeCategory::kData, std::move(after));
 }

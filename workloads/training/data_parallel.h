@@ -60,7 +60,7 @@ class DataParallelWriter {
   void reduce_unless_left_to_next(const ScheduledPass& pass, const SpanInPass& span);
   void wait_for_reductions_unless_overlapped(const ScheduledPass& pass);
 
-  StepIds gather_layers(const LayerCost& layer, int count);
+  StepIds gather_layers(const ScheduledPass& pass, const LayerCost& layer, int count);
   StepIds gather(const Parameters& parameters, int count, const StepIds& after);
   void reduce(const Parameters& parameters, int count, bool ends_step);
   int add_among_shards(const Collective& calls, int shards, StepIds after);

@@ -37,8 +37,8 @@ double backward_excess(const ModelChunk& chunk, const TrainingRun& run, double g
 double saved_activations(const TrainingRun& run, const PipelineSchedule& schedule, const Stage& stage,
                          bool with_scratch) {
   const Layout& layout = run.layout;
-  // A stage also holds the output that it sent.
-  const double sent = layout.pp == 1 ? 0 : stage.p2p_bytes.real() * (layout.sequence_parallel ? 1 : layout.tp);
+  const bool holds_output = layout.pp > 1 && !run.software.frees_sent_output;
+  const double sent = holds_output ? stage.p2p_bytes.real() * (layout.sequence_parallel ? 1 : layout.tp) : 0;
   std::vector<double> scratch;
   scratch.reserve(stage.chunks.size());
   for (const ModelChunk& chunk : stage.chunks) scratch.push_back(with_scratch ? backward_excess(chunk, run, 0) : 0);
@@ -118,18 +118,23 @@ void reuse_freed_memory(const TrainingRun& run, const Stage& stage, Memory& memo
 }
 
 double communication_buffers(const TrainingRun& run, const Stage& stage) {
-  const double layer = largest(stage, [](const LayerCost& one) { return one.parameters.total(); });
+  const double layer =
+      largest(stage, [](const LayerCost& one) { return one.parameters.total() - one.root_parameters; });
+  double root = 0;
+  for (const ModelChunk& chunk : stage.chunks) root += chunk.total.root_parameters;
   const double trained_layer =
       largest(stage, [&](const LayerCost& one) { return run.trained(one.parameters).total(); });
   const double gradients = run.gradient_bytes() * run.trained(stage.parameters).total();
   double bytes = 0;
-  // The unit in use and the one being gathered; the gradients being made or reduced. A layer's largest matrix is
-  // about a third of it.
+  // The root, the unit in use and the one being gathered; the gradients being made or reduced. A layer's largest matrix
+  // is about a third of it.
   const int units = std::min(run.software.units_per_layer, 3);
-  if (run.shards_parameters()) bytes += 2 * run.gathered_bytes() * layer / units;
+  if (run.shards_parameters()) bytes += run.gathered_bytes() * (root + 2 * layer / units);
   if (run.shards_gradients() || run.offload.gradients) bytes += run.gradient_bytes() * trained_layer / units;
   if (run.data_ranks() == 1 || run.shards_parameters()) return bytes;
-  // PyTorch's DDP copies all gradients into its buckets. Others have one being filled and one being reduced.
+  // Buckets of a whole gradient buffer are parts of it. PyTorch's DDP copies all gradients into its buckets. Others
+  // have one being filled and one being reduced.
+  if (run.software.gradient_buffers && !run.shards_gradients()) return bytes;
   const bool copies_all = !run.software.gradient_buffers && run.layout.sharding == Sharding::kNone;
   return bytes + (copies_all ? gradients : std::min(2 * run.software.bucket.real(), gradients));
 }

@@ -27,6 +27,8 @@ class StageWriter {
         schedule_(schedule),
         stage_(stage),
         constants_(constants),
+        pass_overhead_(run.software.cuda_graphs == CudaGraphs::kFull ? Duration()
+                                                                     : constants.duration("software.pass_overhead")),
         program_(program),
         data_parallel_(run, schedule, stage, program) {}
 
@@ -129,6 +131,7 @@ class StageWriter {
   }
 
   void add_kernels(const ScheduledPass& pass, bool is_joined) {
+    if (pass_overhead_ > Duration()) program_.add_to_main(Compute{pass_overhead_}, TimeCategory::kHost);
     data_parallel_.add_pass(pass,
                             [&](const LayerCost& layer, int count) { add_layers(layer, count, pass.kind, is_joined); });
   }
@@ -229,6 +232,7 @@ class StageWriter {
   const PipelineSchedule& schedule_;
   const Stage& stage_;
   const Constants& constants_;
+  Duration pass_overhead_;
   ProgramBuilder& program_;
   DataParallelWriter data_parallel_;
 };

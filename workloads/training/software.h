@@ -35,9 +35,11 @@ struct Software {
   bool saves_gathered_input = false;  // With sequence parallelism. Otherwise the backward pass gathers it again.
   bool expandable_segments = false;   // The allocator maps pages as it needs them, and strands few.
   bool clip_gradients = true;
-  bool fp8_weight_cache = false;   // Weights that are not sharded keep their 8-bit or 4-bit copies for a step.
-  bool fused_accumulation = true;  // The GEMM that makes a weight's gradient also adds it to the sum.
-  bool fused_loss = true;          // The loss makes no 32-bit copy of the logits.
+  bool fp8_weight_cache = false;      // Weights that are not sharded keep their 8-bit or 4-bit copies for a step.
+  bool fp8_activation_input = false;  // What an MLP's activation read is saved in 8 bits.
+  bool frees_sent_output = false;     // A pipeline stage drops the tensor that it has sent on.
+  bool fused_accumulation = true;     // The GEMM that makes a weight's gradient also adds it to the sum.
+  bool fused_loss = true;             // The loss makes no 32-bit copy of the logits.
   bool fused_optimizer = true;
   bool selective_gemms = false;        // Selective recomputation also repeats every other GEMM.
   bool recompute_stops_early = false;  // Full recomputation leaves out a layer's last GEMM, which nothing needs.

@@ -60,6 +60,7 @@ void LayerCost::add(const LayerCost& other, int times) {
   parameters.dense += other.parameters.dense * times;
   parameters.expert += other.parameters.expert * times;
   parameters.adapters += other.parameters.adapters * times;
+  root_parameters += other.root_parameters * times;
   saved_bytes += other.saved_bytes * times;
   scratch_bytes = std::max(scratch_bytes, other.scratch_bytes);
 }

@@ -53,6 +53,8 @@ struct LayerCost {
   PassCost forward;
   PassCost backward;
   Parameters parameters;
+  // Those outside the repeated layers. They are FSDP's root unit, which stays gathered for the backward pass.
+  double root_parameters = 0;
   double saved_bytes = 0;    // Activations, from the forward pass to the backward one.
   double scratch_bytes = 0;  // More, only while it runs.
 

@@ -18,6 +18,12 @@ void add_mlp_activation(TransformerBuilder& layer, const Mlp& mlp, const WeightM
     layer.cost.backward.add_gemm(fc1_time / 2);
     activation.saves = {input.half()};
   }
+  if (layer.software().fp8_activation_input) {
+    for (Tensor& saved : activation.saves) {
+      saved = saved.narrowed();
+      activation.forward = activation.forward + writes(saved);
+    }
+  }
   // The gradients of these four are alive together.
   const Tensor mlp_input = layer.tensor(rows, layer.model().hidden);
   const Tensor mlp_output = mlp_input;

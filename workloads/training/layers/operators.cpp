@@ -31,6 +31,14 @@ MemoryBoundOperator fused_cross_entropy(Tensor logits, bool in_place) {
           .scratch = in_place ? Tensors() : Tensors{d_logits}};
 }
 
+// Where the backward pass follows at once, the kernel that takes the softmax writes the gradient in its place.
+MemoryBoundOperator cross_entropy_with_gradient(Tensor logits) {
+  const Tensor d_logits = logits;
+  return {.forward = reads(logits)  // For each token's maximum and sum.
+                     + reads(logits) + writes(d_logits),
+          .saves = {d_logits}};
+}
+
 // Megatron's, which turns one 32-bit copy into the softmax and then into the gradient.
 MemoryBoundOperator in_place_cross_entropy(Tensor logits) {
   const Tensor copy = logits.widened();
@@ -228,7 +236,7 @@ MemoryBoundOperator split_qkv(Tensor queries, Tensor keys, Tensor values, bool i
   return {.forward = is_view ? MemoryTraffic() : copy, .backward = copy};
 }
 
-// A causal kernel does not read above the diagonal.
+// A causal kernel does not read above the diagonal. The scores' gradient overwrites that of the probabilities.
 MemoryBoundOperator fused_softmax(Tensor scores, bool causal) {
   const Tensor probabilities = scores;
   const Tensor d_probabilities = scores;
@@ -237,7 +245,7 @@ MemoryBoundOperator fused_softmax(Tensor scores, bool causal) {
   return {.forward = reads(unmasked(scores)) + writes(probabilities),
           .backward = reads(unmasked(probabilities), unmasked(d_probabilities)) + writes(d_scores),
           .saves = {probabilities},
-          .scratch = {d_probabilities, d_scores}};
+          .scratch = {d_probabilities}};
 }
 
 MemoryBoundOperator eager_softmax(Tensor scores) {
@@ -247,6 +255,7 @@ MemoryBoundOperator eager_softmax(Tensor scores) {
   softmax.forward = scale + mask + softmax.forward;
   softmax.backward = softmax.backward + mask + scale;
   softmax.kernels = 3;
+  softmax.scratch.push_back(scores);  // Each kernel makes a new tensor.
   return softmax;
 }
 

@@ -98,6 +98,7 @@ namespace operators {
 MemoryBoundOperator embedding_lookup(Tensor output);
 MemoryBoundOperator embedding_table_gradient(Tensor gradient);
 MemoryBoundOperator fused_cross_entropy(Tensor logits, bool in_place);
+MemoryBoundOperator cross_entropy_with_gradient(Tensor logits);
 MemoryBoundOperator in_place_cross_entropy(Tensor logits);
 MemoryBoundOperator eager_cross_entropy(Tensor logits);
 

@@ -16,6 +16,14 @@ Tensor embedding_table(const TransformerBuilder& layer) {
   return layer.tensor(local_vocab(layer), layer.model().hidden);
 }
 
+// DeepSpeed has no root unit: it gathers and frees the tables as it does any weight.
+void hold_table(TransformerBuilder& layer) {
+  const Framework framework = layer.run().framework;
+  layer.cost.parameters.dense = embedding_table(layer).elements;
+  if (framework != Framework::kDeepspeed && framework != Framework::kMegatronDeepspeed)
+    layer.cost.root_parameters = layer.cost.parameters.dense;
+}
+
 // The linear layers that read a part's input, where they are not fused. Models of Llama's line have queries, keys and
 // values apart, and a gate apart from the up projection.
 int separate_projections(const Mixer& mixer) {
@@ -82,7 +90,9 @@ void add_logits_and_loss(TransformerBuilder& layer, int64_t tokens) {
                              .adds_to_fp32 = software.chunked_loss});
   if (!software.chunked_loss) layer.cost.backward.weight_gradients += times.weight_gradient;
   const Tensor logits{1.0 * tokens * local_vocab(layer), table.element_bytes};
-  if (software.fused_loss) {
+  if (software.fused_loss && software.in_place_loss && software.chunked_loss) {
+    layer.add(operators::cross_entropy_with_gradient(logits));
+  } else if (software.fused_loss) {
     layer.add(operators::fused_cross_entropy(logits, software.in_place_loss));
   } else {
     layer.add(software.in_place_loss ? operators::in_place_cross_entropy(logits)
@@ -132,7 +142,7 @@ void recompute_up_projections(TransformerBuilder& layer, const Mixer& mixer) {
 // These each take an empty builder.
 LayerCost embedding_cost(TransformerBuilder layer) {
   const Tensor table{embedding_table(layer).elements, layer.run().weight_bytes()};
-  layer.cost.parameters.dense = table.elements;
+  hold_table(layer);
   MemoryBoundOperator lookup = operators::embedding_lookup(layer.tensor(layer.tokens(), layer.model().hidden));
   if (layer.run().lora_rank > 0) {
     lookup.backward = {};
@@ -158,10 +168,13 @@ Duration add_decoder_layer(TransformerBuilder& layer, const TransformerLayer& pa
     add_residual(layer);
   }
   if (!parts.has_feed_forward()) return {};
+  const double mixer_peak = layer.cost.saved_bytes + std::exchange(layer.cost.scratch_bytes, 0);
   add_norm(layer, separate_projections(parts.feed_forward));
   const Duration last_gemm =
       std::visit([&](const auto& part) { return add_feed_forward(layer, part); }, parts.feed_forward);
   add_residual(layer);
+  // In either pass, the mixer runs while the feed-forward part has nothing saved.
+  layer.cost.scratch_bytes = std::max(layer.cost.scratch_bytes, mixer_peak - layer.cost.saved_bytes);
   return last_gemm;
 }
 
@@ -195,7 +208,7 @@ LayerCost output_layer_cost(const TransformerBuilder& empty) {
   const Transformer& model = layer.model();
   const Tensor table = embedding_table(layer);
   // In a pipeline, even a tied output layer has its own copy of the table.
-  if (!model.tied_embeddings || layer.layout().pp > 1) layer.cost.parameters.dense = table.elements;
+  if (!model.tied_embeddings || layer.layout().pp > 1) hold_table(layer);
   layer.cast_weights(table.elements);
   for (size_t predicted = 0; predicted <= model.mtp_layers.size(); ++predicted) {
     add_norm(layer, /*projections=*/1);

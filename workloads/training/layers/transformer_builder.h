@@ -47,8 +47,10 @@ class TransformerBuilder : public LayerBuilder {
  private:
   GemmTimes add_weight_gemms(GemmOperator gemms);
   void add_adapter(const WeightMatrix& weight, int64_t rows);
-  void add_pipelined_collective(PassCost& pass, Op op, int64_t rows, Duration gemm) const;
-  void add_tensor_collective(PassCost& pass, Op op, int64_t rows, Duration overlap_window = {}) const;
+  void add_casts(const WeightMatrix& weight, int64_t rows);
+  Tensor gathered_operand(int64_t rows, const GemmTimes& gemms, bool feeds_two_gemms = false) const;
+  void add_pipelined_collective(PassCost& pass, Op op, Tensor whole, Duration gemm) const;
+  void add_tensor_collective(PassCost& pass, Op op, Tensor whole, Duration overlap_window = {}) const;
 
   const Transformer& model_;
   int64_t sequences_;
