@@ -41,8 +41,9 @@ double power_cap_speed(const Gpu& gpu, const Constants& constants) {
 }
 
 // Half the bits double the work that the same watts and the same operand traffic can feed. Blackwell Ultra's peak is
-// higher than that, and little of the surplus shows.
+// higher than that, and little of the surplus shows. A GeForce's only seems so, as its FP8 is held back.
 double usable_fp4_share(const Gpu& gpu, const Constants& constants) {
+  if (gpu.architecture != "blackwell") return 1;
   const double fed = 2 * gpu.peak(MathFormat::kFp8).count() / gpu.peak(MathFormat::kFp4).count();
   return fed > 0 && fed < 1 ? std::lerp(fed, 1.0, constants.number("gpu.fp4_surplus_share")) : 1;
 }

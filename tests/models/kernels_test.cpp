@@ -147,6 +147,20 @@ TEST(Kernels, AnFp4PeakBeyondTwiceFp8sCountsOnlyInPart) {
               1 + 0.5 * constants.number("gpu.fp4_surplus_share"), 0.005);
 }
 
+TEST(Kernels, AHigherPowerLimitShowsOnlyInTraining) {
+  Constants plain = default_constants();
+  plain.set("gpu.gb300.speedup_in_training", 1);
+  Constants faster = default_constants();
+  faster.set("gpu.gb300.speedup_in_training", 1.2);
+  const Gpu gpu = gpu_called("gb300");
+  const auto gain = [&](Load load) {
+    const Gemm shape{16384, 16384, 16384};
+    return KernelModel(gpu, plain, load).gemm(shape) / KernelModel(gpu, faster, load).gemm(shape);
+  };
+  EXPECT_NEAR(gain(Load::kTraining), 1.2, 0.005);
+  EXPECT_EQ(gain(Load::kBurst), 1);
+}
+
 TEST(Kernels, AWindowsCostGrowsWithTheSequenceAndNotItsSquare) {
   const Gpu gpu = gpu_called("h100-sxm");
   const KernelModel kernels(gpu, default_constants());

@@ -217,6 +217,41 @@ TEST(Stacks, TensorParallelismGathersWhatItHasCast) {
   EXPECT_NEAR(moving("training.precision=mxfp8") / plain, (1 + 1 + 2 + 2 + 2) / 10.0, 0.005);
 }
 
+TEST(Stacks, OnlyGpusBeforeBlackwellTransposeWhatTheyGather) {
+  const auto other_kernels = [](const char* architecture) {
+    const StackResult result(
+        {R"(cluster.node.gpu={"from": "h100-sxm"})", architecture, "cluster.constants.gpu.kernel_latency=0",
+         "cluster.constants.software.elementwise_efficiency=1", "training.gpus=2", "training.tp=2",
+         "training.sequence_parallel=true", "training.precision=fp8", "training.software.overlap_tensor=none"});
+    return result.whole["training"]["compute_s"]["other"].get<double>();
+  };
+  // Two micro-batches, eight layers and four linear layers, each reading and writing a byte for each value.
+  const double bytes = 2 * 8 * 4 * 2 * kStackTokens * kStackHidden;
+  EXPECT_NEAR(
+      other_kernels("cluster.node.gpu.architecture=hopper") - other_kernels("cluster.node.gpu.architecture=blackwell"),
+      bytes / (3350e9 * default_constants().number("gpu.memory_efficiency")), 1e-6);
+}
+
+TEST(Stacks, AChunkedLossWritesItsGradientAtOnce) {
+  const auto other_kernels = [](const char* in_place) {
+    const StackResult result({"cluster.constants.gpu.kernel_latency=0",
+                              "cluster.constants.software.elementwise_efficiency=1",
+                              "training.software.chunked_loss=true", in_place});
+    return result.whole["training"]["compute_s"]["other"].get<double>();
+  };
+  // Each of two micro-batches is spared writing its softmax and reading it again.
+  EXPECT_NEAR(
+      other_kernels("training.software.in_place_loss=false") - other_kernels("training.software.in_place_loss=true"),
+      2 * 2 * 2 * kStackLogits / (3350e9 * default_constants().number("gpu.memory_efficiency")), 1e-6);
+}
+
+TEST(Stacks, BucketsOfAGradientBufferTakeNoMemory) {
+  const auto buffers = [](const char* bucket) {
+    return StackResult({"training.gpus=8", "training.global_batch=16", bucket}).bytes("buffers");
+  };
+  EXPECT_EQ(buffers("training.software.bucket=10MB"), buffers("training.software.bucket=200MB"));
+}
+
 TEST(Stacks, AnActivationsInputCanBeSavedInEightBits) {
   const double saved = StackResult({}).bytes("activations") -
                        StackResult({"training.software.fp8_activation_input=true"}).bytes("activations");
