@@ -1,7 +1,5 @@
 #include "models/engine/wiring.h"
 
-#include <array>
-
 #include "sim/hash.h"
 #include "topologies/cluster.h"
 
@@ -78,10 +76,6 @@ uint64_t Wiring::signature() const {
       digest.add(uint64_t{leg->uses.first} << 32 | leg->uses.count, leg->cap.count());
     }
     digest.add(connection.timing.signature(), connection.window);
-    if (!connection.timing.has_wire) continue;
-    // These vary only from one simulation to another.
-    using Words = std::array<uint64_t, sizeof(MessageCosts) / sizeof(uint64_t)>;
-    for (const uint64_t word : std::bit_cast<Words>(connection.timing.messages)) digest.add(word);
   }
   for (const ConnectionId end : ends) digest.add(end);
   for (const Use& use : uses) digest.add(use.resource, use.coefficient);

@@ -53,6 +53,7 @@ ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& com
                 .flagged = true,
                 .granule = constants().bytes(protocol_constant(protocol, "granule")).real()};
   }
+  if (comm.nodes() > 1) stall_ = stall_of_crossing();
   if (is_p2p) traffic_.channels = choice.channels;
   traffic_.node_load = {comm.nodes(), comm.most_members, connections_per_node(comm, choice),
                         chunking_for(settings(), comm, {op, kHugeCall}, choice).slice};
@@ -138,7 +139,7 @@ ConnectionId ChannelBuilder::connect_across(const Endpoint& from, const Endpoint
   // LL's buffers are in host memory, where the proxy thread checks every flag before it sends.
   if (choice.method.protocol == Protocol::kLl)
     path_.wire.cap = std::min(path_.wire.cap, constants().rate("nccl.ll.net_rate"));
-  path_.timing.latency += stall_of_crossing();
+  path_.timing.latency += stall_;
   const ConnectionId id = connect(path_);
   proxied_.push_back({id, from.relay >= 0 ? from.relay : from.gpu, to.gpu});
   return id;

@@ -72,6 +72,7 @@ class ChannelBuilder {
   int copies_ = 1;
   Duration step_overhead_;
   Duration fence_;
+  Duration stall_;  // Of each crossing between nodes.
   Traffic traffic_;
   std::vector<Proxied> proxied_;
   std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.

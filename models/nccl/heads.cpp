@@ -13,6 +13,11 @@ class IslandHeads {
         island_(island),
         multicasts_(builder.choice.method.algorithm != Algorithm::kCollNetDirect),
         share_(share) {
+    if (multicasts_) {
+      const Constants& constants = builder.constants();
+      const std::string& architecture = builder.cluster().gpu(island.members.front()).architecture;
+      efficiency_ = constants.number(constant_name(constants, "nvlink", architecture, "multicast_efficiency"));
+    }
     for (int head = 0; head < builder.comm.heads; ++head)
       heads.push_back({island.members[island.graph->heads[head].member]});
     if (builder.op != Op::kAllGather) connect_scatter();
@@ -29,11 +34,7 @@ class IslandHeads {
   ConnectionId connect(GpuId gpu, Direction direction, double chunks) {
     const Transports& transports = builder_.transports();
     Path path;
-    if (multicasts_) {
-      const Constants& constants = builder_.constants();
-      chunks /= constants.number(
-          constant_name(constants, "nvlink", builder_.cluster().gpu(gpu).architecture, "multicast_efficiency"));
-    }
+    chunks /= efficiency_;
     // Without multicast it is the block that writes to its peers.
     (direction == kOut && multicasts_ ? path.load : path.store).uses = {
         {builder_.cluster().nvswitch_port(gpu) + direction, chunks * transports.nvlink_overhead(gpu)}};
@@ -83,6 +84,7 @@ class IslandHeads {
   const Island& island_;
   bool multicasts_;
   double share_;
+  double efficiency_ = 1;
 };
 
 }  // namespace

@@ -40,8 +40,9 @@ struct MessageCosts {
     return fetching + reordering.delay_at(bytes);
   }
   uint64_t signature() const {
-    return hash_of(gap.count(), eager_slots, eager_rate.count(), rendezvous_gap.count(), fetch_rate.count(),
-                   reordering.most.count());
+    return hash_of(gap.count(), eager_limit, eager_slots, eager_rate.count(), rendezvous_gap.count(),
+                   rendezvous_latency.count(), fetch_rate.count(), reordering.wait.count(), reordering.most.count(),
+                   reordering.packet_bytes);
   }
 };
 
@@ -56,7 +57,7 @@ struct PathTiming {
 
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(), (has_wire ? 2 : 0) + (streams ? 1 : 0), granule,
-                   messages.signature()) ^
+                   has_wire ? messages.signature() : 0) ^
            sockets.signature;
   }
 };

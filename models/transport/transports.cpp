@@ -88,6 +88,7 @@ Transports::Net Transports::read_net() const {
     net.messages.rendezvous_gap = constants_.duration(constant_of(transport, "rendezvous_gap"));
     net.messages.rendezvous_latency = constants_.duration(constant_of(transport, "rendezvous_latency"));
     net.messages.eager_limit = constants_.bytes(constant_of(transport, "eager_limit")).real();
+    net.messages.fetch_rate = constants_.rate(constant_of(transport, "fetch_rate"));
     net.messages.eager_rate = constants_.rate("nccl.proxy.copy_rate");
   }
   if (!net.needs_clearance || transport == Transport::kTcpx) net.messages.eager_slots = kEagerSlots;
@@ -305,9 +306,7 @@ void Transports::network_path(const Endpoint& from, const Endpoint& to, const Tr
   path.timing.has_wire = true;
   path.timing.streams = traffic.flagged && !net().sockets;
   const bool is_staged = !path.load.uses.empty();
-  if (!is_staged && !net().needs_clearance)
-    messages.fetch_rate =
-        constants_.rate(constant_of(cluster_.spec().transport, "fetch_rate")) * traffic.channels / sent;
+  messages.fetch_rate = is_staged ? Rate(kUnlimited) : messages.fetch_rate * traffic.channels / sent;
   if (net().sockets) {
     net().sockets->carry(path, from.gpu, to.gpu, sent, traffic.channels, traffic.node_load, path.crossing.hash);
   } else if (is_staged && cluster_.spec().transport == Transport::kEfa) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/catalog.h"
+#include "io/validated_errors.h"
 #include "tests/support.h"
 
 namespace gradwire {
@@ -132,6 +133,19 @@ TEST(Collective, EveryPresetRunsEveryOperation) {
       EXPECT_TRUE(std::isfinite(gbps) && gbps > 0) << name << op;
     }
   }
+}
+
+TEST(Collective, ALargeCallThatFillsALinkHasItsOwnInterval) {
+  const auto expect_factors = [](const char* buffer, size_t band) {
+    const Json call = point(R"({"cluster": {"from": "dgx-h100", "nodes": 4, "node": {"nic_rate": "100Gb/s"}},
+                                "nccl": {"env": {"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}},
+                                "collective": {"sizes": ["1GiB"]}})",
+                            {buffer});
+    const Range factors = built_in_errors(false)->factors.at(Regime::kRdma).at(band);
+    EXPECT_NEAR(call["time_range_us"][0].get<double>() / call["time_us"].get<double>(), factors.low, 1e-6) << band;
+  };
+  expect_factors("nccl.env.NCCL_BUFFSIZE=4194304", kLinkBoundBand);
+  expect_factors("nccl.env.NCCL_BUFFSIZE=65536", kLargeBand);
 }
 
 TEST(Faults, TheSlowestNicPacesARingAndIsNamed) {
