@@ -95,7 +95,8 @@ TEST_F(HardwareImport, WhatAFileLeavesOpenIsListedUntilItIsGiven) {
 TEST_F(HardwareImport, ANarrowLinkHoldsACollectiveToItsLanes) {
   // One NIC of 25 GB/s, behind PCIe 4 at 1.97 GB/s a lane.
   const std::string one_nic = R"(, "ignore_nics": "0000:12:00.0")";
-  const double wide = gigabytes_a_second(on(node_from(two_socket_xml(16), one_nic)));
+  const test::Changes fast_blocks{"cluster.constants.nccl.block_rate=20"};
+  const double wide = gigabytes_a_second(on(node_from(two_socket_xml(16), one_nic)), fast_blocks);
   EXPECT_LT(wide, 25);
   EXPECT_GT(wide, 0.9 * 25);
   const double narrow = gigabytes_a_second(on(node_from(two_socket_xml(4), one_nic)));

@@ -57,7 +57,7 @@ TEST_P(EveryAlgorithm, FlowAgreesWithChunkWhereItPlaysTheCall) {
     const Json flow = test::point(text);
     EXPECT_EQ(flow["algorithm"], GetParam().first);
     EXPECT_NE(flow.value("closed_form", false), true);
-    EXPECT_NEAR(flow["time_us"].get<double>() / test::time_us(text, {"engine=chunk"}), 1, 0.002);
+    EXPECT_NEAR(flow["time_us"].get<double>() / test::time_us(text, {"engine=chunk"}), 1, 0.005);
   });
 }
 

@@ -194,7 +194,10 @@ TEST(ProbeOutput, GivesARunForEachCollectiveAndRefusesTimesThatMeanNothing) {
   EXPECT_THAT(shape_in(probe.dump()), HasSubstr("transport is \"socket\""));
 }
 
-constexpr const char* kSmallNodes = "--cluster azure-ndv4 --set cluster.node.gpus=2 --set cluster.node.nics=2 ";
+// Their thread blocks keep ahead of their NICs.
+constexpr const char* kSmallNodes =
+    "--cluster azure-ndv4 --set cluster.node.gpus=2 --set cluster.node.nics=2 "
+    "--set cluster.constants.nccl.block_rate=20 ";
 
 std::string simulated_log(const std::string& fault = "") {
   return command(fmt::format("collective {} --nodes 2 -b 16K -e 1G -f 16 {}", kSmallNodes, fault)).out;
@@ -340,7 +343,7 @@ TEST(Diagnose, NamesTheHostOrThePathBehindSlowPairs) {
   const Scratch scratch;
   const std::string good = simulated_log();
   // Too little for the tolerance, but plain beside the other pairs.
-  const std::string slow = simulated_log("--set cluster.constants.infiniband.efficiency=0.8");
+  const std::string slow = simulated_log("--set cluster.constants.infiniband.efficiency=0.85");
   const PairPlan plan = plan_pairs({.hosts = {"a", "b", "c", "d", "e"}, .gpus_per_node = 8});
   const auto suspects = [&](const auto& is_slow) {
     std::string logs;
