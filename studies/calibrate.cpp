@@ -86,37 +86,48 @@ PointSplit split_points(const std::vector<Case>& cases) {
   return count < kFewestPointsToSplit ? PointSplit{} : split;
 }
 
+// Of the parameters not yet tried, the one that promises the least cost once free, if that is below `to_beat`.
+std::optional<size_t> most_helpful(RobustFit& fit, const std::vector<bool>& was_tried, double to_beat) {
+  std::optional<size_t> best;
+  for (size_t i = 0; i < was_tried.size(); ++i) {
+    if (was_tried[i]) continue;
+    fit.set_fixed(i, false);
+    const double cost = fit.reachable_cost();
+    fit.set_fixed(i, true);
+    if (cost >= to_beat) continue;
+    to_beat = cost;
+    best = i;
+  }
+  return best;
+}
+
 // Forward selection: frees one parameter at a time, the one that helps most, until none helps enough. Returns which are
-// free.
+// free. All the slopes take a simulation each, so they are renewed only when the old ones have no more to offer.
 std::vector<bool> select_forward(RobustFit& fit, size_t count) {
   std::vector<bool> is_free(count);
   std::vector<bool> was_tried(count);
   for (size_t i = 0; i < count; ++i) fit.set_fixed(i, true);
   for (size_t freed = 0; freed < kMostFreed;) {
-    double least = fit.reachable_cost() - kGainToFree;
-    size_t best = count;
-    for (size_t i = 0; i < count; ++i) {
-      if (was_tried[i]) continue;
-      fit.set_fixed(i, false);
-      const double cost = fit.reachable_cost();
-      fit.set_fixed(i, true);
-      if (cost >= least) continue;
-      least = cost;
-      best = i;
+    const double to_beat = fit.reachable_cost() - kGainToFree;
+    const std::optional<size_t> best = most_helpful(fit, was_tried, to_beat);
+    if (!best) {
+      if (fit.is_linearised() || to_beat <= 0) break;
+      fit.linearise();
+      continue;
     }
-    if (best == count) break;
-    was_tried[best] = true;
-    const double before = fit.values()[best];
-    fit.set_fixed(best, false);
-    fit.improve(6);
+    fit.set_fixed(*best, false);
+    if (!fit.is_linearised()) fit.linearise_free();
+    const double before = fit.values()[*best];
+    was_tried[*best] = fit.reachable_cost() < to_beat;
+    if (was_tried[*best]) fit.improve(6);
     // The slope may have promised what the model then refused.
-    is_free[best] = fit.values()[best] != before;
-    fit.set_fixed(best, !is_free[best]);
-    if (!is_free[best]) continue;
+    is_free[*best] = fit.values()[*best] != before;
+    fit.set_fixed(*best, !is_free[*best]);
+    if (!is_free[*best]) continue;
     ++freed;
-    fit.linearise();
+    fit.linearise_free();
   }
-  for (int round = 0; round < 3 && fit.improve(4); ++round) fit.linearise();
+  for (int round = 0; round < 3 && fit.improve(4); ++round) fit.linearise_free();
   return is_free;
 }
 
@@ -130,19 +141,40 @@ struct Estimates {
   ConstantValues fitted;  // The free ones.
 };
 
-Estimates estimate(const std::vector<Parameter>& parameters, std::vector<Case> cases, const Workers& workers) {
+RobustFit unmoved_fit(const std::vector<Parameter>& parameters, std::vector<Case> cases, const Workers& workers) {
   for (Case& one : cases) one = thinned(one, kCalibrationSizesPerBand);
-  RobustFit fit = fit_to_cases(parameters, cases, predict_or_refuse(cases, {}, workers), kSampleSizeOfARun, workers,
-                               /*loss_scale=*/1, kFirstDifferenceStep);
-  Estimates found{.is_free = select_forward(fit, parameters.size()),
-                  .values = rounded_values(parameters, fit.values()),
-                  .lows = rounded_values(parameters, fit.values_shifted(-1)),
-                  .highs = rounded_values(parameters, fit.values_shifted(1)),
-                  .deviation_ratios = fit.posterior_deviation_ratios()};
+  return fit_to_cases(parameters, cases, predict_or_refuse(cases, {}, workers), kSampleSizeOfARun, workers,
+                      /*loss_scale=*/1, kFirstDifferenceStep);
+}
+
+ConstantValues free_values(const std::vector<Parameter>& parameters, const RobustFit& fit,
+                           const std::vector<bool>& is_free) {
+  const std::vector<double> values = rounded_values(parameters, fit.values());
+  ConstantValues fitted;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (found.is_free[i]) found.fitted[parameters[i].name] = found.values[i];
+    if (is_free[i]) fitted[parameters[i].name] = values[i];
   }
-  return found;
+  return fitted;
+}
+
+ConstantValues fitted_values(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
+                             const Workers& workers) {
+  RobustFit fit = unmoved_fit(parameters, cases, workers);
+  const std::vector<bool> is_free = select_forward(fit, parameters.size());
+  return free_values(parameters, fit, is_free);
+}
+
+Estimates estimate(const std::vector<Parameter>& parameters, const std::vector<Case>& cases, const Workers& workers) {
+  RobustFit fit = unmoved_fit(parameters, cases, workers);
+  const std::vector<bool> is_free = select_forward(fit, parameters.size());
+  // The ranges depend on the fixed parameters' slopes too.
+  if (!fit.is_linearised()) fit.linearise();
+  return {.is_free = is_free,
+          .values = rounded_values(parameters, fit.values()),
+          .lows = rounded_values(parameters, fit.values_shifted(-1)),
+          .highs = rounded_values(parameters, fit.values_shifted(1)),
+          .deviation_ratios = fit.posterior_deviation_ratios(),
+          .fitted = free_values(parameters, fit, is_free)};
 }
 
 std::vector<double> point_errors(const Case& measured, const Prediction& predicted) {
@@ -186,7 +218,7 @@ void add_holdout_errors(const std::vector<Parameter>& parameters, const std::vec
         {Warning::Code::kUnvalidated, "there are too few points to leave some out, so nothing checks this fit"});
     return;
   }
-  const auto after = errors_by_group(split.left_out, estimate(parameters, split.fitted, workers).fitted, workers);
+  const auto after = errors_by_group(split.left_out, fitted_values(parameters, split.fitted, workers), workers);
   for (const auto& [group, before] : errors_by_group(split.left_out, {}, workers))
     result.left_out.push_back({group.second, before.size(), median_and_mean(before), median_and_mean(after.at(group))});
 }
@@ -258,7 +290,7 @@ void add_alternatives(const std::vector<Parameter>& parameters, const std::vecto
     if (!one.times.empty()) (one.is_training() ? steps : others).push_back(one);
   }
   if (steps.empty()) return;
-  ConstantValues base = others.empty() ? ConstantValues() : estimate(parameters, others, workers).fitted;
+  ConstantValues base = others.empty() ? ConstantValues() : fitted_values(parameters, others, workers);
   for (const auto& entry : fitted) base.emplace(entry.first, own.table().at(entry.first).value);
   for (const auto& [name, value] : base) own.set(name, value);
   const double excess = mean_excess(steps, base, workers);

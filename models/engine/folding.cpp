@@ -60,6 +60,7 @@ auto link_vertices(const Wiring& wiring) {
 ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}) {
   ColouredGraph graph;
   const uint32_t first_link = wiring.connections.size();
+  graph.reserve_edges(wiring.uses.size() + 2 * wiring.connections.size());
   for (ConnectionId id = 0; id < first_link; ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const uint32_t vertex = graph.add_vertex(

@@ -177,11 +177,13 @@ Rate ChannelBuilder::block_rate(GpuId gpu) {
 // The two share their SM's way to memory. While a pipeline fills or drains, each has that to itself, and one that waits
 // for LL128's flags has its barriers behind it.
 void ChannelBuilder::add_half_block(GpuId gpu, double share) {
+  if (!lone_half_) {
+    const bool polls_flags = choice.method.protocol == Protocol::kLl128;
+    lone_half_ = {constants().number("nccl.lone_direction_gain"),
+                  polls_flags ? std::min(step_overhead_, constants().duration("nccl.ll.step")) : step_overhead_};
+  }
   const Rate steady = block_rate(gpu) * share;
-  const Duration overhead =
-      choice.method.protocol == Protocol::kLl128 ? constants().duration("nccl.ll.step") : step_overhead_;
-  wiring().add_worker(steady * constants().number("nccl.lone_direction_gain"), std::min(overhead, step_overhead_),
-                      {steady, step_overhead_});
+  wiring().add_worker(steady * lone_half_->gain, lone_half_->overhead, {steady, step_overhead_});
 }
 
 Wiring wiring_of(const Hardware& hardware, const Communicator& comm, Op op, Choice choice) {

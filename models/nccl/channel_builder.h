@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "models/nccl/hardware.h"
@@ -63,6 +64,12 @@ class ChannelBuilder {
     GpuId receiver;
   };
 
+  // What half a block does with a slice that comes alone.
+  struct LoneHalf {
+    double gain;
+    Duration overhead;
+  };
+
   void share_proxies();
   Duration stall_of_crossing() const;
 
@@ -73,6 +80,7 @@ class ChannelBuilder {
   Duration step_overhead_;
   Duration fence_;
   Duration stall_;  // Of each crossing between nodes.
+  std::optional<LoneHalf> lone_half_;
   Traffic traffic_;
   std::vector<Proxied> proxied_;
   std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.

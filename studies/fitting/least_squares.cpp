@@ -94,7 +94,7 @@ RobustFit::RobustFit(std::vector<Unknown> unknowns, std::vector<ResidualBlock> b
   }
   position_ = prior_;
   residuals_ = residuals_at(position_);
-  linearise(first_difference_step);
+  take_slopes(first_difference_step, is_fixed_);
 }
 
 RobustFit::Values RobustFit::values_at(const Values& position) const {
@@ -122,12 +122,15 @@ std::vector<RobustFit::Values> RobustFit::residuals_at(const Values& position) c
   return residuals;
 }
 
-void RobustFit::linearise(double difference_step) {
+void RobustFit::take_slopes(double difference_step, const std::vector<bool>& is_skipped) {
   std::vector<std::pair<size_t, size_t>> runs;
-  slopes_.clear();
+  if (std::ranges::count(is_skipped, true) == 0) linearised_at_ = position_;
+  slopes_.resize(blocks_.size());
   for (size_t b = 0; b < blocks_.size(); ++b) {
-    slopes_.emplace_back(blocks_[b].unknowns.size(), Values(residuals_[b].size()));
-    for (size_t u = 0; u < blocks_[b].unknowns.size(); ++u) runs.emplace_back(b, u);
+    slopes_[b].resize(blocks_[b].unknowns.size(), Values(residuals_[b].size()));
+    for (size_t u = 0; u < blocks_[b].unknowns.size(); ++u) {
+      if (!is_skipped[blocks_[b].unknowns[u]]) runs.emplace_back(b, u);
+    }
   }
   parallel_for(
       runs.size(),

@@ -32,7 +32,7 @@ struct ResidualBlock {
 // the observations, and minimises
 //   sum of weight x 2 (sqrt(1 + z^2) - 1), where z = log(predicted / measured) / noise,
 //   plus the sum of (distance from the prior / a quarter of the unknown's range)^2.
-// Only the constructor, improve and linearise run the model.
+// Only the constructor, improve and the two that linearise run the model.
 class RobustFit {
  public:
   using Values = std::vector<double>;
@@ -44,7 +44,10 @@ class RobustFit {
             double first_difference_step = kUsualDifferenceStep);
 
   // Takes the Jacobian at the present values: a run of each block for each of its unknowns.
-  void linearise(double difference_step = kUsualDifferenceStep);
+  void linearise() { take_slopes(kUsualDifferenceStep, std::vector<bool>(unknowns_.size())); }
+  bool is_linearised() const { return position_ == linearised_at_; }
+  // The same, but an unknown that is fixed keeps its old slopes.
+  void linearise_free() { take_slopes(kUsualDifferenceStep, is_fixed_); }
   // Steps with the Jacobian in hand, at one run of each block a try. Returns whether the cost fell noticeably.
   bool improve(int tries);
   // An unknown that is fixed stays at its prior. Fix it before it has moved.
@@ -69,6 +72,7 @@ class RobustFit {
  private:
   struct NormalEquations;
 
+  void take_slopes(double difference_step, const std::vector<bool>& is_skipped);
   Values values_at(const Values& position) const;
   Values residuals_of(const ResidualBlock& block, const Values& position) const;
   std::vector<Values> residuals_at(const Values& position) const;
@@ -84,6 +88,7 @@ class RobustFit {
   // Positions run from 0 at an unknown's lower bound to 1 at its upper one.
   Values prior_;
   Values position_;
+  Values linearised_at_;                     // For every unknown.
   std::vector<Values> residuals_;            // By block and observation.
   std::vector<std::vector<Values>> slopes_;  // By block, unknown of it, and observation.
 };
