@@ -102,7 +102,9 @@ void FairShare::solve_changes() {
   for (const ActivityId id : stale_activities_) {
     if (activities_[id].is_stale) release(id);
   }
-  for (size_t next = 0, stale = reached_.size(); next < stale; ++next) spread_rise(activities_[reached_[next]]);
+  const size_t stale = reached_.size();
+  // NOLINTNEXTLINE(modernize-loop-convert): spreading reaches more.
+  for (size_t next = 0; next < stale; ++next) spread_rise(activities_[reached_[next]]);
   for (const ResourceId id : changed_resources_) open(id);
   if (!queued_.empty()) fill();
 }

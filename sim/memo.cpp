@@ -15,9 +15,9 @@ const std::any* Memo::find(const Key& key) {
   return &known->second;
 }
 
-const std::any& Memo::keep(const Key& key, std::any value) {
+const std::any& Memo::keep(const Key& key, std::any&& value) {
   const std::lock_guard lock(mutex_);
-  return values_.try_emplace(key, std::move(value)).first->second;
+  return values_.emplace(key, std::move(value)).first->second;
 }
 
 }  // namespace gradwire

@@ -29,7 +29,7 @@ class Memo {
   using Key = std::pair<uint64_t, std::type_index>;
 
   const std::any* find(const Key& key);
-  const std::any& keep(const Key& key, std::any value);
+  const std::any& keep(const Key& key, std::any&& value);
 
   mutable std::mutex mutex_;
   std::map<Key, std::any> values_;

@@ -56,6 +56,13 @@ int widest_window(const Wiring& wiring, const Chunking& chunking) {
   return widest;
 }
 
+double most_slices_worth_playing(const Wiring& wiring, const Shortcuts& shortcuts) {
+  const bool has_sockets = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
+    return connection.timing.sockets.setup != nullptr;
+  });
+  return wiring.is_ring && !has_sockets ? std::min(shortcuts.most_slices, kMostRingSlices) : shortcuts.most_slices;
+}
+
 // Whole windows, because a connection that waits for credits sends in bursts of one. A pipeline must fill first.
 int64_t settled_rounds(const Wiring& wiring, int window) { return window * (1 + ceil_div(wiring.depth, window)); }
 
@@ -102,11 +109,7 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
 
   const size_t looping = wiring.is_ring ? wiring.workers.size() : wiring.primitives.size();
   const double played = 1.0 * looping * outer.iterations_played() * inner.iterations_played();
-  const bool has_sockets = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
-    return connection.timing.sockets.setup != nullptr;
-  });
-  const double most = std::min(shortcuts.most_slices, wiring.is_ring && !has_sockets ? kMostRingSlices : kUnlimited);
-  if (shortcuts.closed_form && played > most) return std::nullopt;
+  if (shortcuts.closed_form && played > most_slices_worth_playing(wiring, shortcuts)) return std::nullopt;
 
   const Duration time = outer.time([&](int64_t iterations) {
     return inner.time([&](int64_t slices) {

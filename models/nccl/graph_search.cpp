@@ -95,6 +95,8 @@ class Search {
   bool take(const TopoPath& path);
   void give_back(const TopoPath& path);
   double room_on(const TopoPath& path) const;
+  double channels_fitting(const std::map<ResourceId, double>& rooms) const;
+  double channels_passed_on_by(int from) const;
   size_t most_channels() const;
   bool is_over() const { return best_.size() >= bound_ || steps_left_ <= 0; }
 
@@ -236,36 +238,42 @@ void Search::give_back(const TopoPath& path) {
   for (const Use& use : path.uses) spare_[use.resource] += speed_ * use.coefficient;
 }
 
+double Search::channels_fitting(const std::map<ResourceId, double>& rooms) const {
+  double count = 0;
+  for (const auto& [link, room] : rooms) count += std::floor(room / speed_);
+  return count;
+}
+
+double Search::channels_passed_on_by(int from) const {
+  std::map<ResourceId, double> rooms;
+  for (int to = 0; to < std::ssize(members_); ++to) {
+    const TopoPath& path = hop(from, to);
+    if (from == to || path.distance > limits_.intra) continue;
+    // Hops through NVSwitch or PCIe all start on the GPU's one port.
+    const bool is_direct = path.distance == Distance::kNvl && path.uses.size() == 1;
+    double& room = rooms[is_direct ? to + 2 : (path.distance == Distance::kNvl ? 0 : 1)];
+    room = std::max(room, room_on(path));
+  }
+  return channels_fitting(rooms);
+}
+
 // No more channels fit than can come in by the NICs, or than the GPUs can pass on.
 size_t Search::most_channels() const {
-  const auto fitting = [&](const std::map<ResourceId, double>& rooms) {
-    double count = 0;
-    for (const auto& [link, room] : rooms) count += std::floor(room / speed_);
-    return count;
-  };
   double most = kMostChannels;
   std::map<ResourceId, double> rooms;
   for (const NetPaths& net : nets_) {
     double& room = rooms[net.nic.node * 1024 + net.nic.first_port];
     if (net.in.distance <= limits_.inter) room = std::max(room, room_on(net.in));
   }
-  if (!nets_.empty()) most = std::min(most, fitting(rooms));
+  if (!nets_.empty()) most = std::min(most, channels_fitting(rooms));
   // A ring's last GPU need not pass anything on if it has a NIC of its own to leave by.
   const bool all_pass_on = nets_.empty() || limits_.inter == Distance::kPxn;
   const auto hops = static_cast<double>(members_.size() - 1);
   double hops_that_fit = 0;
   for (int from = 0; hops > 0 && from < std::ssize(members_); ++from) {
-    rooms.clear();
-    for (int to = 0; to < std::ssize(members_); ++to) {
-      const TopoPath& path = hop(from, to);
-      if (from == to || path.distance > limits_.intra) continue;
-      // Hops through NVSwitch or PCIe all start on the GPU's one port.
-      const bool is_direct = path.distance == Distance::kNvl && path.uses.size() == 1;
-      double& room = rooms[is_direct ? to + 2 : (path.distance == Distance::kNvl ? 0 : 1)];
-      room = std::max(room, room_on(path));
-    }
-    hops_that_fit += fitting(rooms);
-    if (all_pass_on) most = std::min(most, fitting(rooms));
+    const double passed_on = channels_passed_on_by(from);
+    hops_that_fit += passed_on;
+    if (all_pass_on) most = std::min(most, passed_on);
   }
   return static_cast<size_t>(hops > 0 ? std::min(most, hops_that_fit / hops) : most);
 }
