@@ -55,6 +55,19 @@ std::vector<Case> sample_of(const std::vector<Case>& cases, size_t per_source) {
   return sample;
 }
 
+// A time is the longest of several limits, so a fit can stall on a kink. Slopes from its other side, or from nearer,
+// may lead on.
+void converge(RobustFit& fit) {
+  const auto descend = [&](double step) {
+    for (int pass = 1; fit.improve(kRefitTries) && pass < kMostRefitPasses; ++pass) fit.linearise(step);
+  };
+  descend(RobustFit::kUsualDifferenceStep);
+  for (const double share : {-1.0, 0.5, -0.5, 1.0}) {
+    fit.linearise(share * RobustFit::kUsualDifferenceStep);
+    descend(share * RobustFit::kUsualDifferenceStep);
+  }
+}
+
 // The interval is judged by the fit's own errors, so its left-out figures would say nothing.
 PercentErrors without_interval(PercentErrors errors) {
   errors.erase(Metric::kOutsideRange);
@@ -173,7 +186,7 @@ class Refitter {
       }
     }
     RobustFit fit = fit_to_cases(parameters, sample, first, kSampleSizeOfASource, workers_, kRefitLossScale);
-    for (int pass = 1; fit.improve(kRefitTries) && pass < kMostRefitPasses; ++pass) fit.linearise();
+    converge(fit);
 
     std::vector<Refit::FittedConstant> constants = fitted_constants(parameters, fit, sample);
     for (const Refit::FittedConstant& constant : constants) store_constant(constant.name, constant.after);

@@ -137,7 +137,8 @@ void RobustFit::take_slopes(double difference_step, const std::vector<bool>& is_
       [&](size_t run) {
         const auto [b, u] = runs[run];
         const size_t unknown = blocks_[b].unknowns[u];
-        const double step = position_[unknown] > 0.5 ? -difference_step : difference_step;
+        double step = position_[unknown] > 0.5 ? -difference_step : difference_step;
+        if (std::abs(position_[unknown] + step - 0.5) > 0.5) step = -step;
         Values moved = position_;
         moved[unknown] += step;
         const Values residuals = residuals_of(blocks_[b], moved);

@@ -44,7 +44,10 @@ class RobustFit {
             double first_difference_step = kUsualDifferenceStep);
 
   // Takes the Jacobian at the present values: a run of each block for each of its unknowns.
-  void linearise() { take_slopes(kUsualDifferenceStep, std::vector<bool>(unknowns_.size())); }
+  // It looks towards the middle of each range, or away from it if the step is negative.
+  void linearise(double difference_step = kUsualDifferenceStep) {
+    take_slopes(difference_step, std::vector<bool>(unknowns_.size()));
+  }
   bool is_linearised() const { return position_ == linearised_at_; }
   // The same, but an unknown that is fixed keeps its old slopes.
   void linearise_free() { take_slopes(kUsualDifferenceStep, is_fixed_); }
