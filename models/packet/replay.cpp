@@ -31,6 +31,7 @@ Replay::Replay(const Schedule& schedule, Events events)
       throw std::invalid_argument("a connection needs a worker at each end");
     connection.latency = spec.latency;
     connection.credit_latency = spec.credit_latency;
+    connection.sweep = spec.sweep;
     connection.streams = spec.streams;
     connection.room = spec.window;
     if (connection.sender != nullptr) connection.wire = wire_for(connection, spec);
@@ -162,7 +163,7 @@ void Replay::advance(Worker& worker) {
 // Only a protocol whose flags travel in the data lets the receiver start before the tail is in.
 void Replay::deliver_head(Connection& connection) {
   if (!connection.streams) return;
-  Clock::after(connection.latency, [this, &connection] {
+  Clock::after(connection.sweep + connection.latency, [this, &connection] {
     ++connection.heads;
     try_to_start(*connection.receiver);
   });

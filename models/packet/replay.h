@@ -60,6 +60,7 @@ class Replay {
   struct Connection {
     Picoseconds latency = 0;
     Picoseconds credit_latency = 0;
+    Picoseconds sweep = 0;
     Worker* sender = nullptr;
     Worker* receiver = nullptr;
     std::unique_ptr<Wire> wire;  // Null inside a node.

@@ -103,6 +103,8 @@ void read_record(const std::string& kind, Record& record, Schedule& schedule) {
                                         : Schedule::Pool{parent, record.route(schedule), record.route(schedule)});
   } else if (kind == "worker") {
     schedule.workers.push_back({record.integer(1), record.rate(), record.time()});
+  } else if (kind == "sweep") {
+    latest(schedule.connections, "connection").sweep = record.time();
   } else if (kind == "pace") {
     latest(schedule.workers, "worker").pace = {record.rate(), record.time()};
   } else if (kind == "stage") {

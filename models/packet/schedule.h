@@ -67,6 +67,7 @@ struct Schedule {
     Leg store;
     Leg load;
     Wire wire;
+    Picoseconds sweep = 0;  // Without a wire: how long the writer works before any of a slice can be used.
   };
   struct Stage {
     int64_t slices;
