@@ -237,10 +237,14 @@ TEST(Captures, CopyingBlocksSlowAGemmAsMuchAsACollectiveDoesInTheModel) {
   EXPECT_LT(std::reduce(errors.begin(), errors.end()) / errors.size(), 0.08);
 }
 
-TEST(Captures, ATreesBlockSlowsWithItsBuffersAsItDoesInTheModel) {
+// The constants come from the H200, so the H100 checks them.
+class BlockCaptures : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Hopper, BlockCaptures, testing::Values("h200-blocks", "h100-blocks"));
+
+TEST_P(BlockCaptures, ATreesBlockSlowsWithItsBuffersAsItDoesInTheModel) {
   const Constants& constants = default_constants();
   const Rate half = constants.rate("nccl.hopper.block_rate") * constants.number("nccl.hopper.tree.block_share");
-  const Json points = capture("h200-blocks").at("blocks");
+  const Json points = capture(GetParam()).at("blocks");
   ASSERT_EQ(points.size(), 4);
   for (int buffers = 2; buffers <= 4; ++buffers) {
     const double measured = points.at(buffers - 1).at("both_GBps");
@@ -248,10 +252,10 @@ TEST(Captures, ATreesBlockSlowsWithItsBuffersAsItDoesInTheModel) {
   }
 }
 
-TEST(Captures, OneHalfOfABlockGainsAsMuchAloneAsItDoesInTheModel) {
+TEST_P(BlockCaptures, OneHalfOfABlockGainsAsMuchAloneAsItDoesInTheModel) {
   const Json send =
       Json::parse(test::command("collective --cluster dgx-h100 --nodes 1 --op sendrecv -b 1M --json").out);
-  const Json points = capture("h200-blocks").at("blocks");
+  const Json points = capture(GetParam()).at("blocks");
   ASSERT_GE(points.size(), 4);
   double logarithms = 0;
   for (const Json& point : points) {
