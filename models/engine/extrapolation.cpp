@@ -111,17 +111,17 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
   const double played = 1.0 * looping * outer.iterations_played() * inner.iterations_played();
   if (shortcuts.closed_form && played > most_slices_worth_playing(wiring, shortcuts)) return std::nullopt;
 
-  const Duration time = outer.time([&](int64_t iterations) {
-    return inner.time([&](int64_t slices) {
-      Chunking shorter = chunking;
-      shorter.slices = slices;
-      if (outer.is_long()) shorter.rounds = wiring.is_ring ? 1 : iterations;
-      const int64_t steps = outer.is_long() && wiring.is_ring ? iterations : 0;
-      return recalled(memo, with_chunking(hash_of(signature, steps), shorter), [&] {
-        return steps > 0 ? play_alone(with_steps(wiring, steps), shorter) : play_alone(wiring, shorter);
-      });
+  const auto play = [&](int64_t iterations, int64_t slices) {
+    Chunking shorter = chunking;
+    shorter.slices = slices;
+    if (outer.is_long()) shorter.rounds = wiring.is_ring ? 1 : iterations;
+    const int64_t steps = outer.is_long() && wiring.is_ring ? iterations : 0;
+    return recalled(memo, with_chunking(hash_of(signature, steps), shorter), [&] {
+      return steps > 0 ? play_alone(with_steps(wiring, steps), shorter) : play_alone(wiring, shorter);
     });
-  });
+  };
+  const Duration time = outer.time(
+      [&](int64_t iterations) { return inner.time([&](int64_t slices) { return play(iterations, slices); }); });
   return Extrapolation{time, outer.is_long() || inner.is_long()};
 }
 
