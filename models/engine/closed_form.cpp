@@ -92,7 +92,7 @@ Hop hop_of(const Wiring& wiring, const Chunking& chunking, const Wiring::Connect
           .load = time_of(connection.load, wiring.workers[connection.receiver].rate),
           .latency = in_seconds(sender.overhead + timing.latency + timing.messages.delay_at(bytes)),
           .sockets = steady};
-  const double first_bytes = timing.has_wire ? hop.store : std::min(bytes, timing.granule) / sender.rate.count();
+  const double first_bytes = timing.has_wire ? hop.store : wiring.sweep_seconds(connection, chunking);
   hop.delay = hop.latency + (timing.streams ? first_bytes : hop.store + std::max(hop.wire, alone));
   return hop;
 }

@@ -155,9 +155,8 @@ class ScheduleWriter {
     work_ += fmt::format("connection {} {} {} {:d} {} {}\n", end.window_for(chunking_),
                          in_seconds(std::max(Duration(), latency)), in_seconds(end.timing.credit_latency),
                          end.timing.streams, leg_text(wiring_->connections[first].store), leg_text(end.load));
-    if (!end.timing.streams || end.timing.has_wire) return;
-    const double first_bytes = std::min(chunking_.slice.real() * end.scale, end.timing.granule);
-    work_ += fmt::format("sweep {}\n", first_bytes / wiring_->workers[end.sender].rate.count());
+    if (end.timing.streams && !end.timing.has_wire)
+      work_ += fmt::format("sweep {}\n", wiring_->sweep_seconds(end, chunking_));
   }
 
   // Flows hash as they do in the other engines, so the same ones collide. What their packets spend in flight is taken

@@ -125,10 +125,10 @@ void Player::move(uint32_t worker) {
   const Transfer& transfer = primitive_transfers_[workers_[worker].primitive];
   const double bytes = chunking_.slice.real() * primitive.scale;
   for (const ConnectionId id : wiring_.at(primitive.outputs)) {
-    const PathTiming& timing = wiring_.connections[id].timing;
-    if (!timing.streams || timing.has_wire) continue;
-    simulation_.after(timing.latency + seconds(std::min(bytes, timing.granule) / wiring_.workers[worker].rate.count()),
-                      signal(Signal::kHead, id));
+    const Wiring::Connection& connection = wiring_.connections[id];
+    if (!connection.timing.streams || connection.timing.has_wire) continue;
+    const Duration sweep = seconds(wiring_.sweep_seconds(connection, chunking_));
+    simulation_.after(connection.timing.latency + sweep, signal(Signal::kHead, id));
   }
   simulation_.start(bytes, {.uses = transfer.uses, .cap = cap_of(worker), .traffic_class = traffic_class_},
                     signal(Signal::kMoved, worker));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -82,6 +83,12 @@ struct Wiring {
   std::span<const ConnectionId> at(Extent extent) const { return std::span(ends).subspan(extent.first, extent.count); }
   std::span<const Primitive> primitives_of(const Worker& worker) const {
     return std::span(primitives).subspan(worker.primitives.first, worker.primitives.count);
+  }
+
+  // Seconds that the sender works on a slice before a receiver that streams, without a wire, can start on it.
+  double sweep_seconds(const Connection& connection, const Chunking& chunking) const {
+    const double bytes = std::min(chunking.slice.real() * connection.scale, connection.timing.granule);
+    return bytes / workers[connection.sender].rate.count();
   }
 
   // How many chunks a primitive handles in one pass through a worker's primitives. A ring makes one pass in all.
