@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "sim/error.h"
 #include "sim/traffic_classes.h"
 
 namespace gradwire {
@@ -16,6 +17,7 @@ constexpr double kRounding = 1 + 1e-12;
 
 ResourceId FairShare::add_resource(double capacity) {
   resources_.push_back({.capacity = capacity});
+  solo_loads_.push_back(0);
   return resources_.size() - 1;
 }
 
@@ -32,52 +34,74 @@ void FairShare::mark_stale(ActivityId id) {
 void FairShare::set_capacity(ResourceId id, double capacity) {
   resources_[id].capacity = capacity;
   for (const Member& member : resources_[id].members) {
-    for (const Use& use : activities_[member.activity].demand.uses) {
-      if (resources_[use.resource].is_contended()) changed_resources_.push_back(use.resource);
-    }
-    update_solo_rate(activities_[member.activity]);
-    mark_stale(member.activity);
+    Activity& activity = activities_[member.activity];
+    activity.solo_rate = 0;
+    if (is_running_[member.activity] == 0) continue;
+    stop(member.activity);
+    start(member.activity, activity.demand.cap);
   }
 }
 
-void FairShare::update_solo_rate(Activity& activity) {
+void FairShare::work_out_solo_loads(Activity& activity) {
   double solo = activity.demand.cap;
   for (const Use& use : activity.demand.uses)
     solo = std::min(solo, resources_[use.resource].capacity / use.coefficient);
-  for (const Use& use : activity.demand.uses) {
-    resources_[use.resource].solo_load += use.coefficient * (solo - activity.solo_rate);
-  }
   activity.solo_rate = solo;
+  activity.solo_loads.clear();
+  activity.solo_loads.reserve(activity.demand.uses.size());
+  for (const Use& use : activity.demand.uses) {
+    // A resource that is just full is not contended, however the division rounds.
+    constexpr double kAlmostOne = 1 - 1e-9;
+    const double load = kFullLoad * use.coefficient * solo / resources_[use.resource].capacity;
+    activity.solo_loads.push_back({use.resource, static_cast<uint32_t>(load + kAlmostOne)});
+  }
 }
 
 ActivityId FairShare::add(const Demand& demand) {
   if (free_ids_.empty()) {
     free_ids_.push_back(activities_.size());
     activities_.emplace_back();
+    is_running_.push_back(0);
   }
   const ActivityId id = free_ids_.back();
   free_ids_.pop_back();
-  activities_[id] = {.demand = demand};
-  update_solo_rate(activities_[id]);
-  for (const Use& use : demand.uses) resources_[use.resource].members.push_back({id, use.coefficient});
-  mark_stale(id);
+  activities_[id].demand = demand;
+  activities_[id].solo_rate = 0;
+  for (const Use& use : demand.uses) {
+    std::vector<Member>& members = resources_[use.resource].members;
+    members.push_back({id, use.coefficient});
+    precondition(members.size() <= UINT32_MAX / kFullLoad, "a resource has under a million activities");
+  }
   return id;
 }
 
 void FairShare::remove(ActivityId id) {
-  Activity& activity = activities_[id];
-  // A large job's resources outgrow the cache. This waits for them all at once, and the search below would not.
-  for (const Use& use : activity.demand.uses) __builtin_prefetch(resources_[use.resource].members.data());
-  for (const Use& use : activity.demand.uses) {
-    Resource& resource = resources_[use.resource];
-    if (resource.is_contended()) changed_resources_.push_back(use.resource);
-    *std::ranges::find(resource.members, id, &Member::activity) = resource.members.back();
-    resource.members.pop_back();
-    // Starting again from zero keeps rounding errors from piling up.
-    resource.solo_load = resource.members.empty() ? 0 : resource.solo_load - use.coefficient * activity.solo_rate;
+  for (const Use& use : activities_[id].demand.uses) {
+    std::vector<Member>& members = resources_[use.resource].members;
+    *std::ranges::find(members, id, &Member::activity) = members.back();
+    members.pop_back();
   }
-  activity.is_stale = false;
   free_ids_.push_back(id);
+}
+
+void FairShare::start(ActivityId id, double cap) {
+  Activity& activity = activities_[id];
+  if (std::exchange(activity.demand.cap, cap) != cap || activity.solo_rate == 0) work_out_solo_loads(activity);
+  for (const auto [resource, load] : activity.solo_loads) solo_loads_[resource] += load;
+  activity.rate = 0;
+  activity.bottleneck = kOwnCap;
+  is_running_[id] = 1;
+  mark_stale(id);
+}
+
+void FairShare::stop(ActivityId id) {
+  Activity& activity = activities_[id];
+  for (const auto [resource, load] : activity.solo_loads) {
+    if (is_contended(resource)) changed_resources_.push_back(resource);
+    solo_loads_[resource] -= load;
+  }
+  is_running_[id] = 0;
+  activity.is_stale = false;
 }
 
 std::span<const ActivityId> FairShare::solve() {
@@ -87,7 +111,7 @@ std::span<const ActivityId> FairShare::solve() {
     solve_changes();
   } else {
     for (const ResourceId id : changed_resources_) {
-      for (const Member& member : resources_[id].members) mark_stale(member.activity);
+      for (const Member& member : running_members(id)) mark_stale(member.activity);
     }
     for (const ActivityId id : stale_activities_) {
       if (activities_[id].is_stale) solve_component(id);
@@ -113,10 +137,9 @@ void FairShare::solve_component(ActivityId seed) {
   const size_t first = reached_.size();
   release(seed);
   for (size_t next = first; next < reached_.size(); ++next) {
-    for (const Use& use : activities_[reached_[next]].demand.uses) {
-      const Resource& resource = resources_[use.resource];
-      if (!resource.is_contended() || resource.is_queued) continue;
-      for (const Member& member : resource.members) {
+    for (const SoloLoad& use : activities_[reached_[next]].solo_loads) {
+      if (!is_contended(use.resource) || resources_[use.resource].is_queued) continue;
+      for (const Member& member : running_members(use.resource)) {
         if (activities_[member.activity].visit != visit_) release(member.activity);
       }
       open(use.resource);
@@ -147,7 +170,7 @@ void FairShare::open(ResourceId id) {
   Resource& resource = resources_[id];
   if (std::exchange(resource.visit, visit_) == visit_) return;
   resource.checked = 0;
-  for (const Member& member : resource.members) {
+  for (const Member& member : running_members(id)) {
     const Activity& activity = activities_[member.activity];
     if (activity.bottleneck != id || activity.visit == visit_) continue;
     push({activity.rate / activity.demand.weight * kRounding, member.activity, true});
@@ -161,11 +184,10 @@ void FairShare::queue(ResourceId id) {
 }
 
 void FairShare::spread_rise(const Activity& activity) {
-  for (const Use& use : activity.demand.uses) {
-    const Resource& resource = resources_[use.resource];
-    if (!resource.is_contended()) continue;
+  for (const SoloLoad& use : activity.solo_loads) {
+    if (!is_contended(use.resource)) continue;
     open(use.resource);
-    if (resource.checked <= activity.place) queue(use.resource);
+    if (resources_[use.resource].checked <= activity.place) queue(use.resource);
   }
 }
 
@@ -175,12 +197,12 @@ void FairShare::push(const Mark& mark) {
 }
 
 // Those that stop below an equal share leave more for the others, which raises the share.
-double FairShare::filling_level(const Resource& resource, double at_least) const {
+double FairShare::filling_level(ResourceId id, double at_least) const {
   for (double level = at_least;;) {
-    double spare = resource.capacity;
+    double spare = resources_[id].capacity;
     double rising_weight = 0;
     double first_stop = kUnlimited;
-    for (const Member& member : resource.members) {
+    for (const Member& member : running_members(id)) {
       const Activity& activity = activities_[member.activity];
       const double stop = activity.rate / activity.demand.weight;
       if (stop <= level) {
@@ -201,14 +223,14 @@ void FairShare::check_queued() {
     Resource& resource = resources_[id];
     resource.is_queued = false;
     resource.checked = reached_.size();
-    const double level = filling_level(resource, 0);
+    const double level = filling_level(id, 0);
     if (level < resource.limit) push({resource.limit = level, id, false});
   }
   queued_.clear();
 }
 
 void FairShare::stop_members(ResourceId id, double level) {
-  for (const Member& member : resources_[id].members) {
+  for (const Member& member : running_members(id)) {
     Activity& activity = activities_[member.activity];
     const double rate = level * activity.demand.weight;
     if (activity.rate <= rate * kRounding) continue;
@@ -216,8 +238,8 @@ void FairShare::stop_members(ResourceId id, double level) {
     activity.rate = rate;
     activity.bottleneck = id;
     if (rate * kRounding >= activity.former_rate) continue;
-    for (const Use& use : activity.demand.uses) {
-      if (resources_[use.resource].is_contended()) open(use.resource);
+    for (const SoloLoad& use : activity.solo_loads) {
+      if (is_contended(use.resource)) open(use.resource);
     }
   }
 }
@@ -235,7 +257,7 @@ void FairShare::fill() {
       // Those that shared a bottleneck pass together, and often share more.
       if (!marks_.empty() && marks_.front().is_activity && marks_.front().level == mark.level) continue;
     } else if (Resource& resource = resources_[mark.id]; resource.limit == mark.level) {
-      resource.limit = filling_level(resource, mark.level);
+      resource.limit = filling_level(mark.id, mark.level);
       if (resource.limit <= mark.level * kRounding) {
         stop_members(mark.id, std::exchange(resource.limit, kUnlimited));
       } else if (resource.limit < kUnlimited) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -37,9 +38,13 @@ class FairShare {
   // By traffic class, before any activity is added. Without them all activities are of one.
   void set_class_weights(std::vector<double> weights);
 
-  // The id is free for reuse once removed.
+  // A new activity is idle. One that runs many times is cheapest to keep, since starting and stopping it touch little
+  // memory. Its id is free for reuse once it is removed, which it must be idle for.
   ActivityId add(const Demand& demand);
   void remove(ActivityId id);
+  // `cap` takes the place of its demand's.
+  void start(ActivityId id, double cap);
+  void stop(ActivityId id);
 
   // Brings the rates up to date. Returns the activities whose rate was recomputed, valid until the next call.
   std::span<const ActivityId> solve();
@@ -49,21 +54,26 @@ class FairShare {
  private:
   static constexpr ResourceId kOwnCap = ~0U;
 
+  // Solo loads only say where to look, so they are counted in these parts of a capacity, and rounded up. Whole numbers
+  // do not drift, and those of a large job fit in the cache.
+  static constexpr uint32_t kFullLoad = 1 << 12;
+
   struct Member {
     ActivityId activity;
     double coefficient;
   };
   struct alignas(64) Resource {
     double capacity = 0;
-    double solo_load = 0;
-    std::vector<Member> members;
+    std::vector<Member> members;  // Also those that are idle.
     // Working state of solve().
     uint64_t visit = 0;
     double limit = kUnlimited;  // Its entry in the heap.
     uint32_t checked = 0;       // How many activities had been reached when that was worked out.
     bool is_queued = false;
-
-    bool is_contended() const { return solo_load > capacity * (1 + 1e-9) && members.size() > 1; }
+  };
+  struct SoloLoad {
+    ResourceId resource;
+    uint32_t load;
   };
   struct Activity {
     double rate = 0;  // During a solve, where it will stop unless a resource fills first.
@@ -71,8 +81,9 @@ class FairShare {
     ResourceId bottleneck = kOwnCap;
     uint32_t place = 0;  // Among those reached.
     Demand demand;
-    double solo_rate = 0;
+    double solo_rate = 0;  // Zero until it is worked out.
     double former_rate = 0;
+    std::vector<SoloLoad> solo_loads;
     bool is_stale = false;  // Its rate must be solved again.
   };
   // The level at which a resource fills, or at which an activity passes its former rate.
@@ -84,7 +95,13 @@ class FairShare {
     bool operator>(const Mark& other) const { return level > other.level; }
   };
 
-  void update_solo_rate(Activity& activity);
+  bool is_contended(ResourceId id) const { return solo_loads_[id] > kFullLoad; }
+  auto running_members(ResourceId id) const {
+    return resources_[id].members |
+           std::views::filter([this](const Member& member) { return is_running_[member.activity] != 0; });
+  }
+
+  void work_out_solo_loads(Activity& activity);
   void mark_stale(ActivityId id);
   void solve_changes();
   void solve_component(ActivityId seed);
@@ -94,7 +111,7 @@ class FairShare {
   void queue(ResourceId id);
   void spread_rise(const Activity& activity);
   void push(const Mark& mark);
-  double filling_level(const Resource& resource, double at_least) const;
+  double filling_level(ResourceId id, double at_least) const;
   void check_queued();
   void stop_members(ResourceId id, double level);
   void fill();
@@ -103,7 +120,9 @@ class FairShare {
 
   bool keeps_settled_rates_;
   std::vector<Resource> resources_;
+  std::vector<uint32_t> solo_loads_;  // By resource: of its running members together.
   std::vector<Activity> activities_;
+  std::vector<uint8_t> is_running_;  // By activity.
   std::vector<double> class_weights_;
   std::vector<ActivityId> free_ids_;
   std::vector<ResourceId> changed_resources_;

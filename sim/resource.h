@@ -11,6 +11,8 @@ using ResourceId = uint32_t;
 struct Use {
   ResourceId resource = 0;
   double coefficient = 1;
+
+  bool operator==(const Use&) const = default;
 };
 
 using Uses = std::vector<Use>;

@@ -7,22 +7,26 @@
 
 namespace gradwire {
 
-void Simulation::push(Duration delay, const Event& event) {
-  const Duration time = now_ + delay;
-  if (time.count() >> 62 != 0) throw_out_of_range();
-  events_.push(time, event);
-}
-
-void Simulation::after(Duration delay, Wakeup wakeup) { push(delay, {wakeup, kTimer}); }
-
-void Simulation::start(double work, const Demand& demand, Wakeup done) {
-  if (work <= 0 || demand.uses.empty()) {
-    after(seconds(work / demand.cap), done);
-    return;
-  }
+ActivityId Simulation::add(const Demand& demand, bool is_kept) {
   const ActivityId id = shares_.add(demand);
   if (id >= progress_.size()) progress_.resize(id + 1);
-  progress_[id] = {.remaining = work, .rate = 0, .since = now_, .forecast = progress_[id].forecast, .done = done};
+  progress_[id].is_kept = is_kept;
+  return id;
+}
+
+void Simulation::start(double work, const Demand& demand, Wakeup done) {
+  if (work <= 0 || demand.uses.empty()) return after(seconds(work / demand.cap), done);
+  start(work, add(demand, /*is_kept=*/false), demand.cap, done);
+}
+
+void Simulation::start(double work, ActivityId kept, double cap, Wakeup done) {
+  if (work <= 0) return after({}, done);
+  shares_.start(kept, cap);
+  Progress& progress = progress_[kept];
+  progress.remaining = work;
+  progress.rate = 0;
+  progress.since = now_;
+  progress.done = done;
 }
 
 void Simulation::reschedule_changed() {
@@ -40,7 +44,8 @@ void Simulation::reschedule_changed() {
 void Simulation::dispatch(const Event& event) {
   if (event.activity != kTimer) {
     if (progress_[event.activity].forecast != event.forecast) return;
-    shares_.remove(event.activity);
+    shares_.stop(event.activity);
+    if (!progress_[event.activity].is_kept) shares_.remove(event.activity);
   }
   now_ = events_.present();
   if (events_run_++ % 256 == 0) throw_if_cancelled();

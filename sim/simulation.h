@@ -33,8 +33,11 @@ class Simulation {
   void set_capacity(ResourceId id, double capacity) { shares_.set_capacity(id, capacity); }
   void set_class_weights(std::vector<double> weights) { shares_.set_class_weights(std::move(weights)); }
 
-  void after(Duration delay, Wakeup wakeup);
+  void after(Duration delay, Wakeup wakeup) { push(delay, {wakeup, kTimer}); }
   void start(double work, const Demand& demand, Wakeup done);
+  // An activity that is kept, and may be started whenever it has ended. That is quicker than a new one each time.
+  ActivityId keep(const Demand& demand) { return add(demand, /*is_kept=*/true); }
+  void start(double work, ActivityId kept, double cap, Wakeup done);
 
   // Returns when no event is left.
   void run();
@@ -53,10 +56,16 @@ class Simulation {
     double rate;
     Duration since;
     uint32_t forecast;  // Counts the times that its end was set. Events with another count are stale.
+    bool is_kept;
     Wakeup done;
   };
 
-  void push(Duration delay, const Event& event);
+  void push(Duration delay, const Event& event) {
+    const Duration time = now_ + delay;
+    if (time.count() >> 62 != 0) throw_out_of_range();
+    events_.push(time, event);
+  }
+  ActivityId add(const Demand& demand, bool is_kept);
   void reschedule_changed();
   void dispatch(const Event& event);
 

@@ -15,32 +15,39 @@ namespace {
 
 class ActivityRunner : public GroupRunner, private Process {
  public:
-  ActivityRunner(Simulation& simulation, std::span<const CallActivity> activities)
-      : simulation_(simulation), activities_(activities) {}
+  ActivityRunner(Simulation& simulation, std::span<const CallActivity> activities) : simulation_(simulation) {
+    for (const CallActivity& activity : activities) {
+      // One call runs at a time, so those that load the same links share an activity.
+      const size_t alike = std::ranges::find(activities, activity.uses, &CallActivity::uses) - activities.begin();
+      std::optional<ActivityId> kept = alike < calls_.size() ? calls_[alike].kept : std::nullopt;
+      if (!kept && !activity.uses.empty())
+        kept = simulation.keep({.uses = activity.uses, .traffic_class = activity.traffic_class});
+      calls_.push_back({activity.delay, activity.work, activity.cap, kept});
+    }
+  }
 
   void start(int call, int repeats, const Wakeup& done) override {
-    const CallActivity& activity = activities_[call];
-    if (activity.uses.empty()) {
-      // Nothing can slow it, so one event will do.
-      simulation_.after(activity.delay * repeats + seconds(activity.work * repeats / activity.cap), done);
-      return;
-    }
-    running_ = &activity;
-    repeats_ = repeats;
+    running_ = calls_[call];
+    running_.work *= repeats;
+    // If nothing can slow it, one event will do.
+    if (!running_.kept) return simulation_.after(running_.delay * repeats + seconds(running_.work / running_.cap), done);
     done_ = done;
-    simulation_.after(activity.delay * repeats, {this});
+    simulation_.after(running_.delay * repeats, {this});
   }
 
  private:
-  void wake(uint32_t /*tag*/) override {
-    simulation_.start(running_->work * repeats_,
-                      {.uses = running_->uses, .cap = running_->cap, .traffic_class = running_->traffic_class}, done_);
-  }
+  struct KeptCall {
+    Duration delay;
+    double work;
+    double cap;
+    std::optional<ActivityId> kept;
+  };
+
+  void wake(uint32_t /*tag*/) override { simulation_.start(running_.work, *running_.kept, running_.cap, done_); }
 
   Simulation& simulation_;
-  std::span<const CallActivity> activities_;
-  const CallActivity* running_ = nullptr;
-  int repeats_ = 0;
+  std::vector<KeptCall> calls_;
+  KeptCall running_{};
   Wakeup done_;
 };
 

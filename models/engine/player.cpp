@@ -95,6 +95,12 @@ double Player::cap_of(uint32_t worker) const {
                   wiring_.workers[worker].rate.count() / chunking_.block_work);
 }
 
+void Player::start(Transfer& transfer, double bytes, double cap, Wakeup done) {
+  if (transfer.uses.empty()) return simulation_.after(seconds(bytes / cap), done);
+  if (!transfer.activity) transfer.activity = simulation_.keep({.uses = transfer.uses, .traffic_class = traffic_class_});
+  simulation_.start(bytes, *transfer.activity, cap, done);
+}
+
 void Player::try_to_start(uint32_t worker) {
   WorkerState& state = workers_[worker];
   if (state.phase != Phase::kWaiting) return;
@@ -122,7 +128,6 @@ void Player::try_to_start(uint32_t worker) {
 
 void Player::move(uint32_t worker) {
   const Wiring::Primitive& primitive = wiring_.primitives[workers_[worker].primitive];
-  const Transfer& transfer = primitive_transfers_[workers_[worker].primitive];
   const double bytes = chunking_.slice.real() * primitive.scale;
   for (const ConnectionId id : wiring_.at(primitive.outputs)) {
     const Wiring::Connection& connection = wiring_.connections[id];
@@ -130,8 +135,7 @@ void Player::move(uint32_t worker) {
     const Duration sweep = seconds(wiring_.sweep_seconds(connection, chunking_));
     simulation_.after(connection.timing.latency + sweep, signal(Signal::kHead, id));
   }
-  simulation_.start(bytes, {.uses = transfer.uses, .cap = cap_of(worker), .traffic_class = traffic_class_},
-                    signal(Signal::kMoved, worker));
+  start(primitive_transfers_[workers_[worker].primitive], bytes, cap_of(worker), signal(Signal::kMoved, worker));
 }
 
 void Player::try_to_finish(uint32_t worker) {
@@ -202,7 +206,7 @@ void Player::try_to_post(ConnectionId id) {
 
 void Player::transmit(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
-  const Transfer& transfer = wire_transfers_[id];
+  Transfer& transfer = wire_transfers_[id];
   const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
   if (connection.timing.streams)
     simulation_.after(connection.timing.latency + connection.timing.messages.delay_at(bytes),
@@ -213,9 +217,8 @@ void Player::transmit(ConnectionId id) {
     sockets->deliveries.pop();
   }
   const double cap = gap > Duration() ? std::min(transfer.cap, bytes / in_seconds(gap)) : transfer.cap;
-  const Demand demand{.uses = transfer.uses, .cap = cap, .traffic_class = traffic_class_};
-  if (setbacks_ == nullptr) return simulation_.start(bytes, demand, signal(Signal::kWireFree, id));
-  simulation_.start(bytes_with_setback(id, bytes, cap), demand, signal(Signal::kSent, id));
+  if (setbacks_ == nullptr) return start(transfer, bytes, cap, signal(Signal::kWireFree, id));
+  start(transfer, bytes_with_setback(id, bytes, cap), cap, signal(Signal::kSent, id));
 }
 
 double Player::bytes_with_setback(ConnectionId id, double bytes, double cap) {

@@ -44,6 +44,7 @@ class Player : private Process {
     Uses uses;
     double cap = kUnlimited;
     bool streams = false;
+    std::optional<ActivityId> activity;  // From its first slice on.
   };
   struct WorkerState {
     Phase phase = Phase::kDone;
@@ -87,6 +88,7 @@ class Player : private Process {
   void wake(uint32_t tag) override;
 
   double cap_of(uint32_t worker) const;
+  void start(Transfer& transfer, double bytes, double cap, Wakeup done);
   void try_to_start(uint32_t worker);
   void move(uint32_t worker);
   void try_to_finish(uint32_t worker);
