@@ -24,9 +24,12 @@ std::string name_of(const Step& step) {
 Timeline timeline_of(const Job& job, const JobResult& result, int block) {
   Timeline timeline{job.parts};
   std::map<int, int> kept;
+  std::vector<std::vector<Step>> steps(job.programs.size());
   for (const StepSpan& span : result.timeline) {
     if (kept.try_emplace(span.rank / block, span.rank).first->second != span.rank) continue;
-    const Step& step = job.programs[job.ranks[span.rank].program].steps[span.step];
+    const int program = job.ranks[span.rank].program;
+    if (steps[program].empty()) steps[program] = job.programs[program].steps();
+    const Step& step = steps[program][span.step];
     // A training step's first part is its kernels.
     const Step::Phase phase = step.part == 0 ? step.phase : Step::Phase::kOther;
     timeline.spans.push_back({span.rank, step.stream, step.part, phase, name_of(step), span.start, span.end});

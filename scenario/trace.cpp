@@ -46,8 +46,9 @@ std::vector<TraceResult::Calls> calls_of_first_rank(const TraceWorkload& trace, 
     double simulated = 0;
   };
   std::map<std::pair<Op, size_t>, Sum> sums;
+  const std::vector<Step> steps = job.programs[0].steps();
   for (const StepSpan& span : run.timeline) {
-    const auto* collective = span.rank == 0 ? std::get_if<Collective>(&job.programs[0].steps[span.step].work) : nullptr;
+    const auto* collective = span.rank == 0 ? std::get_if<Collective>(&steps[span.step].work) : nullptr;
     if (collective == nullptr) continue;
     Sum& sum = sums[{collective->call.op, job.groups[job.ranks[0].groups[collective->group_slot]].size()}];
     ++sum.calls;

@@ -32,6 +32,15 @@ void Script::add(int stream, int barrier_slot, std::span<const int> after) {
   if (tasks_.back().predecessors == 0) first_tasks_.push_back(task);
 }
 
+std::vector<std::vector<int>> Script::predecessors() const {
+  std::vector<std::vector<int>> all(tasks_.size());
+  for (int task = 0; task < std::ssize(tasks_); ++task) {
+    for (int edge = tasks_[task].first_edge; edge >= 0; edge = edges_[edge].next)
+      all[edges_[edge].successor].push_back(task);
+  }
+  return all;
+}
+
 uint64_t Script::signature() const {
   const auto word = [](int high, int low) { return static_cast<uint64_t>(high) << 32 | static_cast<uint32_t>(low); };
   uint64_t hash = tasks_.size();

@@ -17,6 +17,9 @@ class Script {
   void add(int stream, int barrier_slot, std::span<const int> after);
   void reserve(size_t tasks);
   size_t size() const { return tasks_.size(); }
+  int barrier_slot(int task) const { return tasks_[task].barrier_slot; }
+  // By task: all that it waits for.
+  std::vector<std::vector<int>> predecessors() const;
   // Equal for scripts whose tasks wait for the same.
   uint64_t signature() const;
 

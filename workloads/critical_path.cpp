@@ -8,14 +8,14 @@ namespace {
 
 class FinishedRun {
  public:
-  FinishedRun(const TaskGraph& graph, std::span<const ProgramIndex* const> programs)
+  FinishedRun(const TaskGraph& graph, std::span<const Program* const> programs)
       : graph_(graph), programs_(programs) {}
 
   void break_down(TaskId last, CriticalPath& result) const;
 
  private:
-  int step_count(int actor) const { return static_cast<int>(programs_[actor]->operations.size()); }
-  const Operation& step_of(TaskId id) const { return programs_[id.actor]->operations[id.task]; }
+  int step_count(int actor) const { return static_cast<int>(programs_[actor]->size()); }
+  const Operation& step_of(TaskId id) const { return programs_[id.actor]->operations()[id.task]; }
   Duration start_of(TaskId id) const { return end_of(graph_.released_by(id)); }
   Duration end_of(TaskId id) const { return graph_.end_of(id); }
   Duration length_of(TaskId id) const { return end_of(id) - start_of(id); }
@@ -24,7 +24,7 @@ class FinishedRun {
   void add_time(TaskId id, const std::vector<TaskId>& kernels, std::vector<Duration>& parts) const;
 
   const TaskGraph& graph_;
-  std::span<const ProgramIndex* const> programs_;
+  std::span<const Program* const> programs_;
 };
 
 std::vector<TaskId> FinishedRun::main_kernels(int actor) const {
@@ -88,7 +88,7 @@ void FinishedRun::break_down(TaskId last, CriticalPath& result) const {
 
 }  // namespace
 
-CriticalPath critical_path(const TaskGraph& graph, std::span<const ProgramIndex* const> programs, TaskId last,
+CriticalPath critical_path(const TaskGraph& graph, std::span<const Program* const> programs, TaskId last,
                            size_t parts) {
   CriticalPath path{.parts = std::vector<Duration>(parts)};
   FinishedRun(graph, programs).break_down(last, path);

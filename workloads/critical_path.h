@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "sim/task_graph.h"
-#include "workloads/program_index.h"
+#include "workloads/program.h"
 
 namespace gradwire {
 
@@ -15,7 +15,7 @@ struct CriticalPath {
 };
 
 // Breaks down the chain of tasks that ends in `last`. The graph has been run, and `programs` holds each actor's.
-CriticalPath critical_path(const TaskGraph& graph, std::span<const ProgramIndex* const> programs, TaskId last,
+CriticalPath critical_path(const TaskGraph& graph, std::span<const Program* const> programs, TaskId last,
                            size_t parts);
 
 }  // namespace gradwire

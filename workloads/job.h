@@ -4,54 +4,12 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "models/collective.h"
 #include "topologies/cluster.h"
+#include "workloads/program.h"
 
 namespace gradwire {
-
-// Kernels that take this long on a healthy GPU that has nothing else to do. Collectives that overlap them hold SMs.
-struct Compute {
-  Duration time;
-};
-
-// It starts when every rank of the group has reached it. The k-th collective of each member's program on that group
-// is the same one, whatever its stream, and a group runs one at a time.
-struct Collective {
-  int group_slot = 0;  // Index into Rank::groups.
-  Call call;
-  int repeats = 1;        // Calls back to back, so that a pass over many like layers is one step.
-  bool holds_sms = true;  // False where copy engines move the data.
-};
-
-// Between the GPU and its host's memory, over PCIe.
-struct HostCopy {
-  Bytes size;
-  bool to_host = true;
-};
-
-// A time from a trace. It already includes whatever ran beside it, so it shares nothing.
-struct Recorded {
-  Duration time;
-  bool is_compute = true;  // A slow GPU lengthens it.
-};
-
-struct Step {
-  enum class Phase : uint8_t { kOther, kForward, kBackward, kWeightGradients };
-
-  std::variant<Compute, Collective, HostCopy, Recorded> work;
-  int stream = 0;          // The steps of a stream run in program order.
-  int part = 0;            // Index into Job::parts.
-  std::vector<int> after;  // Earlier steps of this program that it also waits for.
-  std::string label;       // For timelines and errors; short enough not to allocate, or empty.
-  Phase phase = Phase::kOther;
-};
-
-struct Program {
-  std::vector<Step> steps;
-};
 
 struct Rank {
   GpuId gpu = 0;

@@ -23,13 +23,13 @@ constexpr size_t kLeastGainOfLockstep = 3;
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
  public:
-  Folder(const Job& job, std::shared_ptr<const std::vector<ProgramIndex>> programs, Network& network,
+  Folder(const Job& job, const std::vector<Program>& programs, Network& network,
          bool free_network);
 
-  FoldedJob fold(const std::function<bool(FoldedJob&)>& accepts_lockstep);
+  FoldedJob fold(const std::function<bool(const FoldedJob&)>& accepts_lockstep);
 
  private:
-  const ProgramIndex& program_of(size_t rank) const { return (*folded_.programs)[job_.ranks[rank].program]; }
+  const Program& program_of(size_t rank) const { return programs_[job_.ranks[rank].program]; }
   template <class Visit>
   void for_each_used_slot(int rank, Visit visit) const;
   void find_group_uses();
@@ -52,6 +52,7 @@ class Folder {
   }
 
   const Job& job_;
+  const std::vector<Program>& programs_;
   Network& network_;
   const Cluster& cluster_;
   bool free_network_;
@@ -67,9 +68,10 @@ class Folder {
   std::vector<ResourceId> shared_links_;
 };
 
-Folder::Folder(const Job& job, std::shared_ptr<const std::vector<ProgramIndex>> programs, Network& network,
+Folder::Folder(const Job& job, const std::vector<Program>& programs, Network& network,
                bool free_network)
     : job_(job),
+      programs_(programs),
       network_(network),
       cluster_(network.cluster()),
       free_network_(free_network),
@@ -81,12 +83,11 @@ Folder::Folder(const Job& job, std::shared_ptr<const std::vector<ProgramIndex>> 
       last_user_(cluster_.link_count(), -1),
       link_vertex_(cluster_.link_count(), -1) {
   folded_.link_bytes.resize(cluster_.link_count());
-  folded_.programs = std::move(programs);
 }
 
 template <class Visit>
 void Folder::for_each_used_slot(int rank, Visit visit) const {
-  const std::vector<SlotUse>& slots = program_of(rank).slots;
+  const std::vector<SlotUse>& slots = program_of(rank).slots();
   for (int slot = 0; slot < std::ssize(slots); ++slot) {
     if (!slots[slot].calls.empty()) visit(slot, job_.ranks[rank].groups.at(slot), slots[slot]);
   }
@@ -147,15 +148,15 @@ void Folder::count_groups_as_users() {
 
 void Folder::find_host_routes() {
   for (int rank = 0; rank < std::ssize(job_.ranks); ++rank) {
-    const ProgramIndex& program = program_of(rank);
-    if (program.bytes_to_host + program.bytes_from_host == 0) continue;
+    const Program& program = program_of(rank);
+    if (program.bytes_copied(true) + program.bytes_copied(false) == 0) continue;
     for (const bool to_host : {true, false}) {
       const Uses& uses = host_routes_[rank][to_host ? 0 : 1] =
           network_.transports().host_copy(job_.ranks[rank].gpu, to_host);
       count_user(uses, rank);
       for (const Use& use : uses)
         folded_.link_bytes[use.resource] +=
-            use.coefficient * (to_host ? program.bytes_to_host : program.bytes_from_host);
+            use.coefficient * program.bytes_copied(to_host);
     }
   }
 }
@@ -276,7 +277,7 @@ bool Folder::is_worth_lockstep(const Partition& classes) const {
   size_t steps = 0;
   size_t steps_of_leaders = 0;
   for (uint32_t rank = 0; rank < first_group_; ++rank) {
-    const size_t own = classes.is_first(rank) ? program_of(rank).operations.size() : 0;
+    const size_t own = classes.is_first(rank) ? program_of(rank).size() : 0;
     steps += own;
     if (rank % job_.team == 0) steps_of_leaders += own;
   }
@@ -284,7 +285,7 @@ bool Folder::is_worth_lockstep(const Partition& classes) const {
 }
 
 FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
-  Folder folder(teams.job, folded_.programs, network_, free_network_);
+  Folder folder(teams.job, programs_, network_, free_network_);
   folder.find_group_uses();
   folder.costs_ = std::move(teams.costs);
   folder.keep_one_of_each_class(folder.find_classes());
@@ -298,7 +299,7 @@ FoldedJob Folder::fold_in_lockstep(Lockstep teams) {
   return folded;
 }
 
-FoldedJob Folder::fold(const std::function<bool(FoldedJob&)>& accepts_lockstep) {
+FoldedJob Folder::fold(const std::function<bool(const FoldedJob&)>& accepts_lockstep) {
   find_group_uses();
   if (!free_network_) cost_groups();
   const Partition classes = find_classes();
@@ -313,14 +314,13 @@ FoldedJob Folder::fold(const std::function<bool(FoldedJob&)>& accepts_lockstep) 
 }  // namespace
 
 FoldedJob fold_job(const Job& job, Network& network, bool free_network,
-                   const std::function<bool(FoldedJob&)>& accepts_lockstep) {
+                   const std::function<bool(const FoldedJob&)>& accepts_lockstep) {
   for (const Rank& rank : job.ranks) {
     precondition(rank.program >= 0 && rank.program < std::ssize(job.programs),
                  "each rank has one of the job's programs");
     precondition(rank.gpu >= 0 && rank.gpu < network.cluster().gpu_count(), "each rank has one of the cluster's GPUs");
   }
-  auto programs = std::make_shared<const std::vector<ProgramIndex>>(index_of(job.programs));
-  return Folder(job, std::move(programs), network, free_network).fold(accepts_lockstep);
+  return Folder(job, job.programs, network, free_network).fold(accepts_lockstep);
 }
 
 }  // namespace gradwire

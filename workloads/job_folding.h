@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "models/network.h"
-#include "workloads/program_index.h"
+#include "workloads/job.h"
 
 namespace gradwire {
 
@@ -24,7 +24,6 @@ struct FoldedJob {
     Uses from_host;
   };
 
-  std::shared_ptr<const std::vector<ProgramIndex>> programs;
   std::vector<Actor> actors;
   std::vector<GroupClass> groups;
   std::vector<double> capacities;
@@ -36,6 +35,6 @@ struct FoldedJob {
 
 // Where lockstep would save enough, `accepts_lockstep` is offered the job in that form first.
 FoldedJob fold_job(const Job& job, Network& network, bool free_network,
-                   const std::function<bool(FoldedJob&)>& accepts_lockstep);
+                   const std::function<bool(const FoldedJob&)>& accepts_lockstep);
 
 }  // namespace gradwire

@@ -21,7 +21,7 @@ void add_share_of(const JobResult& interlude, double share, JobResult& result) {
     result.link_bytes[link] += interlude.link_bytes[link] * share;
 }
 
-JobResult run_folded(const Job& job, FoldedJob& folded, Network& network, const RunOptions& options) {
+JobResult run_folded(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options) {
   const auto run_whole = [&] { return simulate_folded(job, folded, network, options); };
   std::optional<JobResult> skipping = run_skipping_periods(job, folded, network, options.free_network);
   // A timeline needs every step, but asking for one must not change the answer.
@@ -42,7 +42,7 @@ bool is_lockstep_close(const Job& job, FoldedJob folded, Network& network, Durat
 
 std::pair<JobResult, FoldedJob> fold_and_run(const Job& job, Network& network, const RunOptions& options) {
   JobResult result;
-  FoldedJob folded = fold_job(job, network, options.free_network, [&](FoldedJob& teams) {
+  FoldedJob folded = fold_job(job, network, options.free_network, [&](const FoldedJob& teams) {
     result = run_folded(job, teams, network, options);
     return is_lockstep_close(job, teams, network, result.time);
   });
@@ -56,8 +56,8 @@ std::pair<JobResult, FoldedJob> fold_and_run(const Job& job, Network& network, c
 }  // namespace
 
 std::optional<Duration> time_from_periods(const Job& once, const Job& twice, double periods, Network& network) {
-  auto [longer, folded] = fold_and_run(twice, network, {});
-  const std::optional<JobResult> shorter = run_shortened(once, folded, network, false);
+  const auto [longer, folded] = fold_and_run(twice, network, {});
+  const std::optional<JobResult> shorter = run_shortened(twice, once, folded, network, false);
   if (!shorter) return std::nullopt;
   return longer.time + (longer.time - shorter->time) * (periods - 2);
 }

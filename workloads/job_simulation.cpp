@@ -55,9 +55,9 @@ uint64_t signature_of(const Job& job, const FoldedJob& folded, const Network& ne
     add(uses.size());
     for (const Use& use : uses) add(use.resource, use.coefficient);
   };
-  for (const ProgramIndex& program : *folded.programs) {
-    add(program.script.signature());
-    for (const Operation& operation : program.operations)
+  for (const Program& program : job.programs) {
+    add(program.script().signature());
+    for (const Operation& operation : program.operations())
       add(operation.amount, std::bit_cast<std::array<uint64_t, 2>>(operation)[1]);
   }
   for (const FoldedJob::Actor& actor : folded.actors) {
@@ -95,6 +95,11 @@ class JobSimulation : private TaskGraph {
     Processor processor;
   };
 
+  struct RunningGroup {
+    std::unique_ptr<GroupRunner> runner;
+    size_t first_call;  // In `blocks_`.
+  };
+
   int program_of(int actor) const { return job_.ranks[folded_.actors[actor].rank].program; }
   const Operation& operation_of(TaskId id) const { return ranks_[id.actor].operations[id.task]; }
 
@@ -110,7 +115,8 @@ class JobSimulation : private TaskGraph {
   const FoldedJob& folded_;
   Simulation simulation_;
   std::vector<RunningRank> ranks_;  // By actor.
-  std::vector<std::unique_ptr<GroupRunner>> runners_;
+  std::vector<RunningGroup> groups_;
+  std::vector<int> blocks_;  // Of each call of each group. The activities have them too, but far apart in memory.
 };
 
 JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& network, const RunOptions& options)
@@ -127,15 +133,16 @@ JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& n
   const std::vector<Interference> interference = interference_by_actor(job, folded, network);
   ranks_.reserve(folded_.actors.size());
   for (const FoldedJob::Actor& actor : folded_.actors) {
-    const ProgramIndex& program = (*folded_.programs)[job.ranks[actor.rank].program];
-    add_actor(program.script, actor.groups);
-    ranks_.push_back({program.operations.data(), actor.pace, interference[ranks_.size()], 0, Processor(simulation_)});
+    const Program& program = job.programs[job.ranks[actor.rank].program];
+    add_actor(program.script(), actor.groups);
+    ranks_.push_back({program.operations().data(), actor.pace, interference[ranks_.size()], 0, Processor(simulation_)});
   }
   std::vector<GpuId> gpus;
   for (const FoldedJob::GroupClass& group : folded_.groups) {
     gpus.clear();
     for (const int rank : job.groups[group.group]) gpus.push_back(job.ranks[rank].gpu);
-    runners_.push_back(network.runner(simulation_, gpus, group.activities, folded_.resource_of_link));
+    groups_.push_back({network.runner(simulation_, gpus, group.activities, folded_.resource_of_link), blocks_.size()});
+    for (const CallActivity& activity : group.activities) blocks_.push_back(activity.blocks);
   }
 }
 
@@ -166,7 +173,7 @@ void JobSimulation::begin_collective(std::span<const TaskId> tasks, int group, W
                                       describe_task(first), describe_actor(id.actor), describe_task(id)));
   }
   hold_sms(tasks, group, 1);
-  runners_[group]->start(operation.call, static_cast<int>(operation.amount), done);
+  groups_[group].runner->start(operation.call, static_cast<int>(operation.amount), done);
 }
 
 // NCCL's thread blocks keep their SMs for as long as the kernel runs.
@@ -174,7 +181,7 @@ void JobSimulation::hold_sms(std::span<const TaskId> tasks, int group, int sign)
   if (group == Script::kAlone || options_.free_network) return;
   const Operation& operation = operation_of(tasks.front());
   if (operation.kind != Operation::Kind::kCollective) return;
-  const int blocks = folded_.groups[group].activities[operation.call].blocks;
+  const int blocks = blocks_[groups_[group].first_call + operation.call];
   for (const TaskId id : tasks) {
     RunningRank& rank = ranks_[id.actor];
     rank.blocks_held += sign * blocks;
@@ -185,7 +192,7 @@ void JobSimulation::hold_sms(std::span<const TaskId> tasks, int group, int sign)
 }
 
 std::string JobSimulation::describe_task(TaskId id) const {
-  const Step& step = job_.programs[program_of(id.actor)].steps[id.task];
+  const Step step = job_.programs[program_of(id.actor)].steps()[id.task];
   const auto* collective = std::get_if<Collective>(&step.work);
   const std::string what = collective != nullptr
                                ? fmt::format("{} of {}", name_of(collective->call.op), to_string(collective->call.size))
@@ -197,10 +204,10 @@ JobResult JobSimulation::result() {
   run(simulation_);
   JobResult result;
   TaskId last;
-  std::vector<const ProgramIndex*> programs;
+  std::vector<const Program*> programs;
   programs.reserve(folded_.actors.size());
   for (int actor = 0; actor < std::ssize(folded_.actors); ++actor) {
-    const auto steps = std::ssize(programs.emplace_back(&(*folded_.programs)[program_of(actor)])->operations);
+    const auto steps = std::ssize(programs.emplace_back(&job_.programs[program_of(actor)])->operations());
     if (steps > 0 && end_of(last_task(actor)) >= end_of(last)) last = last_task(actor);
     for (TaskId id{actor, 0}; options_.record_timeline && id.task < steps; ++id.task)
       result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
@@ -218,7 +225,7 @@ JobResult JobSimulation::result() {
 
 double steps_in(const Job& job, const FoldedJob& folded) {
   size_t steps = 0;
-  for (const FoldedJob::Actor& actor : folded.actors) steps += job.programs[job.ranks[actor.rank].program].steps.size();
+  for (const FoldedJob::Actor& actor : folded.actors) steps += job.programs[job.ranks[actor.rank].program].size();
   return static_cast<double>(steps);
 }
 

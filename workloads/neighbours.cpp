@@ -14,19 +14,20 @@ constexpr double kMostRepeatedSteps = 2e5;
 
 // Each pass waits for all streams of the one before.
 Program repeated(const Program& program, int passes) {
+  const std::vector<Step> steps = program.steps();
   std::map<int, int> last_on_stream;
-  for (int step = 0; step < std::ssize(program.steps); ++step) last_on_stream[program.steps[step].stream] = step;
+  for (int step = 0; step < std::ssize(steps); ++step) last_on_stream[steps[step].stream] = step;
   Program result;
-  const int length = static_cast<int>(program.steps.size());
+  const int length = static_cast<int>(steps.size());
   for (int pass = 0; pass < passes; ++pass) {
-    for (Step step : program.steps) {
+    for (Step step : steps) {
       const bool starts_pass = pass > 0 && step.after.empty();
       for (int& earlier : step.after) earlier += pass * length;
       for (const auto& [stream, last] : last_on_stream) {
         if (starts_pass) step.after.push_back(last + (pass - 1) * length);
       }
-      step.part = 0;
-      result.steps.push_back(std::move(step));
+      result.set_label(step.label, step.phase);
+      result.add(step.work, step.stream, /*part=*/0, step.after);
     }
   }
   return result;
@@ -60,7 +61,7 @@ Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<D
     for (size_t other = 0; other < jobs.size(); ++other) {
       if (other == subject || alone[other] == Duration()) continue;
       const double most =
-          std::max(1.0, kMostRepeatedSteps / static_cast<double>(jobs[other].programs.front().steps.size()));
+          std::max(1.0, kMostRepeatedSteps / static_cast<double>(jobs[other].programs.front().size()));
       const double passes = std::ceil(horizon / alone[other]);
       is_cut_short |= passes > most;
       append(all, jobs[other], static_cast<int>(std::min(passes, most)));

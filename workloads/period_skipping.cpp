@@ -35,16 +35,12 @@ JobResult extended(const JobResult& once, JobResult twice, double spans) {
 
 }  // namespace
 
-std::optional<JobResult> run_shortened(const Job& shorter, FoldedJob& folded, Network& network, bool free_network) {
-  auto indexes = std::make_shared<const std::vector<ProgramIndex>>(index_of(shorter.programs));
-  const auto has_same_calls = [](const ProgramIndex& one, const ProgramIndex& other) {
-    return std::ranges::equal(one.slots, other.slots, {}, &SlotUse::calls, &SlotUse::calls);
+std::optional<JobResult> run_shortened(const Job& job, const Job& shorter, const FoldedJob& folded, Network& network, bool free_network) {
+  const auto has_same_calls = [](const Program& one, const Program& other) {
+    return std::ranges::equal(one.slots(), other.slots(), {}, &SlotUse::calls, &SlotUse::calls);
   };
-  if (!std::ranges::equal(*indexes, *folded.programs, has_same_calls)) return std::nullopt;
-  folded.programs.swap(indexes);
-  JobResult result = simulate_folded(shorter, folded, network, {.free_network = free_network});
-  folded.programs.swap(indexes);
-  return result;
+  if (!std::ranges::equal(shorter.programs, job.programs, has_same_calls)) return std::nullopt;
+  return simulate_folded(shorter, folded, network, {.free_network = free_network});
 }
 
 // With s = periods.settled, the job is run with s, 1.5 s and 2 s periods. For n periods, any figure T is then
@@ -53,14 +49,14 @@ std::optional<JobResult> run_shortened(const Job& shorter, FoldedJob& folded, Ne
 //
 // The pace of either half alone would give 2 (T(1.5s) - T(s)) k or 2 (T(2s) - T(1.5s)) k for the second term. They
 // differ by 2 |T(s) - 2 T(1.5s) + T(2s)| k, which is zero once the pace has settled, and serves as the error.
-std::optional<JobResult> run_skipping_periods(const Job& job, FoldedJob& folded, Network& network, bool free_network) {
+std::optional<JobResult> run_skipping_periods(const Job& job, const FoldedJob& folded, Network& network, bool free_network) {
   if (!job.periods || !network.options().shortcuts.skip_periods) return std::nullopt;
   const Periods& periods = *job.periods;
   if (periods.count < 8 * periods.settled || steps_in(job, folded) < kFewestStepsToSkip) return std::nullopt;
   std::vector<JobResult> runs;
   for (const int halves : {2, 3, 4}) {
     const Job shorter{periods.programs_with(periods.settled * halves / 2), job.ranks, job.groups, job.parts};
-    std::optional<JobResult> run = run_shortened(shorter, folded, network, free_network);
+    std::optional<JobResult> run = run_shortened(job, shorter, folded, network, free_network);
     if (!run) return std::nullopt;
     runs.push_back(std::move(*run));
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/container/small_vector.hpp>
 #include <limits>
-#include <vector>
 
 #include "sim/simulation.h"
 
@@ -70,7 +70,7 @@ class Processor : private Process {
   }
 
   Simulation& simulation_;
-  std::vector<Kernel> kernels_;
+  boost::container::small_vector<Kernel, 1> kernels_;
   double speed_ = 1;
   Duration since_;
   Duration due_ = kNever;    // The end of the first kernel.

@@ -32,13 +32,7 @@ ProgramSlots slots_to_scale(const Job& job, const Cluster& cluster) {
 }
 
 std::vector<Program> scaled_programs(std::vector<Program> programs, const ProgramSlots& slots, double factor) {
-  for (int program = 0; program < std::ssize(programs); ++program) {
-    for (Step& step : programs[program].steps) {
-      auto* collective = std::get_if<Collective>(&step.work);
-      if (collective != nullptr && slots.contains({program, collective->group_slot}))
-        collective->call.size = collective->call.size * factor;
-    }
-  }
+  for (const auto& [program, slot] : slots) programs[program].scale_calls(slot, factor);
   return programs;
 }
 

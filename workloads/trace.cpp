@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "sim/error.h"
 
@@ -73,10 +74,30 @@ Tiling tiling_of(const RankTrace& trace, const TraceGroup& group, int gpus) {
   return tiling;
 }
 
+std::vector<Step> recorded_steps(const RankTrace& trace) {
+  std::vector<Step> steps;
+  steps.reserve(trace.ops.size());
+  for (const TraceOp& op : trace.ops) {
+    const char* label = op.call ? "NCCL" : (op.part == TracePart::kHost ? "host" : "compute");
+    steps.push_back(
+        {Recorded{op.time, op.part == TracePart::kCompute}, op.stream, static_cast<int>(op.part), op.after, label});
+  }
+  return steps;
+}
+
+// Without programs.
+Job job_on(size_t traced, const std::vector<GpuId>& gpus) {
+  Job job{.parts = {"host", "compute", "communication", "gradient_communication"}};
+  for (size_t rank = 0; rank < traced; ++rank)
+    job.ranks.push_back({.gpu = gpus.at(rank), .program = static_cast<int>(rank)});
+  return job;
+}
+
 class ReplayBuilder {
  public:
   ReplayBuilder(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus)
-      : traces_(traces), job_(recorded_replay(traces, gpus)) {
+      : traces_(traces), job_(job_on(traces.size(), gpus)) {
+    for (const RankTrace& trace : traces) steps_.push_back(recorded_steps(trace));
     for (size_t rank = traces.size(); rank < gpus.size(); ++rank) job_.ranks.push_back({.gpu = gpus[rank]});
   }
 
@@ -92,6 +113,7 @@ class ReplayBuilder {
 
   const std::vector<RankTrace>& traces_;
   Job job_;
+  std::vector<std::vector<Step>> steps_;  // By trace.
   std::map<TraceGroup, int> exact_groups_;
   std::vector<std::map<int, std::vector<Call*>>> calls_;  // By group, then by rank.
   int kept_calls_ = 0;
@@ -164,7 +186,7 @@ void ReplayBuilder::convert_calls(int traced) {
     const double shards = group.ranks.empty() ? everyone : static_cast<double>(group.ranks.size());
     const double size = call.size->real() * (call.size_is_shard ? shards : 1);
     if (size > kLargestCall) refuse(trace, fmt::format("a call of {:g} bytes is above the limit of 16 TiB", size));
-    auto& work = job_.programs[traced].steps[index].work;
+    auto& work = steps_[traced][index].work;
     Collective& collective = work.emplace<Collective>(Collective{slot, {*call.op, Bytes(1) * size}});
     if (!is_alone) calls_[job_.ranks[traced].groups[slot]][traced].push_back(&collective.call);
   }
@@ -200,23 +222,15 @@ Job ReplayBuilder::build(Warnings& warnings) {
   }
   if (job_.groups.empty() && kept_calls_ == 0)
     warnings.push_back({Warning::Code::kNoEffect, "the trace has no collectives, so the network changes nothing"});
+  for (std::vector<Step>& steps : steps_) job_.programs.emplace_back(std::exchange(steps, {}));
   return std::move(job_);
 }
 
 }  // namespace
 
 Job recorded_replay(const std::vector<RankTrace>& traces, const std::vector<GpuId>& gpus) {
-  Job job{.parts = {"host", "compute", "communication", "gradient_communication"}};
-  for (int rank = 0; rank < std::ssize(traces); ++rank) {
-    job.ranks.push_back({.gpu = gpus.at(rank), .program = rank});
-    std::vector<Step>& steps = job.programs.emplace_back().steps;
-    steps.reserve(traces[rank].ops.size());
-    for (const TraceOp& op : traces[rank].ops) {
-      const char* label = op.call ? "NCCL" : (op.part == TracePart::kHost ? "host" : "compute");
-      steps.push_back(
-          {Recorded{op.time, op.part == TracePart::kCompute}, op.stream, static_cast<int>(op.part), op.after, label});
-    }
-  }
+  Job job = job_on(traces.size(), gpus);
+  for (const RankTrace& trace : traces) job.programs.emplace_back(recorded_steps(trace));
   return job;
 }
 

@@ -22,8 +22,9 @@ constexpr std::string_view kEightLoneGpus =
 Step collective_step(int slot, Op op, Bytes size, int stream = 0) { return {Collective{slot, {op, size}}, stream}; }
 
 // Rank r has GPU r and program `programs[r]`, and its slots stand for the groups that it is in, in their order.
-Job job_with(std::vector<Program> all, const std::vector<int>& programs, std::vector<std::vector<int>> groups) {
-  Job job{.programs = std::move(all), .groups = std::move(groups), .parts = {"all"}};
+Job job_with(const std::vector<std::vector<Step>>& all, const std::vector<int>& programs, std::vector<std::vector<int>> groups) {
+  Job job{.groups = std::move(groups), .parts = {"all"}};
+  for (const std::vector<Step>& steps : all) job.programs.emplace_back(steps);
   for (const int program : programs)
     job.ranks.push_back({.gpu = static_cast<int>(job.ranks.size()), .program = program});
   for (int group = 0; group < std::ssize(job.groups); ++group) {
@@ -35,8 +36,8 @@ Job job_with(std::vector<Program> all, const std::vector<int>& programs, std::ve
 TEST(Job, FourRanksAllReduceAndThenAllEightAllGather) {
   Bed bed(kEightLoneGpus);
   const Bytes size = mebibytes(64);
-  const Job job = job_with({{{collective_step(0, Op::kAllReduce, size), collective_step(1, Op::kAllGather, size)}},
-                            {{collective_step(0, Op::kAllGather, size)}}},
+  const Job job = job_with({{collective_step(0, Op::kAllReduce, size), collective_step(1, Op::kAllGather, size)},
+                            {collective_step(0, Op::kAllGather, size)}},
                            {0, 0, 0, 0, 1, 1, 1, 1}, {{0, 1, 2, 3}, {0, 1, 2, 3, 4, 5, 6, 7}});
   Group four = bed.network.group({0, 1, 2, 3});
   Group eight = bed.everyone();
@@ -52,7 +53,7 @@ TEST(Job, ADeadlockSaysWhoWaitsForWhom) {
   Bed bed(kEightLoneGpus);
   const Step first = collective_step(0, Op::kAllReduce, mebibytes(1));
   const Step second = collective_step(1, Op::kAllGather, mebibytes(1));
-  const Job job = job_with({{{first, second}}, {{second, first}}}, {0, 1}, {{0, 1}, {0, 1}});
+  const Job job = job_with({{first, second}, {second, first}}, {0, 1}, {{0, 1}, {0, 1}});
   EXPECT_THAT([&] { run_job(job, bed.network); },
               testing::ThrowsMessage<SimulationError>(
                   AllOf(HasSubstr("rank 0 waits in step 0 (all_reduce of 1 MiB) for rank 1"),
@@ -62,7 +63,7 @@ TEST(Job, ADeadlockSaysWhoWaitsForWhom) {
 TEST(Job, ACollectiveSlowsTheComputeThatItOverlaps) {
   Bed bed(kEightLoneGpus);
   const Call call{Op::kAllReduce, mebibytes(256)};
-  const Job job = job_with({{{{Compute{seconds(1)}}, collective_step(0, call.op, call.size, 1)}}}, {0, 0}, {{0, 1}});
+  const Job job = job_with({{{Compute{seconds(1)}}, collective_step(0, call.op, call.size, 1)}}, {0, 0}, {{0, 1}});
   Group pair = bed.network.group({0, 1});
   const Cost cost = bed.network.cost(pair, call);
   const double lost_share = bed.constants.number("nccl.overlap_loss") +
@@ -78,7 +79,7 @@ Job competing_pair(std::mt19937& random) {
                            slot);
   };
   const Step pause{Compute{microseconds(static_cast<double>(random() % 8000))}, 1};
-  return job_with({{{any_call(0), pause, any_call(1)}}}, std::vector<int>(8),
+  return job_with({{any_call(0), pause, any_call(1)}}, std::vector<int>(8),
                   {{0, 1, 2, 3}, {4, 5, 6, 7}, {0, 2, 4, 6}, {1, 3, 5, 7}});
 }
 

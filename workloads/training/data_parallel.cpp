@@ -166,7 +166,7 @@ int DataParallelWriter::add_among_shards(const Collective& calls, int shards, St
     program_.add(Recorded{wait * calls.repeats / run_.software.units_per_layer, /*is_compute=*/false},
                  TrainingStream::kShards, TimeCategory::kData, std::exchange(after, {}));
   }
-  return program_.add(calls, TrainingStream::kShards, TimeCategory::kData, std::move(after));
+  return program_.add(calls, TrainingStream::kShards, TimeCategory::kData, after);
 }
 
 // The calls that move `bytes` for each of `count` layers: by FSDP units under ZeRO-3, and otherwise by buckets.

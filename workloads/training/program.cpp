@@ -102,9 +102,9 @@ class StageWriter {
     program_.set_label(std::move(label), kPhases.at(kind));
   }
 
-  int add_p2p(PipelinePort port, int direction, StepIds after) {
+  int add_p2p(PipelinePort port, int direction, const StepIds& after) {
     return program_.add(Collective{slot_of(port, direction), {Op::kSend, stage_.p2p_bytes}}, stream_of(port, direction),
-                        TimeCategory::kPipeline, std::move(after));
+                        TimeCategory::kPipeline, after);
   }
 
   // A receive is posted at once, so a send never waits for its peer to get round to it.
@@ -196,7 +196,7 @@ class StageWriter {
       // Transformer Engine's user buffers bypass NCCL. What they cost the GEMMs is in those GEMMs' times.
       calls.holds_sms = group != ProcessGroup::kTensor || !run_.pipelines_tensor_collectives();
       last = program_.add(calls, TrainingStream::kOverlap, category_of(group),
-                          last ? StepIds() : program_.main_position());
+                          last ? std::span<const int>() : program_.main_position());
     }
     if (!last) return {};
     const Duration window = std::min(kernels, pass.overlap_window(group));
@@ -240,7 +240,7 @@ class StageWriter {
 }  // namespace
 
 Program write_program(const TrainingRun& run, const Stage& stage, const Constants& constants) {
-  constexpr size_t kUsualStepsInPass = 4;
+  constexpr size_t kUsualStepsInPass = 8;
   const auto schedule = schedule_of(run);
   const std::vector<ScheduledPass> passes = schedule->passes(stage.index, stage.batch.micro_batches);
   ProgramBuilder program(kUsualStepsInPass * passes.size());

@@ -4,30 +4,18 @@
 
 namespace gradwire {
 
-void ProgramBuilder::set_label(std::string label, Step::Phase phase) {
-  label_ = std::move(label);
-  phase_ = phase;
+void ProgramBuilder::add_to_main(const Step::Work& work, TimeCategory category) {
+  const auto awaited = std::span(position_).subspan(std::exchange(has_main_step_, true) ? 1 : 0);
+  position_ = {program_.add(work, static_cast<int>(TrainingStream::kMain), static_cast<int>(category), awaited)};
 }
 
-void ProgramBuilder::add_to_main(const StepWork& work, TimeCategory category) {
-  last_on_main_ = add(work, TrainingStream::kMain, category, std::exchange(awaited_, {}));
+int ProgramBuilder::add(const Step::Work& work, TrainingStream stream, TimeCategory category, std::span<const int> after) {
+  return program_.add(work, static_cast<int>(stream), static_cast<int>(category), after);
 }
 
-int ProgramBuilder::add(const StepWork& work, TrainingStream stream, TimeCategory category, StepIds after) {
-  program_.steps.push_back(
-      {work, static_cast<int>(stream), static_cast<int>(category), std::move(after), label_, phase_});
-  return static_cast<int>(program_.steps.size()) - 1;
-}
-
-int ProgramBuilder::add_host_copy(const HostCopy& copy, StepIds after) {
+int ProgramBuilder::add_host_copy(const HostCopy& copy, std::span<const int> after) {
   const TrainingStream stream = copy.to_host ? TrainingStream::kToHost : TrainingStream::kFromHost;
-  return add(copy, stream, TimeCategory::kOffload, std::move(after));
-}
-
-StepIds ProgramBuilder::main_position() const {
-  StepIds steps = awaited_;
-  if (last_on_main_) steps.push_back(*last_on_main_);
-  return steps;
+  return add(copy, stream, TimeCategory::kOffload, after);
 }
 
 }  // namespace gradwire

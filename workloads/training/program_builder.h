@@ -39,31 +39,28 @@ using StepIds = std::vector<int>;
 // Writes a program as a framework issues work: in order on the main stream, which can wait for steps on other streams.
 class ProgramBuilder {
  public:
-  using StepWork = decltype(Step::work);
 
-  explicit ProgramBuilder(size_t expected_steps) { program_.steps.reserve(expected_steps); }
+  explicit ProgramBuilder(size_t expected_steps) { program_.reserve(expected_steps); }
 
   // For the steps that follow.
-  void set_label(std::string label, Step::Phase phase);
+  void set_label(std::string label, Step::Phase phase) { program_.set_label(std::move(label), phase); }
 
-  void add_to_main(const StepWork& work, TimeCategory category);
-  int add(const StepWork& work, TrainingStream stream, TimeCategory category, StepIds after);
-  int add_host_copy(const HostCopy& copy, StepIds after);
+  void add_to_main(const Step::Work& work, TimeCategory category);
+  int add(const Step::Work& work, TrainingStream stream, TimeCategory category, std::span<const int> after);
+  int add_host_copy(const HostCopy& copy, std::span<const int> after);
 
   // The next step of the main stream waits for these.
-  void wait_for(int step) { awaited_.push_back(step); }
-  void wait_for(const StepIds& steps) { awaited_.insert(awaited_.end(), steps.begin(), steps.end()); }
+  void wait_for(int step) { position_.push_back(step); }
+  void wait_for(const StepIds& steps) { position_.insert(position_.end(), steps.begin(), steps.end()); }
   // What must end for the main stream to get past this point, like a CUDA event recorded on it.
-  StepIds main_position() const;
+  const StepIds& main_position() const { return position_; }
 
   Program finish() { return std::move(program_); }
 
  private:
   Program program_;
-  std::string label_;
-  Step::Phase phase_ = Step::Phase::kOther;
-  std::optional<int> last_on_main_;
-  StepIds awaited_;
+  StepIds position_;  // The last step of the main stream, if any, and then those that the next one waits for.
+  bool has_main_step_ = false;
 };
 
 }  // namespace gradwire
