@@ -72,6 +72,7 @@ class Network {
   NetworkOptions options_;
   std::unique_ptr<Engine> engine_;
   Transports transports_;
+  std::vector<ResourceId> link_numbers_;
   nccl::Hardware hardware_;
   nccl::Communicators communicators_;
   std::unique_ptr<Congestion> congestion_;

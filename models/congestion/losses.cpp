@@ -80,11 +80,11 @@ class LossModel {
     const Crossing* next = wiring.crossings.data();
     for (ConnectionId id = 0; id < all.size(); ++id) {
       const Wiring::Connection& connection = wiring.connections[id];
-      if (!connection.timing.has_wire) continue;
+      if (!connection.timing->has_wire) continue;
       const Crossing& crossing = *next++;
       if (crossing.from.ports == 0 || crossing.to.ports == 0) continue;
       const double bytes = plan_.chunking.slice.real() * connection.scale * crossing.inflation;
-      const SocketSetup* const setup = connection.timing.sockets.setup;
+      const SocketSetup* const setup = connection.timing->sockets.setup;
       if (setup == nullptr) {
         all[id] = of_queue_pairs(bytes, crossing);
       } else {

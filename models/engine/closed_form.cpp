@@ -49,12 +49,12 @@ class SocketTimes {
  public:
   SocketTimes(const Wiring& wiring, const Chunking& chunking) : chunking_(chunking) {
     // A ring holds one chunk for each worker, and they queue at its wires.
-    const auto wires = std::ranges::count_if(wiring.connections, [](const auto& each) { return each.timing.has_wire; });
+    const auto wires = std::ranges::count_if(wiring.connections, [](const auto& each) { return each.timing->has_wire; });
     if (wiring.is_ring && wires > 0) most_in_flight_ = chunking.slices * std::ssize(wiring.workers) / wires;
   }
 
   std::pair<double, double> of(const Wiring::Connection& connection) {
-    const SocketFlows& flows = connection.timing.sockets;
+    const SocketFlows& flows = connection.timing->sockets;
     if (flows.setup == nullptr) return {};
     const auto [entry, is_new] = known_.try_emplace({flows.signature, connection.scale});
     if (is_new) {
@@ -83,7 +83,7 @@ Hop hop_of(const Wiring& wiring, const Chunking& chunking, const Wiring::Connect
     return per_byte * chunking.slice.real();
   };
   const Wiring::Worker& sender = wiring.workers[connection.sender];
-  const PathTiming& timing = connection.timing;
+  const PathTiming& timing = *connection.timing;
   const double bytes = chunking.slice.real() * connection.scale;
   const double gap = in_seconds(timing.messages.gap_at(bytes));
   const auto [steady, alone] = socket_times.of(connection);
@@ -172,7 +172,7 @@ double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double 
 double time_with_backlogs(const Wiring& wiring, const Chunking& chunking, const std::vector<Hop>& hops, double slices) {
   return last_reached(wiring, [&](double fed, ConnectionId id) {
     const Wiring::Connection& connection = wiring.connections[id];
-    const SocketFlows& flows = connection.timing.sockets;
+    const SocketFlows& flows = connection.timing->sockets;
     const double payload = chunking.slice.real() * connection.scale;
     const double messages = slices * connection.chunks;
     const double unhindered = std::max(fed, messages * hops[id].wire);
@@ -225,12 +225,12 @@ void add_connection_paces(const Wiring& wiring, const Chunking& chunking, const 
   for (ConnectionId id = 0; id < hops.size(); ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const Hop& hop = hops[id];
-    const double held = connection.timing.has_wire ? hop.latency + hop.wire : hop.delay;
-    const double round_trip = held + hop.load + in_seconds(connection.timing.credit_latency);
+    const double held = connection.timing->has_wire ? hop.latency + hop.wire : hop.delay;
+    const double round_trip = held + hop.load + in_seconds(connection.timing->credit_latency);
     paces.overall = std::max(paces.overall, connection.chunks * hop.wire);
     const double bytes = chunking.slice.real() * connection.scale;
     const double unhindered = std::max(
-        {bytes / connection.wire.cap.count(), in_seconds(connection.timing.messages.gap_at(bytes)), hop.sockets});
+        {bytes / connection.wire.cap.count(), in_seconds(connection.timing->messages.gap_at(bytes)), hop.sockets});
     paces.connections = std::max(paces.connections, connection.chunks * unhindered);
     paces.windows = std::max(paces.windows, connection.chunks * round_trip / connection.window_for(chunking));
   }

@@ -43,7 +43,7 @@ Wiring with_steps(Wiring ring, int64_t steps) {
 int64_t slices_to_fill_kernels(const Wiring& wiring, const Chunking& chunking) {
   int64_t most = 0;
   for (const Wiring::Connection& connection : wiring.connections) {
-    const SocketFlows& flows = connection.timing.sockets;
+    const SocketFlows& flows = connection.timing->sockets;
     if (flows.setup == nullptr) continue;
     most = std::max(most, flows.setup->dealt_blindly(chunking.slice.real() * connection.scale, flows.draw));
   }
@@ -58,7 +58,7 @@ int widest_window(const Wiring& wiring, const Chunking& chunking) {
 
 double most_slices_worth_playing(const Wiring& wiring, const Shortcuts& shortcuts) {
   const bool has_sockets = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
-    return connection.timing.sockets.setup != nullptr;
+    return connection.timing->sockets.setup != nullptr;
   });
   return wiring.is_ring && !has_sockets ? std::min(shortcuts.most_slices, kMostRingSlices) : shortcuts.most_slices;
 }
@@ -95,7 +95,7 @@ std::optional<Extrapolation> play_and_extrapolate(const Wiring& wiring, const Ch
   const int window = widest_window(wiring, chunking);
   // Flows that drift or lose packets have a steady pace only on average.
   const bool is_unsteady = std::ranges::any_of(wiring.connections, [](const Wiring::Connection& connection) {
-    return connection.timing.sockets.setup != nullptr && connection.timing.sockets.setup->varies_in_time();
+    return connection.timing->sockets.setup != nullptr && connection.timing->sockets.setup->varies_in_time();
   });
   const int64_t filling = slices_to_fill_kernels(wiring, chunking);
   const auto loop = [&](int64_t iterations, int64_t settled, int64_t slices_each) {

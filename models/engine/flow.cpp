@@ -110,26 +110,31 @@ uint64_t FlowEngine::signature_of(const KernelPlan& plan) const {
   return hash_of(plan.link_loads()->signature, shortcuts_.fold);
 }
 
-const Wiring& FlowEngine::least_wiring(const KernelPlan& plan) {
-  if (!shortcuts_.fold) return plan.wiring();
-  const uint64_t signature = plan.link_loads()->signature;
-  if (memo_ == nullptr || !folded_.contains(signature)) folded_[signature] = folded(plan.wiring());
-  return folded_[signature];
+// Wirings that differ only in links that never limit them fold to the same.
+FlowEngine::SignedWiring FlowEngine::least_wiring(const KernelPlan& plan) {
+  const uint64_t whole = plan.link_loads()->signature;
+  if (!shortcuts_.fold) return {plan.wiring(), whole};
+  auto known = folded_.find(whole);
+  if (known == folded_.end() || memo_ == nullptr) {
+    Wiring small = folded(plan.wiring());
+    const uint64_t signature = small.signature();
+    known = folded_.insert_or_assign(whole, std::pair(std::move(small), signature)).first;
+  }
+  return {known->second.first, known->second.second};
 }
 
 ClosedForm FlowEngine::formula_for(const KernelPlan& plan) {
   return recalled(memo_, with_chunking(signature_of(plan), plan.chunking),
-                  [&] { return closed_form(least_wiring(plan), plan.chunking); });
+                  [&] { return closed_form(least_wiring(plan).wiring, plan.chunking); });
 }
 
 Timing FlowEngine::time_alone(const KernelPlan& plan) {
   if (is_too_wide_to_wire(plan)) return time_wide_all_to_all(plan);
-  const uint64_t signature = signature_of(plan);
   const uint64_t with_shortcuts =
-      hash_of(signature, shortcuts_.skip_periods, shortcuts_.closed_form, shortcuts_.most_slices);
+      hash_of(signature_of(plan), shortcuts_.skip_periods, shortcuts_.closed_form, shortcuts_.most_slices);
   return recalled(memo_, with_chunking(with_shortcuts, plan.chunking), [&] {
     const ClosedForm formula = formula_for(plan);
-    const Wiring& wiring = least_wiring(plan);
+    const auto [wiring, signature] = least_wiring(plan);
     if (!shortcuts_.skip_periods && !shortcuts_.closed_form) require_playable(wiring, plan.chunking, plan.call.op);
     const std::optional<Extrapolation> played =
         play_and_extrapolate(wiring, plan.chunking, shortcuts_, memo_, signature);

@@ -23,14 +23,19 @@ class FlowEngine : public Engine {
   std::optional<ClosedForm> bounds(const KernelPlan& plan) override;
 
  private:
+  struct SignedWiring {
+    const Wiring& wiring;
+    uint64_t signature;
+  };
+
   bool is_too_wide_to_wire(const KernelPlan& plan) const;
   uint64_t signature_of(const KernelPlan& plan) const;
-  const Wiring& least_wiring(const KernelPlan& plan);
+  SignedWiring least_wiring(const KernelPlan& plan);
   ClosedForm formula_for(const KernelPlan& plan);
 
   Shortcuts shortcuts_;
   int widest_wired_all_to_all_;
-  std::map<uint64_t, Wiring> folded_;  // By signature.
+  std::map<uint64_t, std::pair<Wiring, uint64_t>> folded_;  // With its signature, by that of the whole.
   Memo own_memo_;
   Memo* memo_;  // Null if the shortcuts allow none.
 };

@@ -16,7 +16,7 @@ constexpr std::array kLegs{&Wiring::Connection::store, &Wiring::Connection::wire
 
 // Only the first rule of drop_redundant_resources, on the flat arrays: a wiring may have millions of legs.
 Wiring without_slack_links(const Wiring& wiring) {
-  Wiring pruned{wiring.workers, wiring.connections, wiring.primitives, wiring.ends};
+  Wiring pruned{wiring.workers, wiring.connections, wiring.primitives, wiring.ends, wiring.timings};
   pruned.depth = wiring.depth;
   pruned.is_ring = wiring.is_ring;
   std::vector<double> most_load(wiring.capacities.size());
@@ -38,6 +38,7 @@ Wiring without_slack_links(const Wiring& wiring) {
     numbers[link] = pruned.capacities.size();
     pruned.capacities.push_back(wiring.capacities[link]);
   }
+  pruned.uses.reserve(wiring.uses.size());
   Uses kept;
   for (Wiring::Connection& connection : pruned.connections) {
     for (const auto member : kLegs) {
@@ -64,7 +65,7 @@ ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}
   for (ConnectionId id = 0; id < first_link; ++id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const uint32_t vertex = graph.add_vertex(
-        hash_of(connection.timing.signature() + (tags.empty() ? 0 : tags[id]), connection.window,
+        hash_of(connection.timing->hash + (tags.empty() ? 0 : tags[id]), connection.window,
                 rounded_for_colour(connection.store.cap.count()), rounded_for_colour(connection.wire.cap.count()),
                 rounded_for_colour(connection.load.cap.count())));
     for (size_t leg = 0; leg < kLegs.size(); ++leg)
@@ -93,7 +94,7 @@ ColouredGraph graph_of(const Wiring& wiring, std::span<const uint32_t> tags = {}
 }
 
 Wiring quotient(const Wiring& wiring, const Partition& classes) {
-  Wiring small{.depth = wiring.depth, .is_ring = wiring.is_ring};
+  Wiring small{.timings = wiring.timings, .depth = wiring.depth, .is_ring = wiring.is_ring};
   const uint32_t first_link = wiring.connections.size();
   const uint32_t first_worker = first_link + wiring.capacities.size();
   Uses uses;
@@ -171,7 +172,7 @@ AlikeParts one_of_alike_parts(const Wiring& wiring, const Cluster& cluster) {
   std::map<uint32_t, std::pair<ConnectionId, const Crossing*>> chosen;  // By class: a part, and its wire.
   const Crossing* crossing = wiring.crossings.data();
   for (ConnectionId id = 0; id < parts.size(); ++id) {
-    if (!wiring.connections[id].timing.has_wire) continue;
+    if (!wiring.connections[id].timing->has_wire) continue;
     const std::pair own(parts[id], crossing++);
     auto& best = chosen.try_emplace(classes.class_of[id], own).first->second;
     best = std::min(best, own);

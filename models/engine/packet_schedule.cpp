@@ -74,8 +74,8 @@ class ScheduleWriter {
     work_ += fmt::format("call {}\n", call.traffic_class);
     size_t wires = 0;
     for (ConnectionId id = 0; id < crossings_.size(); ++id) {
-      if (!wiring_->connections[id].timing.has_wire) {
-        add_connection(id, id, wiring_->connections[id].timing.latency);
+      if (!wiring_->connections[id].timing->has_wire) {
+        add_connection(id, id, wiring_->connections[id].timing->latency);
         continue;
       }
       crossings_[id] = &wiring_->crossings[wires];
@@ -153,9 +153,9 @@ class ScheduleWriter {
     const Wiring::Connection& end = wiring_->connections[last];
     numbers_[first] = numbers_[last] = connection_count_++;
     work_ += fmt::format("connection {} {} {} {:d} {} {}\n", end.window_for(chunking_),
-                         in_seconds(std::max(Duration(), latency)), in_seconds(end.timing.credit_latency),
-                         end.timing.streams, leg_text(wiring_->connections[first].store), leg_text(end.load));
-    if (end.timing.streams && !end.timing.has_wire)
+                         in_seconds(std::max(Duration(), latency)), in_seconds(end.timing->credit_latency),
+                         end.timing->streams, leg_text(wiring_->connections[first].store), leg_text(end.load));
+    if (end.timing->streams && !end.timing->has_wire)
       work_ += fmt::format("sweep {}\n", wiring_->sweep_seconds(end, chunking_));
   }
 
@@ -164,7 +164,7 @@ class ScheduleWriter {
   void add_wire(ConnectionId id, std::string_view protocol, const std::string& legs, std::span<const Rate> caps,
                 Duration in_stack = {}, Duration wake_up = {}) {
     const Crossing& crossing = *crossings_[id];
-    const PathTiming& timing = wiring_->connections[id].timing;
+    const PathTiming& timing = *wiring_->connections[id].timing;
     std::string flows;
     Duration flight;
     for (int flow = 0; flow < std::ssize(caps); ++flow) {
@@ -203,7 +203,7 @@ class ScheduleWriter {
     const Crossing& crossing = *crossings_[id];
     const int64_t count = hardware_.settings.integer("NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128) * crossing.channels *
                           std::max(crossing.from.ports, crossing.to.ports);
-    const Reordering& reordering = wiring_->connections[id].timing.messages.reordering;
+    const Reordering& reordering = wiring_->connections[id].timing->messages.reordering;
     add_wire(id, "roce", dma_text(id) + " inf 0", std::vector(count, reordering.most_rate()));
   }
 
@@ -230,7 +230,7 @@ class ScheduleWriter {
   void add_sockets(ConnectionId id) {
     const Wiring::Connection& connection = wiring_->connections[id];
     const Crossing& crossing = *crossings_[id];
-    const SocketFlows& sockets = connection.timing.sockets;
+    const SocketFlows& sockets = connection.timing->sockets;
     const SocketSetup& setup = *sockets.setup;
     const double bytes = static_cast<double>(bytes_of(id)) / crossing.channels;
     const double piece =
@@ -368,7 +368,7 @@ PacketEffort packet_effort(const nccl::Hardware& hardware, const PacketWork& wor
     const double messages = connection.chunks * static_cast<double>(chunking.rounds * chunking.slices);
     // A slice takes about five events besides its pieces.
     effort.seconds += messages * (5 + chunking.slice.real() * connection.scale / kBusPieceBytes) * kSecondsPerBusPiece;
-    if (!connection.timing.has_wire) continue;
+    if (!connection.timing->has_wire) continue;
     const Crossing& crossing = *next_crossing++;
     if (crossing.from.ports == 0) continue;
     const double packets = messages * std::ceil(Bytes(message_bytes(connection, crossing, chunking)) / payload);

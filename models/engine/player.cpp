@@ -35,7 +35,7 @@ Player::Player(Simulation& simulation, const Wiring& wiring, std::span<const Res
       for (const ConnectionId id : wiring.at(wiring.primitives[primitive].outputs)) {
         const Wiring::Connection& connection = wiring.connections[id];
         include(transfer, connection.store);
-        transfer.streams |= connection.timing.streams && !connection.timing.has_wire;
+        transfer.streams |= connection.timing->streams && !connection.timing->has_wire;
       }
       merge_repeats(transfer.uses);
     }
@@ -61,11 +61,11 @@ void Player::play(const Chunking& chunking, Wakeup done) {
     ConnectionState& state = connections_[id];
     const int widening = connection.window_for(chunking) - state.window;
     for (int* slots : {&state.window, &state.sender_slots, &state.receiver_slots}) *slots += widening;
-    if (connection.timing.sockets.setup == nullptr) continue;
+    if (connection.timing->sockets.setup == nullptr) continue;
     const double payload = chunking.slice.real() * connection.scale;
     state.sockets = std::make_unique<SocketState>(
-        SocketState{.stream = SocketStream(connection.timing.sockets, payload),
-                    .kernel_room = connection.timing.sockets.setup->kernel_room(payload)});
+        SocketState{.stream = SocketStream(connection.timing->sockets, payload),
+                    .kernel_room = connection.timing->sockets.setup->kernel_room(payload)});
   }
   for (uint32_t worker = 0; worker < workers_.size(); ++worker) {
     const uint32_t first = wiring_.workers[worker].primitives.first;
@@ -131,9 +131,9 @@ void Player::move(uint32_t worker) {
   const double bytes = chunking_.slice.real() * primitive.scale;
   for (const ConnectionId id : wiring_.at(primitive.outputs)) {
     const Wiring::Connection& connection = wiring_.connections[id];
-    if (!connection.timing.streams || connection.timing.has_wire) continue;
+    if (!connection.timing->streams || connection.timing->has_wire) continue;
     const Duration sweep = seconds(wiring_.sweep_seconds(connection, chunking_));
-    simulation_.after(connection.timing.latency + sweep, signal(Signal::kHead, id));
+    simulation_.after(connection.timing->latency + sweep, signal(Signal::kHead, id));
   }
   start(primitive_transfers_[workers_[worker].primitive], bytes, cap_of(worker), signal(Signal::kMoved, worker));
 }
@@ -145,10 +145,10 @@ void Player::try_to_finish(uint32_t worker) {
   if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].tails == 0; })) return;
   for (const ConnectionId id : inputs) {
     --connections_[id].tails;
-    simulation_.after(wiring_.connections[id].timing.credit_latency, signal(Signal::kCredit, id));
+    simulation_.after(wiring_.connections[id].timing->credit_latency, signal(Signal::kCredit, id));
   }
   for (const ConnectionId id : wiring_.at(primitive.outputs)) {
-    const PathTiming& timing = wiring_.connections[id].timing;
+    const PathTiming& timing = *wiring_.connections[id].timing;
     if (timing.has_wire) {
       ++connections_[id].queued;
       if (connections_[id].sockets) hand_to_sockets(id);
@@ -208,10 +208,10 @@ void Player::transmit(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
   Transfer& transfer = wire_transfers_[id];
   const double bytes = std::max(1.0, chunking_.slice.real() * connection.scale);
-  if (connection.timing.streams)
-    simulation_.after(connection.timing.latency + connection.timing.messages.delay_at(bytes),
+  if (connection.timing->streams)
+    simulation_.after(connection.timing->latency + connection.timing->messages.delay_at(bytes),
                       signal(Signal::kHead, id));
-  Duration gap = connection.timing.messages.gap_at(bytes);
+  Duration gap = connection.timing->messages.gap_at(bytes);
   if (const auto& sockets = connections_[id].sockets) {
     gap = std::max(gap, sockets->deliveries.front() - simulation_.now());
     sockets->deliveries.pop();
@@ -270,8 +270,8 @@ void Player::recover(ConnectionId id) {
 void Player::release_wire(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
   connections_[id].wire_busy = false;
-  const Duration delay = connection.timing.messages.delay_at(chunking_.slice.real() * connection.scale);
-  simulation_.after(connection.timing.latency + delay, signal(Signal::kTail, id));
+  const Duration delay = connection.timing->messages.delay_at(chunking_.slice.real() * connection.scale);
+  simulation_.after(connection.timing->latency + delay, signal(Signal::kTail, id));
   if (const auto& sockets = connections_[id].sockets) {
     ++sockets->kernel_room;
     try_to_accept(id);
@@ -283,19 +283,19 @@ void Player::arrive(ConnectionId id) {
   const Wiring::Connection& connection = wiring_.connections[id];
   ConnectionState& state = connections_[id];
   ++state.tails;
-  if (connection.timing.streams) {
+  if (connection.timing->streams) {
     try_to_finish(connection.receiver);
   } else {
     ++state.heads;
     try_to_start(connection.receiver);
   }
-  if (!connection.timing.has_wire || state.sockets) return;
+  if (!connection.timing->has_wire || state.sockets) return;
   ++state.sender_slots;
   try_to_start(connection.sender);
 }
 
 void Player::free_slot(ConnectionId id) {
-  if (wiring_.connections[id].timing.has_wire) {
+  if (wiring_.connections[id].timing->has_wire) {
     ++connections_[id].receiver_slots;
     try_to_post(id);
   } else {

@@ -1,5 +1,6 @@
 #include "models/engine/wiring.h"
 
+#include <ranges>
 #include "sim/hash.h"
 #include "topologies/cluster.h"
 
@@ -13,23 +14,22 @@ Extent append(std::vector<Item>& array, std::span<const Item> items) {
   return extent;
 }
 
-// A cheaper hash than hash_of, for the millions of words in a large job's wirings.
+// Quicker than hash_of for the millions of words in a large job's wirings, since no word waits for the one before.
 class Digest {
  public:
   template <class... Values>
   void add(Values... values) {
     (absorb(values), ...);
   }
-  uint64_t value() const { return scramble(state_); }
+  uint64_t value() const { return scramble(sum_); }
 
  private:
   void absorb(double value) { absorb(std::bit_cast<uint64_t>(value)); }
-  void absorb(std::integral auto word) {
-    state_ = (state_ ^ static_cast<uint64_t>(word)) * 0x9e3779b97f4a7c15;
-    state_ ^= state_ >> 29;
-  }
+  void absorb(Extent extent) { absorb(uint64_t{extent.first} << 32 | extent.count); }
+  void absorb(std::integral auto word) { sum_ += scramble(static_cast<uint64_t>(word) + (place_ += 0x9e3779b97f4a7c15)); }
 
-  uint64_t state_ = 1;
+  uint64_t sum_ = 0;
+  uint64_t place_ = 0;
 };
 
 }  // namespace
@@ -70,12 +70,11 @@ uint64_t Wiring::signature() const {
     digest.add(worker.rate.count(), worker.overhead.count(), worker.pace.rate.count(), worker.pace.overhead.count(),
                worker.primitives.count);
   for (const Primitive& primitive : primitives)
-    digest.add(primitive.inputs.count, primitive.outputs.count, primitive.repeats, primitive.scale);
+    digest.add(Extent{primitive.inputs.count, primitive.outputs.count}, primitive.repeats, primitive.scale);
   for (const Connection& connection : connections) {
-    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load}) {
-      digest.add(uint64_t{leg->uses.first} << 32 | leg->uses.count, leg->cap.count());
-    }
-    digest.add(connection.timing.signature(), connection.window);
+    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load})
+      digest.add(leg->uses, leg->cap.count());
+    digest.add(connection.timing->hash, connection.window);
   }
   for (const ConnectionId end : ends) digest.add(end);
   for (const Use& use : uses) digest.add(use.resource, use.coefficient);
@@ -84,29 +83,46 @@ uint64_t Wiring::signature() const {
   return digest.value();
 }
 
+WiringBuilder::WiringBuilder(const Cluster& cluster, std::vector<ResourceId>& local_numbers)
+    : cluster_(cluster), local_numbers_(local_numbers) {
+  local_numbers_.resize(cluster.link_count());
+  wiring.timings = timings_;
+}
+
+const SharedTiming* WiringBuilder::shared(const PathTiming& timing) {
+  // Where every connection has sockets of its own, a longer search would find nothing.
+  constexpr size_t kMostCompared = 16;
+  for (const SharedTiming& known : *timings_ | std::views::reverse | std::views::take(kMostCompared)) {
+    if (known == timing) return &known;
+  }
+  return &timings_->emplace_back(SharedTiming{timing, timing.signature()});
+}
+
 void WiringBuilder::reserve(size_t connections) {
   wiring.connections.reserve(connections);
   wiring.workers.reserve(connections);
   wiring.primitives.reserve(3 * connections);
+  wiring.ends.reserve(4 * connections);
   wiring.uses.reserve(8 * connections);
 }
 
 Wiring::Leg WiringBuilder::add(const Leg& of_path) {
   const Wiring::Leg leg = wiring.add_leg(of_path.uses, of_path.cap);
   for (Use& use : std::span(wiring.uses).subspan(leg.uses.first)) {
-    const auto [entry, is_new] = local_numbers_.try_emplace(use.resource, wiring.links.size());
-    if (is_new) {
+    ResourceId& number = local_numbers_[use.resource];
+    if (number >= wiring.links.size() || wiring.links[number] != use.resource) {
+      number = wiring.links.size();
       wiring.links.push_back(use.resource);
       wiring.capacities.push_back(cluster_.capacity(use.resource).count());
     }
-    use.resource = entry->second;
+    use.resource = number;
   }
   return leg;
 }
 
-ConnectionId WiringBuilder::connect(const Path& path, int window) {
-  wiring.connections.push_back({add(path.store), add(path.wire), add(path.load), path.timing, window});
-  if (path.timing.has_wire) wiring.crossings.push_back(path.crossing);
+ConnectionId WiringBuilder::connect(const Path& path, const PathTiming& timing, int window) {
+  wiring.connections.push_back({add(path.store), add(path.wire), add(path.load), shared(timing), window});
+  if (timing.has_wire) wiring.crossings.push_back(path.crossing);
   return wiring.connections.size() - 1;
 }
 

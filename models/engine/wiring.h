@@ -1,8 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
+#include <memory>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "models/transport/path.h"
@@ -38,6 +39,11 @@ struct Extent {
   uint32_t count = 0;
 };
 
+// Thousands of connections have only a few timings among them.
+struct SharedTiming : PathTiming {
+  uint64_t hash = 0;  // Its signature.
+};
+
 struct Wiring {
   // A leg of a Path, with its uses in the flat array.
   struct Leg {
@@ -48,7 +54,7 @@ struct Wiring {
     Leg store;
     Leg wire;
     Leg load;
-    PathTiming timing;
+    const SharedTiming* timing = nullptr;
     int window = 1;  // Slices that each end can buffer.
     uint32_t sender = 0;
     uint32_t receiver = 0;
@@ -56,7 +62,7 @@ struct Wiring {
     double chunks = 0;  // That it carries in a round.
 
     int window_for(const Chunking& chunking) const {
-      return timing.messages.window_at(chunking.slice.real() * scale, window);
+      return timing->messages.window_at(chunking.slice.real() * scale, window);
     }
   };
   struct Primitive {
@@ -87,7 +93,7 @@ struct Wiring {
 
   // Seconds that the sender works on a slice before a receiver that streams, without a wire, can start on it.
   double sweep_seconds(const Connection& connection, const Chunking& chunking) const {
-    const double bytes = std::min(chunking.slice.real() * connection.scale, connection.timing.granule);
+    const double bytes = std::min(chunking.slice.real() * connection.scale, connection.timing->granule);
     return bytes / workers[connection.sender].rate.count();
   }
 
@@ -112,6 +118,7 @@ struct Wiring {
   std::vector<Connection> connections;
   std::vector<Primitive> primitives;
   std::vector<ConnectionId> ends;
+  std::shared_ptr<const std::deque<SharedTiming>> timings;
   std::vector<Use> uses;            // Their resources index the next two.
   std::vector<double> capacities;   // Bytes per second.
   std::vector<ResourceId> links;    // Of the cluster. Empty once folded.
@@ -126,11 +133,14 @@ class Cluster;
 // Adds paths of a cluster to a wiring, giving their links local numbers.
 class WiringBuilder {
  public:
-  explicit WiringBuilder(const Cluster& cluster) : cluster_(cluster) {}
+  // `local_numbers` is working space, which may hold anything. It is borrowed, since a large cluster has far more links
+  // than a small group uses.
+  WiringBuilder(const Cluster& cluster, std::vector<ResourceId>& local_numbers);
 
   // Room for this many connections and their workers.
   void reserve(size_t connections);
-  ConnectionId connect(const Path& path, int window);
+  ConnectionId connect(const Path& path, const PathTiming& timing, int window);
+  const SharedTiming* shared(const PathTiming& timing);
   // Another connection on the same path.
   ConnectionId duplicate(ConnectionId connection);
 
@@ -140,7 +150,8 @@ class WiringBuilder {
   Wiring::Leg add(const Leg& of_path);
 
   const Cluster& cluster_;
-  std::unordered_map<ResourceId, ResourceId> local_numbers_;
+  std::vector<ResourceId>& local_numbers_;  // By link of the cluster.
+  std::shared_ptr<std::deque<SharedTiming>> timings_ = std::make_shared<std::deque<SharedTiming>>();
 };
 
 }  // namespace gradwire

@@ -35,7 +35,7 @@ ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& com
       op(operation),
       choice(chosen),
       hardware_(hardware),
-      builder_(hardware.cluster),
+      builder_(hardware.cluster, hardware.link_numbers),
       window_(window_for(op, choice.method)),
       block_rates_(hardware.cluster.spec().groups.size()) {
   const auto [algorithm, protocol] = choice.method;
@@ -111,14 +111,15 @@ void ChannelBuilder::reserve(size_t connections) {
 
 ConnectionId ChannelBuilder::connect(const Path& path, bool from_block) {
   const size_t first_use = wiring().uses.size();
-  const ConnectionId id = builder_.connect(path, window_);
+  PathTiming timing = path.timing;
+  if (from_block) timing.latency += fence_;
+  const ConnectionId id = builder_.connect(path, timing, window_);
   for (Use& use : std::span(wiring().uses).subspan(first_use)) use.coefficient *= copies_;
-  if (from_block) wiring().connections[id].timing.latency += fence_;
   return id;
 }
 
 ConnectionId ChannelBuilder::connect_inside(GpuId from, GpuId to) {
-  const auto [first, is_new] = first_inside_.try_emplace({from, to}, wiring().connections.size());
+  const auto [first, is_new] = first_inside_.try_emplace(int64_t{from} << 32 | to, wiring().connections.size());
   if (!is_new) return builder_.duplicate(first->second);
   transports().local_path(from, to, traffic(0), path_);
   return connect(path_);
@@ -153,9 +154,12 @@ void ChannelBuilder::share_proxies() {
     double pairs = std::max(served[each.sender], served[each.receiver]) * copies_ / 2.0;
     // An idle socket costs next to nothing, and a tree's parent and children send at different times.
     if (is_kernel_tcp(cluster().spec().transport)) pairs = std::min<double>(pairs, choice.channels);
-    MessageCosts& messages = wiring().connections[each.connection].timing.messages;
+    const SharedTiming*& shared = wiring().connections[each.connection].timing;
+    PathTiming timing = *shared;
+    MessageCosts& messages = timing.messages;
     messages.gap = messages.gap * pairs;
     messages.eager_rate = messages.eager_rate / pairs;
+    shared = builder_.shared(timing);
   }
 }
 

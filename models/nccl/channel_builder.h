@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <unordered_map>
 #include <optional>
 #include <vector>
 
@@ -84,7 +84,7 @@ class ChannelBuilder {
   Traffic traffic_;
   std::vector<Proxied> proxied_;
   std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.
-  std::map<std::pair<GpuId, GpuId>, ConnectionId> first_inside_;
+  std::unordered_map<int64_t, ConnectionId> first_inside_;  // By the two GPUs.
   Path path_;
 };
 

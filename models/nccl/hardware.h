@@ -16,7 +16,8 @@ struct Hardware {
   const Settings& settings;
   const Transports& transports;
   const SwitchMlSpec& switchml;
-  bool may_fold = false;  // Channels that repeat others link for link may be left out, and only counted.
+  bool may_fold;  // Channels that repeat others link for link may be left out, and only counted.
+  std::vector<ResourceId>& link_numbers;  // Working space; see WiringBuilder.
 };
 
 }  // namespace gradwire::nccl

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <functional>
-#include <vector>
 
 #include "models/nccl/channel_builder.h"
 
@@ -9,11 +9,15 @@ namespace gradwire::nccl {
 
 // The connections of a GPU that reduces towards a root and broadcasts back.
 struct TreeVertex {
+  struct Connections : boost::container::small_vector<ConnectionId, 3> {
+    operator std::span<const ConnectionId>() const { return {data(), size()}; }  // NOLINT(*-explicit-*)
+  };
+
   GpuId gpu = 0;
-  std::vector<ConnectionId> from_children;
-  std::vector<ConnectionId> to_children;
-  std::vector<ConnectionId> to_parent;  // None at the root.
-  std::vector<ConnectionId> from_parent;
+  Connections from_children;
+  Connections to_children;
+  Connections to_parent;  // None at the root.
+  Connections from_parent;
 };
 
 void adopt(TreeVertex& parent, TreeVertex& child, ConnectionId up, ConnectionId down);

@@ -39,6 +39,7 @@ struct MessageCosts {
     const Duration fetching = is_eager(bytes) ? Duration() : rendezvous_latency + seconds(bytes / fetch_rate.count());
     return fetching + reordering.delay_at(bytes);
   }
+  bool operator==(const MessageCosts&) const = default;
   uint64_t signature() const {
     return hash_of(gap.count(), eager_limit, eager_slots, eager_rate.count(), rendezvous_gap.count(),
                    rendezvous_latency.count(), fetch_rate.count(), reordering.wait.count(), reordering.most.count(),
@@ -55,6 +56,7 @@ struct PathTiming {
   MessageCosts messages;
   SocketFlows sockets;
 
+  bool operator==(const PathTiming&) const = default;
   uint64_t signature() const {
     return hash_of(latency.count(), credit_latency.count(), (has_wire ? 2 : 0) + (streams ? 1 : 0), granule,
                    has_wire ? messages.signature() : 0) ^

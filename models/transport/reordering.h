@@ -20,6 +20,7 @@ struct Reordering {
 
   Duration delay_at(double bytes) const { return most == Duration() ? most : skew_of(bytes); }
   Rate most_rate() const { return most == Duration() ? Rate(kUnlimited) : Rate(buffer_bytes / in_seconds(most)); }
+  bool operator==(const Reordering&) const = default;
 
  private:
   Duration skew_of(double bytes) const;

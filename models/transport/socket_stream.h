@@ -61,6 +61,8 @@ struct SocketFlows {
   const SocketSetup* setup = nullptr;  // Null on any other transport.
   uint64_t draw = 0;                   // The same for all connections, unless something is random.
   uint64_t signature = 0;
+
+  bool operator==(const SocketFlows&) const = default;
 };
 
 // The messages of one connection, from NCCL's proxy to its peer's: dealt to sockets, copied by helper threads, queued
