@@ -54,6 +54,10 @@ class EventQueue {
     digits &= digits - 1;
     if (digits == 0) filled_levels_ &= filled_levels_ - 1;
     present_ = list.earliest;
+    if (list.first == list.last) {
+      due_ = list;
+      return;
+    }
     for (uint32_t index = list.first; index != kNone;) {
       const uint32_t next = nodes_[index].next;
       file(index);

@@ -20,11 +20,11 @@ struct ResourceVertices {
   uint32_t first;
   VertexOf vertex_of;
 
-  // `purpose` tells apart the several loads of one user.
+  // `purpose` tells apart the several loads of one user, in the bits that rounding leaves free.
   void add_edges(ColouredGraph& graph, uint32_t user, std::span<const Use> uses, size_t purpose) const {
     for (const Use& use : uses) {
       if (const int64_t vertex = vertex_of(use.resource); vertex >= 0)
-        graph.add_edge(user, vertex, hash_of(purpose, rounded_for_colour(use.coefficient)));
+        graph.add_edge(user, vertex, std::bit_cast<uint64_t>(rounded_for_colour(use.coefficient)) + purpose);
     }
   }
 

@@ -15,22 +15,29 @@ namespace {
 template <class Value>
 Partition classes_of(const std::vector<Value>& values) {
   constexpr uint32_t kEmpty = ~0U;
-  Partition partition;
-  partition.class_of.reserve(values.size());
-  // Open addressing: the values are hashes already, or small numbers.
-  std::vector<uint32_t> table(std::bit_ceil(2 * values.size() + 1), kEmpty);
+  struct Slot {
+    Value value;
+    uint32_t number = kEmpty;
+  };
+  // Open addressing: the values are hashes already, or small numbers. Few classes keep the table in the cache.
+  std::vector<Slot> table(std::bit_ceil(values.size() / 4 + 8));
+  const auto slot_of = [&table](Value value) -> Slot& {
+    size_t slot = value & (table.size() - 1);
+    while (table[slot].number != kEmpty && table[slot].value != value) slot = (slot + 1) & (table.size() - 1);
+    return table[slot];
+  };
+  Partition partition{.class_of = std::vector<uint32_t>(values.size())};
   for (uint32_t vertex = 0; vertex < values.size(); ++vertex) {
-    size_t slot = values[vertex] & (table.size() - 1);
-    while (table[slot] != kEmpty && values[partition.first[table[slot]]] != values[vertex]) {
-      slot = (slot + 1) & (table.size() - 1);
-    }
-    if (table[slot] == kEmpty) {
-      table[slot] = partition.first.size();
+    Slot& slot = slot_of(values[vertex]);
+    if (slot.number == kEmpty) {
+      slot = {values[vertex], static_cast<uint32_t>(partition.first.size())};
       partition.first.push_back(vertex);
       partition.size.push_back(0);
     }
-    partition.class_of.push_back(table[slot]);
-    ++partition.size[table[slot]];
+    ++partition.size[partition.class_of[vertex] = slot.number];
+    if (3 * partition.first.size() < table.size()) continue;
+    table.assign(4 * table.size(), {});
+    for (const uint32_t first : partition.first) slot_of(values[first]) = {values[first], partition.class_of[first]};
   }
   return partition;
 }
@@ -122,7 +129,7 @@ class ColouredGraph::Refiner {
         const Edge& edge = edges_[ends_[end] / 2];
         const uint32_t other = edge.from ^ edge.to ^ vertex;
         if (seen_[other] == 0) onlookers_.push_back(other);
-        seen_[other] += hash_of(2 * edge.label + ends_[end] % 2) | 1;
+        seen_[other] += edge.label_from(ends_[end] % 2 == 0);
       }
     }
   }
@@ -173,34 +180,36 @@ class ColouredGraph::Refiner {
 };
 
 uint32_t ColouredGraph::add_vertex(uint64_t colour) {
-  colours_.push_back(scramble(colour));
+  colours_.push_back(hash_of(colour));
   return colours_.size() - 1;
 }
 
-// Splits every class by what its members see of all the others. A sum of hashes stands for a multiset.
-Partition ColouredGraph::split_once(const Partition& classes) const {
-  std::vector<uint64_t> sights(colours_.size());
-  for (size_t vertex = 0; vertex < sights.size(); ++vertex) sights[vertex] = hash_of(classes.class_of[vertex]);
+// Each colour becomes a hash of itself and of all that its vertex sees. A sum of hashes stands for a multiset.
+void ColouredGraph::sweep(std::vector<uint64_t>& colours, std::vector<uint64_t>& sights) const {
+  sights = colours;
   for (const Edge& edge : edges_) {
-    const uint64_t ends = uint64_t{classes.class_of[edge.from]} << 32 | classes.class_of[edge.to];
-    const uint64_t sight = scramble(0x9e3779b97f4a7c15 * (edge.label + 1) + ends);
-    sights[edge.from] += sight;
-    sights[edge.to] += std::rotl(sight, 32);
+    sights[edge.from] += colours[edge.to] * edge.label_from(false);
+    sights[edge.to] += colours[edge.from] * edge.label_from(true);
   }
-  return classes_of(sights);
+  std::ranges::transform(sights, colours.begin(), scramble);
 }
 
-// A sweep of all edges is several times as fast for each as Hopcroft's method, so that takes over only once few
-// vertices change class, as when a lone fault splits a long ring one neighbour at a time.
+// A sweep of all edges is many times as fast for each as Hopcroft's method, so that takes over only once few vertices
+// change class, as when a lone fault splits a long ring one neighbour at a time.
 Partition ColouredGraph::refine() const {
   constexpr size_t kGainOfSweep = 16;
-  for (Partition classes = classes_of(colours_);;) {
-    Partition finer = split_once(classes);
+  constexpr int kSweepsBetweenCounts = 3;  // Finding the classes takes longer than a sweep.
+  std::vector<uint64_t> colours = colours_;
+  std::vector<uint64_t> sights;
+  sweep(colours, sights);
+  for (Partition classes = classes_of(colours);;) {
+    for (int count = 0; count < kSweepsBetweenCounts; ++count) sweep(colours, sights);
+    Partition finer = classes_of(colours);
+    if (finer.size.size() == classes.size.size() || finer.size.size() == colours.size()) return finer;
     std::vector<uint32_t> turns = lesser_parts(classes, finer);
-    if (turns.empty() || finer.size.size() == colours_.size()) return finer;
     size_t moved = 0;
     for (const uint32_t part : turns) moved += finer.size[part];
-    if (kGainOfSweep * moved < colours_.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
+    if (kGainOfSweep * moved < colours.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
     classes = std::move(finer);
   }
 }

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
+#include <bit>
 #include <cstdint>
 #include <vector>
+
+#include "sim/hash.h"
 
 namespace gradwire {
 
@@ -28,7 +32,7 @@ class ColouredGraph {
  public:
   uint32_t add_vertex(uint64_t colour);
   void reserve_edges(size_t edges) { edges_.reserve(edges); }
-  void add_edge(uint32_t from, uint32_t to, uint64_t label) { edges_.push_back({from, to, label}); }
+  void add_edge(uint32_t from, uint32_t to, uint64_t label) { edges_.push_back({from, to, hash_of(label)}); }
 
   // The fewest such classes.
   Partition refine() const;
@@ -40,10 +44,13 @@ class ColouredGraph {
   struct Edge {
     uint32_t from;
     uint32_t to;
-    uint64_t label;
+    uint64_t label;  // Hashed.
+
+    // It looks different from each end. An odd factor loses nothing of what it multiplies.
+    uint64_t label_from(bool is_near_end) const { return (is_near_end ? label : std::rotl(label, 32)) | 1; }
   };
 
-  Partition split_once(const Partition& classes) const;
+  void sweep(std::vector<uint64_t>& colours, std::vector<uint64_t>& sights) const;
 
   std::vector<uint64_t> colours_;
   std::vector<Edge> edges_;

@@ -107,33 +107,53 @@ std::vector<Hop> hops_of(const Wiring& wiring, const Chunking& chunking) {
   return hops;
 }
 
-// When the last worker of a pipeline is reached. `cross` gives that time for a connection's receiver from its sender's.
-template <class Cross>
-double last_reached(const Wiring& wiring, Cross cross) {
-  std::vector<double> reached(wiring.workers.size());
-  std::vector<int> inputs_left(wiring.workers.size());
-  for (const Wiring::Connection& connection : wiring.connections) ++inputs_left[connection.receiver];
-  std::vector<uint32_t> ready;
-  for (uint32_t worker = 0; worker < reached.size(); ++worker) {
-    if (inputs_left[worker] == 0) ready.push_back(worker);
-  }
-  for (size_t next = 0; next < ready.size(); ++next) {
-    const uint32_t worker = ready[next];
-    for (const Wiring::Primitive& primitive : wiring.primitives_of(wiring.workers[worker])) {
-      for (const ConnectionId id : wiring.at(primitive.outputs)) {
-        const uint32_t receiver = wiring.connections[id].receiver;
-        reached[receiver] = std::max(reached[receiver], cross(reached[worker], id));
-        if (--inputs_left[receiver] == 0) ready.push_back(receiver);
+// A pipeline's connections, each after all that lead to its sender.
+class Pipeline {
+ public:
+  explicit Pipeline(const Wiring& wiring) : workers_(wiring.workers.size()) {
+    std::vector<int> inputs_left(workers_);
+    for (const Wiring::Connection& connection : wiring.connections) ++inputs_left[connection.receiver];
+    arcs_.reserve(wiring.connections.size());
+    const auto add_outputs = [&](uint32_t worker) {
+      for (const Wiring::Primitive& primitive : wiring.primitives_of(wiring.workers[worker])) {
+        for (const ConnectionId id : wiring.at(primitive.outputs))
+          arcs_.push_back({id, worker, wiring.connections[id].receiver});
       }
+    };
+    for (uint32_t worker = 0; worker < workers_; ++worker) {
+      if (inputs_left[worker] == 0) add_outputs(worker);
+    }
+    // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+    for (size_t next = 0; next < arcs_.size(); ++next) {
+      if (--inputs_left[arcs_[next].receiver] == 0) add_outputs(arcs_[next].receiver);
     }
   }
-  return std::ranges::max(reached);
-}
+
+  // When the last worker is reached. `cross` gives that time for a connection's receiver from its sender's.
+  template <class Cross>
+  double last_reached(Cross cross) const {
+    std::vector<double> reached(workers_);
+    double last = 0;
+    for (const auto [id, sender, receiver] : arcs_)
+      last = std::max(last, reached[receiver] = std::max(reached[receiver], cross(reached[sender], id)));
+    return last;
+  }
+
+ private:
+  struct Arc {
+    ConnectionId id;
+    uint32_t sender;
+    uint32_t receiver;
+  };
+
+  size_t workers_;
+  std::vector<Arc> arcs_;
+};
 
 // F of a pipeline whose first slices meet only each other: those that have crossed as many connections.
-double fill_of_first_slices(const Wiring& wiring, const Chunking& chunking) {
+double fill_of_first_slices(const Wiring& wiring, const Pipeline& pipeline, const Chunking& chunking) {
   std::vector<std::vector<ConnectionId>> by_level;
-  last_reached(wiring, [&](double level, ConnectionId id) {
+  pipeline.last_reached([&](double level, ConnectionId id) {
     by_level.resize(std::max(by_level.size(), static_cast<size_t>(level) + 1));
     by_level[static_cast<size_t>(level)].push_back(id);
     return level + 1;
@@ -156,21 +176,20 @@ double fill_of_first_slices(const Wiring& wiring, const Chunking& chunking) {
       delays[id] = hop_of(wiring, chunking, wiring.connections[id], loads, socket_times).delay;
     add_loads(level, -1);
   }
-  return last_reached(wiring, [&](double time, ConnectionId id) { return time + delays[id]; });
+  return pipeline.last_reached([&](double time, ConnectionId id) { return time + delays[id]; });
 }
 
-// The slowest chain through one round, where crossing a connection costs `cost`.
-double longest_chain(const Wiring& wiring, const std::vector<Hop>& hops, double Hop::*cost) {
-  if (!wiring.is_ring) return last_reached(wiring, [&](double time, ConnectionId id) { return time + hops[id].*cost; });
+// Of one round, where crossing a connection costs `cost`.
+double way_round(const Wiring& ring, const std::vector<Hop>& hops, double Hop::*cost) {
   double sum = 0;
   for (const Hop& hop : hops) sum += hop.*cost;
-  return wiring.depth * sum / static_cast<double>(hops.size());
+  return ring.depth * sum / static_cast<double>(hops.size());
 }
 
 // Seconds for so many slices to follow the first through a pipeline. Fast Socket keeps to its slowest flow's pace until
 // that flow's send buffer is full, so each connection that is fed faster falls behind by up to one buffer.
-double time_with_backlogs(const Wiring& wiring, const Chunking& chunking, const std::vector<Hop>& hops, double slices) {
-  return last_reached(wiring, [&](double fed, ConnectionId id) {
+double time_with_backlogs(const Wiring& wiring, const Pipeline& pipeline, const Chunking& chunking, const std::vector<Hop>& hops, double slices) {
+  return pipeline.last_reached([&](double fed, ConnectionId id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const SocketFlows& flows = connection.timing->sockets;
     const double payload = chunking.slice.real() * connection.scale;
@@ -250,19 +269,22 @@ ClosedForm closed_form(const Wiring& wiring, const Chunking& chunking) {
   add_connection_paces(wiring, chunking, hops, paces);
 
   const double busy = slices * paces.overall;
-  const double latency = longest_chain(wiring, hops, &Hop::latency);
   const double last_read = std::ranges::max(hops, {}, &Hop::load).load;
+  double latency = 0;
   double time = 0;
   if (wiring.is_ring) {
-    const double fill = longest_chain(wiring, hops, &Hop::delay);
+    latency = way_round(wiring, hops, &Hop::latency);
+    const double fill = way_round(wiring, hops, &Hop::delay);
     const double by_throughput = busy + fill / wiring.depth + last_read;
     const double by_dependency = rounds * fill + last_read;
     time = std::max(by_throughput, by_dependency);
   } else {
+    const Pipeline pipeline(wiring);
+    latency = pipeline.last_reached([&](double sent, ConnectionId id) { return sent + hops[id].latency; });
     // Fast Socket's backlogs can hold the later slices to less than the pace.
     const double following =
-        std::max((slices - 1) * paces.overall, time_with_backlogs(wiring, chunking, hops, slices - 1));
-    const double by_fill = fill_of_first_slices(wiring, chunking) + last_read + following;
+        std::max((slices - 1) * paces.overall, time_with_backlogs(wiring, pipeline, chunking, hops, slices - 1));
+    const double by_fill = fill_of_first_slices(wiring, pipeline, chunking) + last_read + following;
     const double by_throughput = busy + latency;
     time = std::max(by_fill, by_throughput);
   }
