@@ -3,12 +3,14 @@ project(gradwire VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADWIRE_TESTS "Build the tests" ON)
 option(GRADWIRE_WERROR "Treat warnings as errors" OFF)
+option(GRADWIRE_STATIC "Link the program statically, if the libraries allow it" ON)
 option(GRADWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Embed.cmake)
 include(cmake/Packages.cmake)
+include(cmake/Program.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -37,8 +39,8 @@ gradwire_layer(app LIBRARIES CLI11::CLI11)
 target_include_directories(gradwire_io SYSTEM PRIVATE ${GRADWIRE_YAML_FOLDER} ${GRADWIRE_TOML_FOLDER})
 set_source_files_properties(io/import/jobs/toml.cpp io/import/jobs/yaml.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# Traces run to gigabytes, and every run reads the constants and the measured steps.
-set_source_files_properties(io/import/json_records.cpp io/default_constants.cpp io/import/words.cpp
+# Traces run to gigabytes, and every run reads presets, intervals and measured steps.
+set_source_files_properties(io/import/json_records.cpp io/import/words.cpp io/catalog.cpp io/validated_errors.cpp
                             PROPERTIES COMPILE_OPTIONS "${GRADWIRE_HOT_FLAGS}")
 
 gradwire_embed(gradwire_io topologies/data/*.json models/data/*.json workloads/data/*.json validate/data/*
@@ -46,10 +48,7 @@ gradwire_embed(gradwire_io topologies/data/*.json models/data/*.json workloads/d
 gradwire_embed_digest(gradwire_io sim/*.cpp topologies/*.cpp models/*.cpp workloads/*.cpp scenario/*.cpp)
 target_compile_definitions(gradwire_app PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 
-# Of a template that several layers use, the linker keeps the first copy, so the optimised layers come first.
-get_property(hot_objects GLOBAL PROPERTY GRADWIRE_HOT_OBJECTS)
-add_executable(gradwire app/main.cpp ${hot_objects})
-target_link_libraries(gradwire PRIVATE gradwire_app)
+gradwire_program(gradwire app/main.cpp)
 
 # SKBUILD is set when pip builds the Python package.
 if(SKBUILD)

@@ -8,16 +8,18 @@
 namespace gradwire {
 namespace {
 
-Json parsed(const EmbeddedFile& file) { return Json::parse(file.text, nullptr, true, true); }
+Json parsed(std::string_view text) { return Json::parse(text, nullptr, true, true); }
 
 }  // namespace
 
-Json embedded_json(std::string_view path) {
+std::string_view embedded_text(std::string_view path) {
   for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path == path) return parsed(file);
+    if (file.path == path) return file.text;
   }
   throw std::logic_error("no file is built in at " + std::string(path));
 }
+
+Json embedded_json(std::string_view path) { return parsed(embedded_text(path)); }
 
 const Json& gpu_presets() {
   static const Json kPresets = embedded_json("topologies/data/gpus.json");
@@ -30,7 +32,7 @@ const Json& cluster_presets() {
     Json presets;
     for (const EmbeddedFile& file : embedded_files()) {
       if (!file.path.starts_with(kFolder)) continue;
-      presets[std::string(file.path.substr(kFolder.size(), file.path.rfind('.') - kFolder.size()))] = parsed(file);
+      presets[std::string(file.path.substr(kFolder.size(), file.path.rfind('.') - kFolder.size()))] = parsed(file.text);
     }
     return presets;
   }();

@@ -11,6 +11,7 @@ namespace gradwire {
 // The data that is built into the program.
 
 // A built-in file by its path from the repository's root.
+std::string_view embedded_text(std::string_view path);
 Json embedded_json(std::string_view path);
 
 // GPUs and clusters by name, as `cluster.node.gpu` and `cluster` objects.

@@ -12,7 +12,7 @@ namespace {
 
 [[noreturn]] void refuse_constant(const Fields& fields, const std::string& name) {
   Names known;
-  for (const auto& entry : default_constants().table()) known.push_back(entry.first);
+  for (const auto& entry : default_constants().table()) known.emplace_back(entry.first);
   fields.fail(name, "unknown constant; " + suggestion(name, known));
 }
 

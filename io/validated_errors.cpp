@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "io/catalog.h"
-#include "io/embedded.h"
 #include "io/import/words.h"
 
 namespace gradwire {
@@ -20,11 +19,12 @@ Enum named(const Names& names, const std::string& name) {
 }
 
 ValidatedErrors read_intervals() {
-  const Json file = embedded_json(kIntervalsPath);
+  // Every run reads this, and an object that keeps its order copies itself as it grows.
+  const auto file = nlohmann::json::parse(embedded_text(kIntervalsPath), nullptr, true, true);
   ValidatedErrors errors{.timed_features = file.at("timed_features"), .most_timed_gpus = file.at("most_timed_gpus")};
   const Names regimes = names_of(Regime());
   for (const auto& [regime, bands] : file.at("factors").items()) {
-    for (const Json& band : bands) errors.factors[named<Regime>(regimes, regime)].push_back({band[0], band[1]});
+    for (const nlohmann::json& band : bands) errors.factors[named<Regime>(regimes, regime)].push_back({band[0], band[1]});
   }
   for (const auto& [name, support] : file.at("value_and_sources").items())
     errors.support[name] = {support[0], support[1]};
@@ -34,7 +34,7 @@ ValidatedErrors read_intervals() {
 std::vector<MeasuredStep> read_measured_steps() {
   const Names regimes = names_of(Regime());
   const Names frameworks = names_of(Framework());
-  WordLines lines(std::ranges::find(embedded_files(), kMeasuredStepsPath, &EmbeddedFile::path)->text, "measured steps");
+  WordLines lines(embedded_text(kMeasuredStepsPath), "measured steps");
   std::vector<MeasuredStep> steps;
   while (lines.next()) {
     const std::vector<std::string>& words = lines.words();

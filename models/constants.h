@@ -9,16 +9,17 @@
 
 namespace gradwire {
 
+// Its name and its other texts are built into the program, so that a copy is cheap.
 struct Constant {
   double value = 0;    // In `unit`, as are the bounds.
-  std::string unit;    // "us", "GB/s", "B", "MiB", or any other word for a plain number.
-  std::string status;  // "datasheet", "measured", "fitted" or "assumed".
-  std::string source;
+  std::string_view unit;    // "us", "GB/s", "B", "MiB", or any other word for a plain number.
+  std::string_view status;  // "datasheet", "measured", "fitted" or "assumed".
+  std::string_view source;
   double low = 0;  // The physically plausible range, which a fit stays inside.
   double high = 0;
   // Of a fitted one: the measurements that `validate --refit` fits it to ("network", "kernels" or "training"; empty if
   // its source says how it was fitted instead), and what is expected without them.
-  std::string fitted_to;
+  std::string_view fitted_to;
   double prior = 0;
   mutable bool was_read = false;
 };
@@ -27,7 +28,7 @@ struct Constant {
 // those that were read: a result lists them, and a fit varies no others.
 class Constants {
  public:
-  using Table = std::map<std::string, Constant, std::less<>>;
+  using Table = std::map<std::string_view, Constant>;
 
   Constants() = default;
   explicit Constants(Table table) : table_(std::move(table)) {}
@@ -38,7 +39,7 @@ class Constants {
   Rate rate(std::string_view name) const;
   Bytes bytes(std::string_view name) const;
 
-  void set(const std::string& name, double value) { table_.at(name).value = value; }
+  void set(std::string_view name, double value) { table_.at(name).value = value; }
   const Table& table() const { return table_; }
   // A copy in which none has been read, so that a result lists only what it read itself.
   Constants unread() const;

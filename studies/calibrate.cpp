@@ -235,7 +235,7 @@ void add_parameters(const std::vector<Parameter>& parameters, const Estimates& f
                              range.value,
                              found.values[i],
                              {found.lows[i], found.highs[i]},
-                             default_constants().table().at(name).source});
+                             std::string(default_constants().table().at(name).source)});
     const bool is_speed = name.ends_with("efficiency") || name.ends_with("rate");
     const bool is_slowest = is_speed ? found.values[i] <= range.low : unit == "us" && found.values[i] >= range.high;
     if (!is_slowest) continue;

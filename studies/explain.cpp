@@ -33,7 +33,7 @@ class JobModel {
   explicit JobModel(const Explanation& explanation)
       : explanation_(explanation), own_(explanation.predicted.scenario.cluster.constants) {
     for (const auto& [name, constant] : own_.table()) {
-      if (constant.was_read) read_.insert(name);
+      if (constant.was_read) read_.emplace(name);
     }
   }
 

@@ -150,7 +150,8 @@ class Refitter {
   // Where the fit starts.
   ConstantValues free_constants(const FitStage& stage) const {
     ConstantValues values;
-    for (const auto& [name, constant] : default_constants().table()) {
+    for (const auto& [key, constant] : default_constants().table()) {
+      const std::string name(key);
       if (!is_free(stage, name, constant)) continue;
       values[name] = is_whole(stage) ? constant.prior : (fitted_.contains(name) ? fitted_.at(name) : constant.value);
     }

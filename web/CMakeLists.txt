@@ -29,7 +29,7 @@ add_compile_options(-fwasm-exceptions -Wno-shadow -Wno-unused-command-line-argum
 # What a browser cannot do. The file of the same name in engine/ takes the place of each.
 set(replaced models/engine/subprocess io/import/gzip io/import/nccl_xml studies/parallel app/progress)
 
-add_executable(engine engine/main.cpp engine/libraries.cpp)
+add_executable(engine engine/main.cpp engine/libraries.cpp ../cmake/fmt_library.cpp)
 set_target_properties(engine PROPERTIES UNITY_BUILD OFF)
 target_compile_options(engine PRIVATE -O1)
 

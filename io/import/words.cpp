@@ -26,15 +26,15 @@ bool WordLines::next() {
   words_.clear();
   while (words_.empty() && !rest_.empty()) {
     ++line_;
-    std::string_view line = rest_.substr(0, rest_.find_first_of("\r\n"));
+    std::string_view line(rest_.begin(), std::ranges::find_if(rest_, [](char c) { return c == '\r' || c == '\n'; }));
     rest_.remove_prefix(line.size());
     rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(1, rest_.size()));
     line = line.substr(0, line.find('#'));
-    for (bool is_in_word = false; !line.empty();) {
-      const size_t separator = separator_length(line);
-      if (separator == 0) (is_in_word ? words_.back() : words_.emplace_back()) += line.front();
-      is_in_word = separator == 0;
-      line.remove_prefix(std::max<size_t>(1, separator));
+    while (!line.empty()) {
+      size_t length = 0;
+      while (length < line.size() && separator_length(line.substr(length)) == 0) ++length;
+      if (length > 0) words_.emplace_back(line.substr(0, length));
+      line.remove_prefix(length > 0 ? length : separator_length(line));
     }
   }
   return !words_.empty();

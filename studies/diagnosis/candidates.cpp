@@ -19,8 +19,8 @@ Degradation scaled_sockets(double speed, double delay) {
   Degradation change;
   for (const auto& [name, constant] : default_constants().table()) {
     if (!name.starts_with("socket.") || constant.status != "fitted") continue;
-    if (constant.unit == "GB/s") change.constants[name] = constant.value * speed;
-    if (constant.unit == "us") change.constants[name] = constant.value * delay;
+    if (constant.unit == "GB/s") change.constants[std::string(name)] = constant.value * speed;
+    if (constant.unit == "us") change.constants[std::string(name)] = constant.value * delay;
   }
   return change;
 }

@@ -29,7 +29,7 @@ std::map<size_t, int> points_by_band(const Case& measured) {
 
 Parameter constant_parameter(const std::string& name) {
   const Constant& constant = default_constants().table().at(name);
-  return {name, constant.unit, {constant.value, constant.low, constant.high}};
+  return {name, std::string(constant.unit), {constant.value, constant.low, constant.high}};
 }
 
 ConstantValues values_by_name(const std::vector<Parameter>& parameters, const std::vector<double>& values) {

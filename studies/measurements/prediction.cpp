@@ -12,7 +12,7 @@ namespace {
 std::set<std::string> names_read(const Constants& constants) {
   std::set<std::string> names;
   for (const auto& [name, constant] : constants.table()) {
-    if (constant.was_read) names.insert(name);
+    if (constant.was_read) names.emplace(name);
   }
   return names;
 }

@@ -1,16 +1,7 @@
-// The parts of libraries that are compiled once. As headers alone, fmt would be compiled again in every batch.
+// What Emscripten's library lacks.
 #include <fast_float/fast_float.h>
-#include <fmt/format-inl.h>
 
 #include "web/engine/prelude.h"
-
-template auto fmt::detail::thousands_sep_impl<char>(locale_ref) -> thousands_sep_result<char>;
-template char fmt::detail::decimal_point_impl<char>(locale_ref);
-template std::locale fmt::detail::locale_ref::get<std::locale>() const;
-template auto fmt::detail::dragonbox::to_decimal(float) noexcept -> decimal_fp<float>;
-template auto fmt::detail::dragonbox::to_decimal(double) noexcept -> decimal_fp<double>;
-template void fmt::detail::buffer<char>::append(const char*, const char*);
-template void fmt::detail::vformat_to(buffer<char>&, string_view, basic_format_args<format_context>, locale_ref);
 
 std::from_chars_result std::from_chars(const char* first, const char* last, double& value) {
   const auto [end, error] = fast_float::from_chars(first, last, value);

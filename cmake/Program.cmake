@@ -1,0 +1,43 @@
+include(CheckLinkerFlag)
+
+# The static forms of all the libraries that the layers use, or nothing if the machine lacks one.
+function(gradwire_static_libraries result)
+  check_linker_flag(CXX -static-pie GRADWIRE_LINKS_STATICALLY)
+  # Debian has no static fmt, so we compile its few parts, whose names change with each major release.
+  if(NOT GRADWIRE_LINKS_STATICALLY OR NOT fmt_VERSION_MAJOR EQUAL 9)
+    return()
+  endif()
+  set(archives "")
+  foreach(name boost_filesystem boost_iostreams pugixml yaml-cpp z)
+    unset(archive)
+    find_library(archive lib${name}.a NO_CACHE)
+    if(NOT archive)
+      return()
+    endif()
+    list(APPEND archives ${archive})
+  endforeach()
+  set(${result} ${archives} PARENT_SCOPE)
+endfunction()
+
+# gradwire_program(NAME MAIN) makes a program of all the layers. Loading shared libraries takes as long as a small
+# simulation, so it is static where it can be.
+function(gradwire_program name main)
+  # Of a template that several layers use, the linker keeps the first copy, so the optimised layers come first.
+  get_property(hot_objects GLOBAL PROPERTY GRADWIRE_HOT_OBJECTS)
+  add_executable(${name} ${main} ${hot_objects})
+  if(GRADWIRE_STATIC AND NOT GRADWIRE_SANITIZE AND NOT SKBUILD)
+    gradwire_static_libraries(static_libraries)
+  endif()
+  if(NOT static_libraries)
+    target_link_libraries(${name} PRIVATE ${GRADWIRE_TOP_LAYER})
+    return()
+  endif()
+  add_library(static_fmt STATIC cmake/fmt_library.cpp)
+  target_compile_options(static_fmt PRIVATE -O2)
+  get_property(cold_objects GLOBAL PROPERTY GRADWIRE_COLD_OBJECTS)
+  target_sources(${name} PRIVATE ${cold_objects})
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:${GRADWIRE_TOP_LAYER},INTERFACE_INCLUDE_DIRECTORIES>)
+  target_include_directories(static_fmt SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(${name} PRIVATE static_fmt ${static_libraries} Threads::Threads)
+  target_link_options(${name} PRIVATE -static-pie)
+endfunction()
