@@ -198,18 +198,18 @@ void ColouredGraph::sweep(std::vector<uint64_t>& colours, std::vector<uint64_t>&
 // change class, as when a lone fault splits a long ring one neighbour at a time.
 Partition ColouredGraph::refine() const {
   constexpr size_t kGainOfSweep = 16;
-  constexpr int kSweepsBetweenCounts = 3;  // Finding the classes takes longer than a sweep.
+  constexpr size_t kSweepsBetweenCounts = 3;  // Finding the classes takes longer than a sweep.
   std::vector<uint64_t> colours = colours_;
   std::vector<uint64_t> sights;
   sweep(colours, sights);
   for (Partition classes = classes_of(colours);;) {
-    for (int count = 0; count < kSweepsBetweenCounts; ++count) sweep(colours, sights);
+    for (size_t count = 0; count < kSweepsBetweenCounts; ++count) sweep(colours, sights);
     Partition finer = classes_of(colours);
     if (finer.size.size() == classes.size.size() || finer.size.size() == colours.size()) return finer;
     std::vector<uint32_t> turns = lesser_parts(classes, finer);
     size_t moved = 0;
     for (const uint32_t part : turns) moved += finer.size[part];
-    if (kGainOfSweep * moved < colours.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
+    if (kGainOfSweep * moved < kSweepsBetweenCounts * colours.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
     classes = std::move(finer);
   }
 }

@@ -30,21 +30,23 @@ JobResult run_folded(const Job& job, const FoldedJob& folded, Network& network, 
 }
 
 // Lockstep errs only where transfers share links, and then on the slow side. The truth therefore lies between its time
-// and the time in which no call meets another.
-bool is_lockstep_close(const Job& job, FoldedJob folded, Network& network, Duration time) {
+// and the time in which no call meets another. That takes a second run, unless a bound on it is close enough.
+bool is_lockstep_close(const Job& job, const FoldedJob& folded, Network& network, const JobResult& result) {
   constexpr double kMostError = 0.02;
+  if (result.time <= result.least_time * (1 + kMostError)) return true;
+  FoldedJob apart = folded;
   size_t uses = 0;
-  for (FoldedJob::GroupClass& group : folded.groups) {
+  for (FoldedJob::GroupClass& group : apart.groups) {
     for (CallActivity& activity : group.activities) uses += std::exchange(activity.uses, {}).size();
   }
-  return uses == 0 || time <= run_folded(job, folded, network, {}).time * (1 + kMostError);
+  return uses == 0 || result.time <= run_folded(job, apart, network, {}).time * (1 + kMostError);
 }
 
 std::pair<JobResult, FoldedJob> fold_and_run(const Job& job, Network& network, const RunOptions& options) {
   JobResult result;
   FoldedJob folded = fold_job(job, network, options.free_network, [&](const FoldedJob& teams) {
     result = run_folded(job, teams, network, options);
-    return is_lockstep_close(job, teams, network, result.time);
+    return is_lockstep_close(job, teams, network, result);
   });
   if (!folded.lockstep) result = run_folded(job, folded, network, options);
   result.link_bytes = std::move(folded.link_bytes);

@@ -107,6 +107,7 @@ class JobSimulation : private TaskGraph {
   void begin_collective(std::span<const TaskId> tasks, int group, Wakeup done);
   void end(std::span<const TaskId> tasks, int group) override { hold_sms(tasks, group, -1); }
   void hold_sms(std::span<const TaskId> tasks, int group, int sign);
+  Duration unhindered_time(TaskId id) const;
   std::string describe_actor(int actor) const override { return fmt::format("rank {}", folded_.actors[actor].rank); }
   std::string describe_task(TaskId id) const override;
 
@@ -200,6 +201,18 @@ std::string JobSimulation::describe_task(TaskId id) const {
   return fmt::format("step {} ({})", id.task, what);
 }
 
+// Copies to and from the host count as nothing.
+Duration JobSimulation::unhindered_time(TaskId id) const {
+  using enum Operation::Kind;
+  const auto [amount, call, part, kind, is_on_main_stream] = operation_of(id);
+  if (kind == kCompute || kind == kRecordedCompute) return Duration(amount) * ranks_[id.actor].pace;
+  if (kind == kRecorded) return Duration(amount);
+  if (kind == kToHost || kind == kFromHost || options_.free_network) return {};
+  const int slot = job_.programs[program_of(id.actor)].script().barrier_slot(id.task);
+  const CallActivity& activity = folded_.groups[folded_.actors[id.actor].groups[slot]].activities[call];
+  return (activity.delay + seconds(activity.work / activity.cap)) * static_cast<double>(amount);
+}
+
 JobResult JobSimulation::result() {
   run(simulation_);
   JobResult result;
@@ -213,6 +226,7 @@ JobResult JobSimulation::result() {
       result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
   }
   result.time = end_of(last);
+  for (TaskId id = last; id.actor >= 0; id = released_by(id)) result.least_time += unhindered_time(id);
   result.rank_finish.reserve(folded_.actor_of_rank.size());
   for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(end_of(last_task(actor)));
   CriticalPath path = critical_path(*this, programs, last, job_.parts.size());

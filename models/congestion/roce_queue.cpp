@@ -52,6 +52,7 @@ class QueueTrial {
     if (!sample_.is_recurring || first.collapses) return first;
     now_ *= 2;
     queue_.clear();
+    queued_ = 0;
     sent_ = delivered_ = 0;
     has_dropped_ = false;
     for (Flow& flow : flows_) flow = {.dcqcn = flow.dcqcn, .batch_end = sample_.packets * sample_.batches};
@@ -103,7 +104,7 @@ class QueueTrial {
     ports_credit_ = std::min(ports_credit_, 1.0) + offered * step_;
     // The senders' ports take their flows in turn.
     for (size_t passed_over = 0; ports_credit_ >= 1 && passed_over++ < flows_.size();) {
-      const bool is_full = static_cast<double>(queue_.size()) >= sample_.room;
+      const bool is_full = queued_ >= sample_.room;
       if (is_full && rules_.pauses) return;
       Flow& flow = flows_[turn_];
       turn_ = turn_ + 1 < flows_.size() ? turn_ + 1 : 0;
@@ -111,7 +112,7 @@ class QueueTrial {
       // The next batch has queue pairs of its own, which start at the line's rate.
       if (flow.next == flow.batch_end) flow.dcqcn = Dcqcn(rules_.dcqcn), flow.batch_end += sample_.packets;
       has_dropped_ |= is_full;
-      if (!is_full) queue_.push_back({&flow, flow.next});
+      if (!is_full) queue_.push_back({&flow, flow.next}), ++queued_;
       ++flow.next, ++sent_;
       --flow.credit, --ports_credit_;
       passed_over = 0;
@@ -128,7 +129,7 @@ class QueueTrial {
   }
 
   bool is_marked() {
-    const double wait = static_cast<double>(queue_.size()) / sample_.capacity * 1e-12;
+    const double wait = queued_ / sample_.capacity * 1e-12;
     if (!rules_.marks || wait <= rules_.ecn_low) return false;
     if (wait > rules_.ecn_high) return true;
     const double each = rules_.ecn_probability * (wait - rules_.ecn_low) / (rules_.ecn_high - rules_.ecn_low);
@@ -141,6 +142,7 @@ class QueueTrial {
     for (int served = 1; served <= served_in_step_ && !queue_.empty(); ++served) {
       const auto [flow, number] = queue_.front();
       queue_.pop_front();
+      --queued_;
       const double time = now_ + served / sample_.capacity;
       if (time >= flow->next_cnp && is_marked()) {
         flow->next_cnp = time + static_cast<double>(rules_.cnp_interval);
@@ -165,6 +167,7 @@ class QueueTrial {
   double step_;
   std::vector<Flow> flows_;
   std::deque<Packet> queue_;
+  double queued_ = 0;  // A deque is slow to say its size.
   size_t turn_ = 0;
   double ports_credit_ = 0;
   double now_ = 0;
