@@ -20,7 +20,7 @@ namespace {
 
 Range settable_range(const std::string& name) {
   constexpr double kLongestStall = 1e10;  // A step may wait on its data for any time.
-  const Constant& constant = default_constants().table().at(name);
+  const Constant& constant = default_constants().at(name);
   const bool may_be_zero = constant.unit == "us" || constant.unit == "B" || constant.low <= 0;
   return {may_be_zero ? std::min(0.0, constant.low) : constant.low / 100,
           name == "software.step_overhead" ? kLongestStall : 100 * std::max(1.0, constant.high)};
@@ -40,7 +40,7 @@ std::vector<AlternativeConstants> read_alternative_constants(Fields& cluster, Wa
     const Constants constants = read_constants(written, warnings);
     for (const std::string& key : written.keys()) {
       const std::string& name = former_constants().contains(key) ? former_constants().at(key).successor : key;
-      if (!name.empty()) alternative.values[name] = constants.table().at(name).value;
+      if (!name.empty()) alternative.values[name] = constants.at(name).value;
     }
   }
   return alternatives;
@@ -61,7 +61,7 @@ Constants read_constants(Fields& fields, Warnings& warnings) {
       continue;
     }
     if (!constants.has(name)) refuse_constant(fields, written);
-    const Constant& constant = constants.table().at(name);
+    const Constant& constant = constants.at(name);
     const double value = fields.number(written, settable_range(name), constant.value);
     if (set_by.contains(name) && value != constant.value) {
       warnings.push_back({Warning::Code::kAdjusted,

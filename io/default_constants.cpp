@@ -8,14 +8,14 @@ const Constants& default_constants() {
     Constants::Table table;
     for (const EmbeddedConstant& entry : embedded_constants()) {
       if (!entry.value) continue;
-      table[entry.name] = {.value = *entry.value,
-                           .unit = entry.unit,
-                           .status = entry.status,
-                           .source = entry.source,
-                           .low = entry.low.value_or(*entry.value),
-                           .high = entry.high.value_or(*entry.value),
-                           .fitted_to = entry.fitted_to,
-                           .prior = entry.prior.value_or(*entry.value)};
+      table.emplace_back(entry.name, Constant{.value = *entry.value,
+                                              .unit = entry.unit,
+                                              .status = entry.status,
+                                              .source = entry.source,
+                                              .low = entry.low.value_or(*entry.value),
+                                              .high = entry.high.value_or(*entry.value),
+                                              .fitted_to = entry.fitted_to,
+                                              .prior = entry.prior.value_or(*entry.value)});
     }
     return Constants(std::move(table));
   }();

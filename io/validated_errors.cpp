@@ -24,7 +24,8 @@ ValidatedErrors read_intervals() {
   ValidatedErrors errors{.timed_features = file.at("timed_features"), .most_timed_gpus = file.at("most_timed_gpus")};
   const Names regimes = names_of(Regime());
   for (const auto& [regime, bands] : file.at("factors").items()) {
-    for (const nlohmann::json& band : bands) errors.factors[named<Regime>(regimes, regime)].push_back({band[0], band[1]});
+    for (const nlohmann::json& band : bands)
+      errors.factors[named<Regime>(regimes, regime)].push_back({band[0], band[1]});
   }
   for (const auto& [name, support] : file.at("value_and_sources").items())
     errors.support[name] = {support[0], support[1]};

@@ -1,6 +1,10 @@
 #include "models/constants.h"
 
+#include <algorithm>
 #include <stdexcept>
+#include <unordered_map>
+
+#include "sim/error.h"
 
 namespace gradwire {
 namespace {
@@ -12,11 +16,45 @@ double value_in(const Constant& constant, std::string_view name, std::string_vie
 
 }  // namespace
 
+struct Constants::Index : std::unordered_map<std::string_view, size_t> {};
+
+Constants::Constants(Table table) : table_(std::move(table)) {
+  std::ranges::sort(table_, {}, &Table::value_type::first);
+  auto index = std::make_shared<Index>();
+  index->reserve(table_.size());
+  for (const auto& entry : table_) {
+    const bool is_new = index->emplace(entry.first, index->size()).second;
+    precondition(is_new, "each constant has a name of its own");
+  }
+  index_ = std::move(index);
+}
+
+const Constant* Constants::find(std::string_view name) const {
+  if (index_ == nullptr) return nullptr;
+  const auto found = index_->find(name);
+  return found == index_->end() ? nullptr : &table_[found->second].second;
+}
+
+size_t Constants::place_of(std::string_view name) const {
+  if (index_ != nullptr) {
+    if (const auto found = index_->find(name); found != index_->end()) return found->second;
+  }
+  throw std::out_of_range("no constant is called " + std::string(name));
+}
+
+std::string_view Constants::name_for(std::string_view family, std::string_view kind, std::string_view quantity) const {
+  // One string serves for both names.
+  std::string name;
+  name.reserve(family.size() + kind.size() + quantity.size() + 2);
+  name.append(family).append(".").append(kind).append(".").append(quantity);
+  if (!has(name)) name.erase(family.size(), kind.size() + 1);
+  return table_[place_of(name)].first;
+}
+
 const Constant& Constants::read(std::string_view name) const {
-  const auto found = table_.find(name);
-  if (found == table_.end()) throw std::logic_error("no constant is called " + std::string(name));
-  found->second.was_read = true;
-  return found->second;
+  const Constant& constant = at(name);
+  constant.was_read = true;
+  return constant;
 }
 
 double Constants::number(std::string_view name) const { return read(name).value; }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "sim/units.h"
 
@@ -11,7 +13,7 @@ namespace gradwire {
 
 // Its name and its other texts are built into the program, so that a copy is cheap.
 struct Constant {
-  double value = 0;    // In `unit`, as are the bounds.
+  double value = 0;         // In `unit`, as are the bounds.
   std::string_view unit;    // "us", "GB/s", "B", "MiB", or any other word for a plain number.
   std::string_view status;  // "datasheet", "measured", "fitted" or "assumed".
   std::string_view source;
@@ -28,26 +30,38 @@ struct Constant {
 // those that were read: a result lists them, and a fit varies no others.
 class Constants {
  public:
-  using Table = std::map<std::string_view, Constant>;
+  using Table = std::vector<std::pair<std::string_view, Constant>>;
 
   Constants() = default;
-  explicit Constants(Table table) : table_(std::move(table)) {}
+  explicit Constants(Table table);
 
-  bool has(std::string_view name) const { return table_.contains(name); }
+  // Null if there is none. Neither this nor at() counts as reading it.
+  const Constant* find(std::string_view name) const;
+  // Throws std::out_of_range if there is none.
+  const Constant& at(std::string_view name) const { return table_[place_of(name)].second; }
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  // "FAMILY.KIND.QUANTITY" where that kind of hardware has a constant of its own, and otherwise "FAMILY.QUANTITY".
+  std::string_view name_for(std::string_view family, std::string_view kind, std::string_view quantity) const;
+
   double number(std::string_view name) const;
   Duration duration(std::string_view name) const;
   Rate rate(std::string_view name) const;
   Bytes bytes(std::string_view name) const;
 
-  void set(std::string_view name, double value) { table_.at(name).value = value; }
+  void set(std::string_view name, double value) { table_[place_of(name)].second.value = value; }
+  // In the order of the names.
   const Table& table() const { return table_; }
   // A copy in which none has been read, so that a result lists only what it read itself.
   Constants unread() const;
 
  private:
+  struct Index;
+
+  size_t place_of(std::string_view name) const;
   const Constant& read(std::string_view name) const;
 
   Table table_;
+  std::shared_ptr<const Index> index_;  // A layout search looks up millions.
 };
 
 }  // namespace gradwire

@@ -53,7 +53,9 @@ Network::Network(const Cluster& cluster, const Constants& constants, NetworkOpti
     : options_(settled(std::move(options), cluster)),
       engine_(make_engine(options_)),
       transports_(cluster, constants, options_.nccl, options_.sockets, options_.seed),
-      hardware_{cluster, constants, options_.nccl, transports_, options_.switchml, engine_->traits().folds_channels, link_numbers_},
+      hardware_{cluster,      constants,         options_.nccl,
+                transports_,  options_.switchml, engine_->traits().folds_channels,
+                link_numbers_},
       communicators_(cluster, transports_, options_.nccl, options_.memo),
       congestion_(std::make_unique<Congestion>(hardware_, options_.packet, options_.sockets.loss)) {
   options_.shortcuts = engine_->traits().shortcuts;

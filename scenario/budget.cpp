@@ -31,8 +31,8 @@ Goodputs goodputs_of(const TrainingRun& run, const RunTerms& terms, int nodes, c
   };
   const double mtbf = constants.number("operations.node_mtbf");
   const double restart = constants.number("operations.restart");
-  const Constant& mtbfs = constants.table().at("operations.node_mtbf");
-  const Constant& restarts = constants.table().at("operations.restart");
+  const Constant& mtbfs = constants.at("operations.node_mtbf");
+  const Constant& restarts = constants.at("operations.restart");
   return {goodput(mtbf, restart),
           {goodput(std::min(mtbf, mtbfs.low), std::max(restart, restarts.high)),
            goodput(std::max(mtbf, mtbfs.high), std::min(restart, restarts.low))},

@@ -121,7 +121,7 @@ Result simulate_under(const AlternativeConstants& alternative, Workload workload
   scenario.cluster.alternatives.clear();
   Constants& constants = scenario.cluster.constants;
   for (const auto& [name, value] : alternative.values) {
-    const Constant& own = constants.table().at(name);
+    const Constant& own = constants.at(name);
     // A run took its launch time from one of these when it was read.
     if (scenario.has<TrainingWorkload>() && name.starts_with("software.") && name.ends_with("launch_time") &&
         own.was_read && own.value > 0) {
@@ -223,10 +223,9 @@ Range network_factors(const Scenario& scenario) {
 Warnings single_source_caveats(const Constants& constants, const ValidatedErrors& errors) {
   std::vector<std::string_view> names;
   for (const auto& [name, support] : errors.support) {
-    const auto found = constants.table().find(name);
+    const Constant* found = constants.find(name);
     // A value that the user has set rests on something else.
-    if (support.sources == 1 && found != constants.table().end() && found->second.was_read &&
-        found->second.value == support.value)
+    if (support.sources == 1 && found != nullptr && found->was_read && found->value == support.value)
       names.push_back(name);
   }
   if (names.empty()) return {};

@@ -209,7 +209,8 @@ Partition ColouredGraph::refine() const {
     std::vector<uint32_t> turns = lesser_parts(classes, finer);
     size_t moved = 0;
     for (const uint32_t part : turns) moved += finer.size[part];
-    if (kGainOfSweep * moved < kSweepsBetweenCounts * colours.size()) return Refiner(*this, std::move(finer), std::move(turns)).run();
+    if (kGainOfSweep * moved < kSweepsBetweenCounts * colours.size())
+      return Refiner(*this, std::move(finer), std::move(turns)).run();
     classes = std::move(finer);
   }
 }

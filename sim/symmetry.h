@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstddef>
-#include <bit>
 #include <cstdint>
 #include <vector>
 

@@ -39,7 +39,7 @@ class Quotas {
     for (const Demand& demand : demands) {
       Uses& own = uses_.emplace_back(demand.uses.begin(), demand.uses.end());
       for (Use& use : own) use.resource = use.resource * weights.size() + demand.traffic_class;
-      solver_.add({own, demand.cap, demand.weight});
+      solver_.start(solver_.add({.uses = own, .weight = demand.weight}), demand.cap);
     }
   }
 

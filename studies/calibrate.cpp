@@ -37,7 +37,7 @@ constexpr double kStepNoise = 0.04;
 Parameter calibration_parameter(const std::string& name, const Constants& own) {
   Parameter parameter = constant_parameter(name);
   Unknown& range = parameter.range;
-  range.value = own.table().at(name).value;
+  range.value = own.at(name).value;
   const bool is_share = parameter.unit.starts_with("share") || parameter.unit == "ratio";
   if (!is_share || name.ends_with("efficiency")) range.low /= 2;
   if (!is_share) range.high *= 2;
@@ -49,7 +49,7 @@ Parameter calibration_parameter(const std::string& name, const Constants& own) {
 std::vector<Parameter> calibration_parameters(const std::vector<Prediction>& predictions, const Constants& own) {
   std::vector<Parameter> parameters;
   for (const std::string& name : constants_read_by(predictions)) {
-    const Constant& constant = default_constants().table().at(name);
+    const Constant& constant = default_constants().at(name);
     // Constants in MiB decide whether a run fits, not how long it takes.
     if (constant.status != "datasheet" && constant.low < constant.high && constant.unit != "MiB")
       parameters.push_back(calibration_parameter(name, own));
@@ -235,7 +235,7 @@ void add_parameters(const std::vector<Parameter>& parameters, const Estimates& f
                              range.value,
                              found.values[i],
                              {found.lows[i], found.highs[i]},
-                             std::string(default_constants().table().at(name).source)});
+                             std::string(default_constants().at(name).source)});
     const bool is_speed = name.ends_with("efficiency") || name.ends_with("rate");
     const bool is_slowest = is_speed ? found.values[i] <= range.low : unit == "us" && found.values[i] >= range.high;
     if (!is_slowest) continue;
@@ -291,7 +291,7 @@ void add_alternatives(const std::vector<Parameter>& parameters, const std::vecto
   }
   if (steps.empty()) return;
   ConstantValues base = others.empty() ? ConstantValues() : fitted_values(parameters, others, workers);
-  for (const auto& entry : fitted) base.emplace(entry.first, own.table().at(entry.first).value);
+  for (const auto& entry : fitted) base.emplace(entry.first, own.at(entry.first).value);
   for (const auto& [name, value] : base) own.set(name, value);
   const double excess = mean_excess(steps, base, workers);
   if (excess > 1 - kStepNoise) return;

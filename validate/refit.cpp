@@ -99,7 +99,7 @@ std::vector<Refit::FittedConstant> fitted_constants(const std::vector<Parameter>
     const auto& [name, unit, range] = parameters[i];
     constants.push_back({.name = name,
                          .unit = unit,
-                         .before = default_constants().table().at(name).value,
+                         .before = default_constants().at(name).value,
                          .after = values[i],
                          .deviation_ratio = std::round(100 * deviation_ratios[i]) / 100,
                          .is_at_bound = values[i] <= range.low || values[i] >= range.high,

@@ -34,7 +34,9 @@ SweepPoint run_point(const CollectiveSweep& sweep, Bytes size, Network& network,
 }
 
 Job job_of(const CollectiveSweep& sweep) {
-  Job job{.programs = {Program({{Collective{0, sweep.call(sweep.sizes.back())}}})}, .groups = {{}}, .parts = {"collective"}};
+  Job job{.programs = {Program({{Collective{0, sweep.call(sweep.sizes.back())}}})},
+          .groups = {{}},
+          .parts = {"collective"}};
   for (const GpuId gpu : sweep.gpus) {
     job.groups.front().push_back(static_cast<int>(job.ranks.size()));
     job.ranks.push_back({.gpu = gpu, .groups = {0}});

@@ -8,8 +8,7 @@ namespace {
 
 class FinishedRun {
  public:
-  FinishedRun(const TaskGraph& graph, std::span<const Program* const> programs)
-      : graph_(graph), programs_(programs) {}
+  FinishedRun(const TaskGraph& graph, std::span<const Program* const> programs) : graph_(graph), programs_(programs) {}
 
   void break_down(TaskId last, CriticalPath& result) const;
 

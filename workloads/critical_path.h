@@ -15,7 +15,6 @@ struct CriticalPath {
 };
 
 // Breaks down the chain of tasks that ends in `last`. The graph has been run, and `programs` holds each actor's.
-CriticalPath critical_path(const TaskGraph& graph, std::span<const Program* const> programs, TaskId last,
-                           size_t parts);
+CriticalPath critical_path(const TaskGraph& graph, std::span<const Program* const> programs, TaskId last, size_t parts);
 
 }  // namespace gradwire

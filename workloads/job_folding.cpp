@@ -23,8 +23,7 @@ constexpr size_t kLeastGainOfLockstep = 3;
 // The vertices of its graph are the ranks, then the groups, then the links that more than one of those uses.
 class Folder {
  public:
-  Folder(const Job& job, const std::vector<Program>& programs, Network& network,
-         bool free_network);
+  Folder(const Job& job, const std::vector<Program>& programs, Network& network, bool free_network);
 
   FoldedJob fold(const std::function<bool(const FoldedJob&)>& accepts_lockstep);
 
@@ -68,8 +67,7 @@ class Folder {
   std::vector<ResourceId> shared_links_;
 };
 
-Folder::Folder(const Job& job, const std::vector<Program>& programs, Network& network,
-               bool free_network)
+Folder::Folder(const Job& job, const std::vector<Program>& programs, Network& network, bool free_network)
     : job_(job),
       programs_(programs),
       network_(network),
@@ -154,9 +152,7 @@ void Folder::find_host_routes() {
       const Uses& uses = host_routes_[rank][to_host ? 0 : 1] =
           network_.transports().host_copy(job_.ranks[rank].gpu, to_host);
       count_user(uses, rank);
-      for (const Use& use : uses)
-        folded_.link_bytes[use.resource] +=
-            use.coefficient * program.bytes_copied(to_host);
+      for (const Use& use : uses) folded_.link_bytes[use.resource] += use.coefficient * program.bytes_copied(to_host);
     }
   }
 }

@@ -28,7 +28,7 @@ struct JobResult {
   std::vector<Duration> parts;
   Duration waiting;
   Duration least_time;  // The critical path if none of its steps were hindered. No less contention could beat that.
-  Duration interlude;  // The whole of it. The other figures hold only this run's share.
+  Duration interlude;   // The whole of it. The other figures hold only this run's share.
   std::vector<Duration> rank_finish;
   std::vector<double> link_bytes;  // By resource of the cluster, headers included.
   int simulated_ranks = 0;         // The others are provably like one of these.

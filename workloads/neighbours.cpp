@@ -60,8 +60,7 @@ Duration time_among_neighbours(const std::vector<Job>& jobs, const std::vector<D
     bool is_cut_short = false;
     for (size_t other = 0; other < jobs.size(); ++other) {
       if (other == subject || alone[other] == Duration()) continue;
-      const double most =
-          std::max(1.0, kMostRepeatedSteps / static_cast<double>(jobs[other].programs.front().size()));
+      const double most = std::max(1.0, kMostRepeatedSteps / static_cast<double>(jobs[other].programs.front().size()));
       const double passes = std::ceil(horizon / alone[other]);
       is_cut_short |= passes > most;
       append(all, jobs[other], static_cast<int>(std::min(passes, most)));

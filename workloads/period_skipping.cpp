@@ -35,7 +35,8 @@ JobResult extended(const JobResult& once, JobResult twice, double spans) {
 
 }  // namespace
 
-std::optional<JobResult> run_shortened(const Job& job, const Job& shorter, const FoldedJob& folded, Network& network, bool free_network) {
+std::optional<JobResult> run_shortened(const Job& job, const Job& shorter, const FoldedJob& folded, Network& network,
+                                       bool free_network) {
   const auto has_same_calls = [](const Program& one, const Program& other) {
     return std::ranges::equal(one.slots(), other.slots(), {}, &SlotUse::calls, &SlotUse::calls);
   };
@@ -49,7 +50,8 @@ std::optional<JobResult> run_shortened(const Job& job, const Job& shorter, const
 //
 // The pace of either half alone would give 2 (T(1.5s) - T(s)) k or 2 (T(2s) - T(1.5s)) k for the second term. They
 // differ by 2 |T(s) - 2 T(1.5s) + T(2s)| k, which is zero once the pace has settled, and serves as the error.
-std::optional<JobResult> run_skipping_periods(const Job& job, const FoldedJob& folded, Network& network, bool free_network) {
+std::optional<JobResult> run_skipping_periods(const Job& job, const FoldedJob& folded, Network& network,
+                                              bool free_network) {
   if (!job.periods || !network.options().shortcuts.skip_periods) return std::nullopt;
   const Periods& periods = *job.periods;
   if (periods.count < 8 * periods.settled || steps_in(job, folded) < kFewestStepsToSkip) return std::nullopt;

@@ -49,7 +49,8 @@ class SocketTimes {
  public:
   SocketTimes(const Wiring& wiring, const Chunking& chunking) : chunking_(chunking) {
     // A ring holds one chunk for each worker, and they queue at its wires.
-    const auto wires = std::ranges::count_if(wiring.connections, [](const auto& each) { return each.timing->has_wire; });
+    const auto wires =
+        std::ranges::count_if(wiring.connections, [](const auto& each) { return each.timing->has_wire; });
     if (wiring.is_ring && wires > 0) most_in_flight_ = chunking.slices * std::ssize(wiring.workers) / wires;
   }
 
@@ -188,7 +189,8 @@ double way_round(const Wiring& ring, const std::vector<Hop>& hops, double Hop::*
 
 // Seconds for so many slices to follow the first through a pipeline. Fast Socket keeps to its slowest flow's pace until
 // that flow's send buffer is full, so each connection that is fed faster falls behind by up to one buffer.
-double time_with_backlogs(const Wiring& wiring, const Pipeline& pipeline, const Chunking& chunking, const std::vector<Hop>& hops, double slices) {
+double time_with_backlogs(const Wiring& wiring, const Pipeline& pipeline, const Chunking& chunking,
+                          const std::vector<Hop>& hops, double slices) {
   return pipeline.last_reached([&](double fed, ConnectionId id) {
     const Wiring::Connection& connection = wiring.connections[id];
     const SocketFlows& flows = connection.timing->sockets;

@@ -13,6 +13,21 @@
 namespace gradwire {
 namespace {
 
+// Where hashing makes all pairs differ, each of them ends at a time
+// of its own and changes the rates of all the others, so playing them grows with the fourth power of the ranks.
+constexpr int kWidestWiredAllToAll = 128;
+constexpr int kWidestWiredHashedAllToAll = 16;
+
+bool is_hashed(const KernelPlan& plan) {
+  const Cluster& cluster = plan.hardware.cluster;
+  const auto leaf_of = [&](const nccl::Island& island) {
+    return cluster.fabric().leaf_of({cluster.node_of(island.members.front()), 0});
+  };
+  const std::vector<nccl::Island>& islands = plan.comm().islands;
+  return cluster.fabric().spec().routing == Routing::kEcmp &&
+         std::ranges::count(islands, leaf_of(islands.front()), leaf_of) < std::ssize(islands);
+}
+
 class ActivityRunner : public GroupRunner, private Process {
  public:
   ActivityRunner(Simulation& simulation, std::span<const CallActivity> activities) : simulation_(simulation) {
@@ -30,7 +45,8 @@ class ActivityRunner : public GroupRunner, private Process {
     running_ = calls_[call];
     running_.work *= repeats;
     // If nothing can slow it, one event will do.
-    if (!running_.kept) return simulation_.after(running_.delay * repeats + seconds(running_.work / running_.cap), done);
+    if (!running_.kept)
+      return simulation_.after(running_.delay * repeats + seconds(running_.work / running_.cap), done);
     done_ = done;
     simulation_.after(running_.delay * repeats, {this});
   }
@@ -95,15 +111,14 @@ std::unique_ptr<GroupRunner> activity_runner(Simulation& simulation, std::span<c
   return std::make_unique<ActivityRunner>(simulation, activities);
 }
 
-FlowEngine::FlowEngine(Shortcuts shortcuts, Memo* memo, int widest_wired_all_to_all)
-    : shortcuts_(shortcuts),
-      widest_wired_all_to_all_(widest_wired_all_to_all),
-      memo_(memo != nullptr ? memo : &own_memo_) {
+FlowEngine::FlowEngine(Shortcuts shortcuts, Memo* memo, bool wires_every_pair)
+    : shortcuts_(shortcuts), wires_every_pair_(wires_every_pair), memo_(memo != nullptr ? memo : &own_memo_) {
   if (!shortcuts.memoise) memo_ = nullptr;
 }
 
 bool FlowEngine::is_too_wide_to_wire(const KernelPlan& plan) const {
-  return plan.call.op == Op::kAllToAll && shortcuts_.closed_form && plan.comm().ranks() > widest_wired_all_to_all_;
+  if (plan.call.op != Op::kAllToAll || !shortcuts_.closed_form || wires_every_pair_) return false;
+  return plan.comm().ranks() > (is_hashed(plan) ? kWidestWiredHashedAllToAll : kWidestWiredAllToAll);
 }
 
 uint64_t FlowEngine::signature_of(const KernelPlan& plan) const {

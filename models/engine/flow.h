@@ -11,11 +11,9 @@ namespace gradwire {
 // it is one activity, which shares links by max-min fairness.
 class FlowEngine : public Engine {
  public:
-  static constexpr int kWidestWiredAllToAll = 128;
-
-  // A wider all-to-all is timed from its links' loads, if the shortcuts allow closed forms. Without a `memo` to share
-  // with other engines, it has its own.
-  explicit FlowEngine(Shortcuts shortcuts, Memo* memo = nullptr, int widest_wired_all_to_all = kWidestWiredAllToAll);
+  // Without a `memo` to share with other engines, it has its own. Unless it `wires_every_pair`, or the shortcuts allow
+  // no closed forms, a wide all-to-all is timed from its links' loads.
+  explicit FlowEngine(Shortcuts shortcuts, Memo* memo = nullptr, bool wires_every_pair = false);
 
   EngineTraits traits() const override { return {.shortcuts = shortcuts_, .folds_channels = shortcuts_.fold}; }
   Timing time_alone(const KernelPlan& plan) override;
@@ -34,7 +32,7 @@ class FlowEngine : public Engine {
   ClosedForm formula_for(const KernelPlan& plan);
 
   Shortcuts shortcuts_;
-  int widest_wired_all_to_all_;
+  bool wires_every_pair_;
   std::map<uint64_t, std::pair<Wiring, uint64_t>> folded_;  // With its signature, by that of the whole.
   Memo own_memo_;
   Memo* memo_;  // Null if the shortcuts allow none.

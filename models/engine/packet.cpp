@@ -76,9 +76,8 @@ class RetimedRunner : public GroupRunner {
 
 }  // namespace
 
-// Packets need every pair's connection, so no all-to-all is too wide to wire.
 PacketEngine::PacketEngine(PacketRunner& packets, Shortcuts shortcuts)
-    : packets_(packets), flow_(shortcuts, nullptr, std::numeric_limits<int>::max()) {}
+    : packets_(packets), flow_(shortcuts, nullptr, /*wires_every_pair=*/true) {}
 
 EngineTraits PacketEngine::traits() const {
   Shortcuts shortcuts = flow_.traits().shortcuts;

@@ -97,7 +97,8 @@ double Player::cap_of(uint32_t worker) const {
 
 void Player::start(Transfer& transfer, double bytes, double cap, Wakeup done) {
   if (transfer.uses.empty()) return simulation_.after(seconds(bytes / cap), done);
-  if (!transfer.activity) transfer.activity = simulation_.keep({.uses = transfer.uses, .traffic_class = traffic_class_});
+  if (!transfer.activity)
+    transfer.activity = simulation_.keep({.uses = transfer.uses, .traffic_class = traffic_class_});
   simulation_.start(bytes, *transfer.activity, cap, done);
 }
 

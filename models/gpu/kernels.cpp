@@ -73,9 +73,8 @@ AttentionKernel newest_attention_kernel(const Gpu& gpu) {
 }
 
 bool has_measured_kernels(const Gpu& gpu, const Constants& constants) {
-  const auto speed = constants.table().find(own_constant(gpu, "speed"));
-  return gpu.is_preset && gpu.watts >= gpu.rated_watts && speed != constants.table().end() &&
-         speed->second.status != "assumed";
+  const Constant* speed = constants.find(own_constant(gpu, "speed"));
+  return gpu.is_preset && gpu.watts >= gpu.rated_watts && speed != nullptr && speed->status != "assumed";
 }
 
 KernelModel::KernelModel(const Gpu& gpu, const Constants& constants, Load load)
@@ -88,13 +87,7 @@ KernelModel::KernelModel(const Gpu& gpu, const Constants& constants, Load load)
 }
 
 double KernelModel::of_architecture(std::string_view name) const {
-  // A layout search comes here millions of times, so one string serves for both names.
-  constexpr std::string_view kPrefix = "gpu.";
-  std::string key;
-  key.reserve(kPrefix.size() + gpu_.architecture.size() + 1 + name.size());
-  key.append(kPrefix).append(gpu_.architecture).append(".").append(name);
-  if (!constants_.has(key)) key.erase(kPrefix.size(), gpu_.architecture.size() + 1);
-  return constants_.number(key);
+  return constants_.number(constants_.name_for("gpu", gpu_.architecture, name));
 }
 
 // A GPU with power to spare, such as the H20, reaches its peak under any load.

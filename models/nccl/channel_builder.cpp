@@ -45,9 +45,9 @@ ChannelBuilder::ChannelBuilder(const Hardware& hardware, const Communicator& com
   if (protocol == Protocol::kSimple) {
     // A fence waits for the stores of the GPU's other blocks too.
     const double crowding = std::pow(choice.channels / kChannelsOfFence, constants().number("nccl.fence_growth"));
-    fence_ = constants().duration(
-                 constant_name(constants(), "nccl", cluster().gpu(comm.gpus.front()).architecture, "fence")) *
-             crowding;
+    fence_ =
+        constants().duration(constants().name_for("nccl", cluster().gpu(comm.gpus.front()).architecture, "fence")) *
+        crowding;
   } else {
     traffic_ = {.inflation = protocol == Protocol::kLl ? 2 : 128.0 / 120,
                 .flagged = true,
@@ -171,7 +171,7 @@ Wiring ChannelBuilder::finish() {
 Rate ChannelBuilder::block_rate(GpuId gpu) {
   Rate& rate = block_rates_[cluster().group_of(cluster().node_of(gpu))];
   if (rate == Rate()) {
-    rate = constants().rate(constant_name(constants(), "nccl", cluster().gpu(gpu).architecture, "block_rate"));
+    rate = constants().rate(constants().name_for("nccl", cluster().gpu(gpu).architecture, "block_rate"));
     const Protocol protocol = choice.method.protocol;
     if (protocol != Protocol::kSimple) rate = rate * constants().number(protocol_constant(protocol, "block_share"));
   }

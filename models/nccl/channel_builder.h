@@ -1,7 +1,7 @@
 #pragma once
 
-#include <unordered_map>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "models/nccl/hardware.h"
@@ -83,7 +83,7 @@ class ChannelBuilder {
   std::optional<LoneHalf> lone_half_;
   Traffic traffic_;
   std::vector<Proxied> proxied_;
-  std::vector<Rate> block_rates_;  // By group of nodes; zero until needed.
+  std::vector<Rate> block_rates_;                           // By group of nodes; zero until needed.
   std::unordered_map<int64_t, ConnectionId> first_inside_;  // By the two GPUs.
   Path path_;
 };

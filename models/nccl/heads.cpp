@@ -16,7 +16,7 @@ class IslandHeads {
     if (multicasts_) {
       const Constants& constants = builder.constants();
       const std::string& architecture = builder.cluster().gpu(island.members.front()).architecture;
-      efficiency_ = constants.number(constant_name(constants, "nvlink", architecture, "multicast_efficiency"));
+      efficiency_ = constants.number(constants.name_for("nvlink", architecture, "multicast_efficiency"));
     }
     for (int head = 0; head < builder.comm.heads; ++head)
       heads.push_back({island.members[island.graph->heads[head].member]});

@@ -49,7 +49,7 @@ Choice choice_for(const Hardware& hardware, const Communicator& comm, Call call,
 Duration start_up_time(const Hardware& hardware, const Communicator& comm, Op op) {
   const Constants& constants = hardware.constants;
   const Gpu& gpu = hardware.cluster.gpu(comm.gpus.front());
-  const Duration kernel = constants.duration(constant_name(constants, "nccl", gpu.architecture, "start_up"));
+  const Duration kernel = constants.duration(constants.name_for("nccl", gpu.architecture, "start_up"));
   if (op != Op::kAllToAll || comm.nodes() == 1) return kernel;
   return kernel + constants.duration("nccl.p2p.peer_set_up") * (comm.ranks() - comm.most_members);
 }

@@ -9,7 +9,7 @@ namespace {
 // Of a block's rate, for one direction.
 double tree_share(const ChannelBuilder& builder) {
   const std::string& architecture = builder.cluster().gpu(builder.comm.gpus.front()).architecture;
-  return builder.constants().number(constant_name(builder.constants(), "nccl", architecture, "tree.block_share"));
+  return builder.constants().number(builder.constants().name_for("nccl", architecture, "tree.block_share"));
 }
 
 std::vector<TreeVertex> chain_through(ChannelBuilder& builder, const Island& island, int channel, bool is_balanced) {

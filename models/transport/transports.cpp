@@ -33,12 +33,6 @@ bool is_kernel_tcp(Transport transport) {
 
 bool is_verbs(Transport transport) { return transport == Transport::kRoce || transport == Transport::kInfiniband; }
 
-std::string constant_name(const Constants& constants, std::string_view family, std::string_view kind,
-                          std::string_view quantity) {
-  std::string own = fmt::format("{}.{}.{}", family, kind, quantity);
-  return constants.has(own) ? own : fmt::format("{}.{}", family, quantity);
-}
-
 Transports::Transports(const Cluster& cluster, const Constants& constants, const nccl::Settings& settings,
                        SocketSpec sockets, uint64_t seed)
     : cluster_(cluster),
@@ -55,8 +49,8 @@ const Transports::Local& Transports::local_of(GpuId gpu) const {
   std::optional<Local>& local = locals_[cluster_.group_of(cluster_.node_of(gpu))];
   if (!local) {
     const std::string& architecture = cluster_.gpu(gpu).architecture;
-    local = {1 / constants_.number(constant_name(constants_, "nvlink", architecture, "efficiency")),
-             constants_.duration(constant_name(constants_, "nvlink", architecture, "latency"))};
+    local = {1 / constants_.number(constants_.name_for("nvlink", architecture, "efficiency")),
+             constants_.duration(constants_.name_for("nvlink", architecture, "latency"))};
   }
   return *local;
 }

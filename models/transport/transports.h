@@ -34,11 +34,6 @@ std::string_view name_of(Transport transport);
 bool is_kernel_tcp(Transport transport);
 bool is_verbs(Transport transport);
 
-// "FAMILY.KIND.QUANTITY" where that kind of hardware has a constant of its own, and otherwise the shared
-// "FAMILY.QUANTITY".
-std::string constant_name(const Constants& constants, std::string_view family, std::string_view kind,
-                          std::string_view quantity);
-
 // Finds the path of a connection as NCCL's transports do: P2P, else shared memory, else the network, with or without
 // GPUDirect. Paths are written into a Path of the caller's, to spare allocations.
 class Transports {

@@ -29,7 +29,7 @@ Degradation scaled_sockets(double speed, double delay) {
 Degradation scaled_pcie(double share) {
   Degradation change;
   for (const char* name : {"pcie.efficiency", "pcie.early_peer_efficiency", "pcie.root_port_efficiency"})
-    change.constants[name] = to_four_digits(share * default_constants().table().at(name).value);
+    change.constants[name] = to_four_digits(share * default_constants().at(name).value);
   return change;
 }
 

@@ -28,7 +28,7 @@ std::map<size_t, int> points_by_band(const Case& measured) {
 }  // namespace
 
 Parameter constant_parameter(const std::string& name) {
-  const Constant& constant = default_constants().table().at(name);
+  const Constant& constant = default_constants().at(name);
   return {name, std::string(constant.unit), {constant.value, constant.low, constant.high}};
 }
 

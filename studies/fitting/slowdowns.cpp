@@ -30,7 +30,7 @@ Names names_of(Slowdown /*any*/) { return {"kernels", "launches", "stalls", "net
 
 ConstantValues slowed_constants(Slowdown part, double factor, const Constants& own, const std::set<std::string>& read) {
   ConstantValues slowed;
-  const auto scale = [&](const std::string& name, double by) { slowed[name] = own.table().at(name).value * by; };
+  const auto scale = [&](const std::string& name, double by) { slowed[name] = own.at(name).value * by; };
   for (const std::string& name : read) {
     const bool is_kernel_speed = name.ends_with("speed_in_training") || name == "gpu.memory_efficiency" ||
                                  (name.find(".flash") != std::string::npos && name.ends_with("_efficiency"));

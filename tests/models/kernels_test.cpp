@@ -64,7 +64,7 @@ Constants fitted_to(const Gpu& gpu, const std::vector<TimedGemm>& gemms) {
   ResidualBlock block{
       .predict = [&](const std::vector<double>& values) { return gemm_seconds(gpu, with_values(values), gemms); }};
   for (const std::string& name : names) {
-    const Constant& constant = default_constants().table().at(name);
+    const Constant& constant = default_constants().at(name);
     block.unknowns.push_back(unknowns.size());
     unknowns.push_back({(constant.low + constant.high) / 2, constant.low, constant.high});
   }

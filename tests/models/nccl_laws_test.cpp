@@ -99,5 +99,29 @@ TEST(Laws, TheClosedFormOfAnAllToAllIsWithinFivePercentOfPlayingIt) {
   }
 }
 
+TEST(Laws, AHashedAllToAllIsTimedFromItsLoadsWithinFivePercentOfPlayingIt) {
+  const std::array presets{"dgx-h100", "dgx-a100", "gcp-a3-high", "aws-p4d"};
+  std::mt19937 random(3);
+  for (uint64_t seed = 0; seed < 80; ++seed) {
+    const int gpus = 1 << random() % 4;
+    const int nodes = 16 / gpus + 1 + static_cast<int>(random() % (16 / gpus));
+    const std::string cluster = fmt::format(
+        R"({{"from": "{}", "nodes": {}, "fabric": {{"kind": "leaf-spine", "routing": "ecmp", "nodes_per_leaf": {},
+            "oversubscription": {}}}}})",
+        presets.at(random() % presets.size()), nodes, 1 + random() % (nodes - 1), 1 + random() % 2);
+    test::Bed bed(cluster, {}, {.seed = seed});
+    std::vector<GpuId> members;
+    for (int rank = 0; rank < nodes * gpus; ++rank) members.push_back(bed.cluster.first_gpu(rank / gpus) + rank % gpus);
+    Group group = bed.network.group(members);
+    const Call call{Op::kAllToAll, kibibytes(int64_t{64} << random() % 14)};
+    const KernelPlan plan = bed.network.plan(group, call, bed.network.choose(group, call));
+    const Timing formula = FlowEngine({}).time_alone(plan);
+    const Timing played = FlowEngine({.closed_form = false}).time_alone(plan);
+    EXPECT_TRUE(formula.from_closed_form && !played.from_closed_form);
+    EXPECT_NEAR((plan.start_up + formula.time) / (plan.start_up + played.time), 1, 0.05)
+        << cluster << gpus << " GPUs a node, " << to_string(call.size);
+  }
+}
+
 }  // namespace
 }  // namespace gradwire

@@ -74,16 +74,29 @@ TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
     for (double& capacity : capacities) shares.add_resource(capacity = between(random, 10, 100));
     std::deque<Uses> kept;
     std::map<ActivityId, Demand> live;
+    std::map<ActivityId, Demand> idle;
+    const auto any_of = [&](auto& all) { return all.extract(std::next(all.begin(), random() % all.size())); };
     for (int change = 0; change < 150; ++change) {
       const size_t kind = random() % 10;
-      if (kind < 5 || live.empty()) {
+      if (kind < 2 && !idle.empty()) {
+        auto again = any_of(idle);
+        if (kind == 0) again.mapped().cap = between(random, 1, 30);
+        shares.start(again.key(), again.mapped().cap);
+        live.insert(std::move(again));
+      } else if (kind < 5 || live.empty()) {
         const Demand demand{kept.emplace_back(some_uses(random, kResources, 0.2, 3)),
-                            kind == 0 ? between(random, 1, 10) : kUnlimited, between(random, 0.5, 4)};
-        live[shares.add(demand)] = demand;
+                            kind == 2 ? between(random, 1, 10) : kUnlimited, between(random, 0.5, 4)};
+        const ActivityId id = shares.add(demand);
+        shares.start(id, demand.cap);
+        live[id] = demand;
       } else if (kind < 9) {
-        const auto victim = std::next(live.begin(), static_cast<int>(random() % live.size()));
-        shares.remove(victim->first);
-        live.erase(victim);
+        auto ended = any_of(live);
+        shares.stop(ended.key());
+        if (kind < 7) {
+          shares.remove(ended.key());
+        } else {
+          idle.insert(std::move(ended));
+        }
       } else {
         const ResourceId resource = random() % kResources;
         shares.set_capacity(resource, capacities[resource] = between(random, 10, 100));
@@ -115,8 +128,8 @@ TEST(FairShare, RatesStayTheSameWithoutRedundantResources) {
     for (const double capacity : capacities) with.add_resource(capacity), without.add_resource(capacity);
     for (size_t owner = 0; owner < 4; ++owner) {
       const size_t index = 2 * owner + random() % 2;
-      with.add({whole[index], possible[index].cap});
-      without.add({pruned[index], possible[index].cap});
+      with.start(with.add({whole[index]}), possible[index].cap);
+      without.start(without.add({pruned[index]}), possible[index].cap);
       dropped += whole[index].size() - pruned[index].size();
     }
     with.solve();

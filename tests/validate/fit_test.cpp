@@ -111,7 +111,7 @@ TEST(Validate, CountsAFailureAsAllWrongAndNamesABadLine) {
 
 TEST(Refit, FindsTheConstantBehindTheCasesAndChangesNothingElse) {
   const Scratch scratch;
-  const Constant& constant = default_constants().table().at("infiniband.latency");
+  const Constant& constant = default_constants().at("infiniband.latency");
   const double truth = (constant.value + constant.high) / 2;
   const std::string change = fmt::format("cluster.constants.infiniband.latency={}", truth);
   // Enough sources to outweigh the prior.

@@ -22,7 +22,8 @@ constexpr std::string_view kEightLoneGpus =
 Step collective_step(int slot, Op op, Bytes size, int stream = 0) { return {Collective{slot, {op, size}}, stream}; }
 
 // Rank r has GPU r and program `programs[r]`, and its slots stand for the groups that it is in, in their order.
-Job job_with(const std::vector<std::vector<Step>>& all, const std::vector<int>& programs, std::vector<std::vector<int>> groups) {
+Job job_with(const std::vector<std::vector<Step>>& all, const std::vector<int>& programs,
+             std::vector<std::vector<int>> groups) {
   Job job{.groups = std::move(groups), .parts = {"all"}};
   for (const std::vector<Step>& steps : all) job.programs.emplace_back(steps);
   for (const int program : programs)

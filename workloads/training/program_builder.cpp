@@ -9,7 +9,8 @@ void ProgramBuilder::add_to_main(const Step::Work& work, TimeCategory category) 
   position_ = {program_.add(work, static_cast<int>(TrainingStream::kMain), static_cast<int>(category), awaited)};
 }
 
-int ProgramBuilder::add(const Step::Work& work, TrainingStream stream, TimeCategory category, std::span<const int> after) {
+int ProgramBuilder::add(const Step::Work& work, TrainingStream stream, TimeCategory category,
+                        std::span<const int> after) {
   return program_.add(work, static_cast<int>(stream), static_cast<int>(category), after);
 }
 

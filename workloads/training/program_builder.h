@@ -39,7 +39,6 @@ using StepIds = std::vector<int>;
 // Writes a program as a framework issues work: in order on the main stream, which can wait for steps on other streams.
 class ProgramBuilder {
  public:
-
   explicit ProgramBuilder(size_t expected_steps) { program_.reserve(expected_steps); }
 
   // For the steps that follow.
