@@ -18,6 +18,7 @@ constexpr double kRounding = 1 + 1e-12;
 ResourceId FairShare::add_resource(double capacity) {
   resources_.push_back({.capacity = capacity});
   solo_loads_.push_back(0);
+  may_be_bottleneck_.push_back(0);
   return resources_.size() - 1;
 }
 
@@ -87,7 +88,10 @@ void FairShare::remove(ActivityId id) {
 void FairShare::start(ActivityId id, double cap) {
   Activity& activity = activities_[id];
   if (std::exchange(activity.demand.cap, cap) != cap || activity.solo_rate == 0) work_out_solo_loads(activity);
-  for (const auto [resource, load] : activity.solo_loads) solo_loads_[resource] += load;
+  for (const auto [resource, load] : activity.solo_loads) {
+    solo_loads_[resource] += load;
+    if (is_contended(resource)) __builtin_prefetch(&resources_[resource]);
+  }
   activity.rate = 0;
   activity.bottleneck = kOwnCap;
   is_running_[id] = 1;
@@ -97,7 +101,7 @@ void FairShare::start(ActivityId id, double cap) {
 void FairShare::stop(ActivityId id) {
   Activity& activity = activities_[id];
   for (const auto [resource, load] : activity.solo_loads) {
-    if (is_contended(resource)) changed_resources_.push_back(resource);
+    if (keeps_settled_rates_ ? may_be_bottleneck_[resource] != 0 : is_contended(resource)) changed_resources_.push_back(resource);
     solo_loads_[resource] -= load;
   }
   is_running_[id] = 0;
@@ -170,6 +174,7 @@ void FairShare::open(ResourceId id) {
   Resource& resource = resources_[id];
   if (std::exchange(resource.visit, visit_) == visit_) return;
   resource.checked = 0;
+  if (std::exchange(may_be_bottleneck_[id], 0) == 0) return;
   for (const Member& member : running_members(id)) {
     const Activity& activity = activities_[member.activity];
     if (activity.bottleneck != id || activity.visit == visit_) continue;
@@ -180,7 +185,10 @@ void FairShare::open(ResourceId id) {
 }
 
 void FairShare::queue(ResourceId id) {
-  if (!std::exchange(resources_[id].is_queued, true)) queued_.push_back(id);
+  if (std::exchange(resources_[id].is_queued, true)) return;
+  queued_.push_back(id);
+  // A large job's resources outgrow the cache. This way the waits for all that are queued overlap.
+  __builtin_prefetch(resources_[id].members.data());
 }
 
 void FairShare::spread_rise(const Activity& activity) {
@@ -230,6 +238,7 @@ void FairShare::check_queued() {
 }
 
 void FairShare::stop_members(ResourceId id, double level) {
+  may_be_bottleneck_[id] = 1;
   for (const Member& member : running_members(id)) {
     Activity& activity = activities_[member.activity];
     const double rate = level * activity.demand.weight;
@@ -239,7 +248,7 @@ void FairShare::stop_members(ResourceId id, double level) {
     activity.bottleneck = id;
     if (rate * kRounding >= activity.former_rate) continue;
     for (const SoloLoad& use : activity.solo_loads) {
-      if (is_contended(use.resource)) open(use.resource);
+      if (may_be_bottleneck_[use.resource] != 0) open(use.resource);
     }
   }
 }

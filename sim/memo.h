@@ -1,6 +1,7 @@
 #pragma once
 
 #include <any>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -17,23 +18,33 @@ class Memo {
   template <class Work>
   auto recall_or(uint64_t signature, Work work) {
     using Value = decltype(work());
-    const Key key(signature, typeid(Work));
-    const std::any* known = find(key);
-    return std::any_cast<Value>(known != nullptr ? *known : keep(key, work()));
+    Entry& entry = entry_for({signature, typeid(Work)});
+    // A thread that finds another at the same work waits for it.
+    const std::lock_guard lock(entry.mutex);
+    if (entry.value.has_value()) {
+      ++recalls_;
+    } else {
+      entry.value = work();
+    }
+    return std::any_cast<Value>(entry.value);
   }
 
   // How often it has spared the work.
-  size_t recalls() const;
+  size_t recalls() const { return recalls_; }
 
  private:
   using Key = std::pair<uint64_t, std::type_index>;
 
-  const std::any* find(const Key& key);
-  const std::any& keep(const Key& key, std::any&& value);
+  struct Entry {
+    std::mutex mutex;
+    std::any value;
+  };
 
-  mutable std::mutex mutex_;
-  std::map<Key, std::any> values_;
-  size_t recalls_ = 0;
+  Entry& entry_for(const Key& key);
+
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+  std::atomic<size_t> recalls_ = 0;
 };
 
 // Without a memo, it does the work.

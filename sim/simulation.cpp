@@ -37,19 +37,22 @@ void Simulation::reschedule_changed() {
     progress.remaining = std::max(0.0, progress.remaining - progress.rate * in_seconds(now_ - progress.since));
     progress.rate = rate;
     progress.since = now_;
-    push(seconds(progress.remaining / rate), {progress.done, id, ++progress.forecast});
+    push(seconds(progress.remaining / rate), {nullptr, id, ++progress.forecast});
   }
 }
 
 void Simulation::dispatch(const Event& event) {
-  if (event.activity != kTimer) {
-    if (progress_[event.activity].forecast != event.forecast) return;
-    shares_.stop(event.activity);
-    if (!progress_[event.activity].is_kept) shares_.remove(event.activity);
+  Wakeup wakeup{event.process, event.tag};
+  if (event.process == nullptr) {
+    const Progress& progress = progress_[event.tag];
+    if (progress.forecast != event.forecast) return;
+    wakeup = progress.done;
+    shares_.stop(event.tag);
+    if (!progress.is_kept) shares_.remove(event.tag);
   }
   now_ = events_.present();
   if (events_run_++ % 256 == 0) throw_if_cancelled();
-  event.wakeup.process->wake(event.wakeup.tag);
+  wakeup.process->wake(wakeup.tag);
 }
 
 void Simulation::run() {

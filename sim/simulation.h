@@ -33,7 +33,7 @@ class Simulation {
   void set_capacity(ResourceId id, double capacity) { shares_.set_capacity(id, capacity); }
   void set_class_weights(std::vector<double> weights) { shares_.set_class_weights(std::move(weights)); }
 
-  void after(Duration delay, Wakeup wakeup) { push(delay, {wakeup, kTimer}); }
+  void after(Duration delay, Wakeup wakeup) { push(delay, {wakeup.process, wakeup.tag}); }
   void start(double work, const Demand& demand, Wakeup done);
   // An activity that is kept, and may be started whenever it has ended. That is quicker than a new one each time.
   ActivityId keep(const Demand& demand) { return add(demand, /*is_kept=*/true); }
@@ -43,12 +43,11 @@ class Simulation {
   void run();
 
  private:
-  static constexpr ActivityId kTimer = ~0U;
-
+  // A timer, or without a process the end of the activity that `tag` names.
   struct Event {
-    Wakeup wakeup;
-    ActivityId activity;
-    uint32_t forecast;
+    Process* process;
+    uint32_t tag;
+    uint32_t forecast = 0;
   };
   // Progress is lazy: it is brought up to date only when the rate changes.
   struct Progress {

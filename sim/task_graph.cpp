@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
+#include "sim/digest.h"
 #include "sim/error.h"
-#include "sim/hash.h"
 
 namespace gradwire {
 namespace {
@@ -42,11 +42,11 @@ std::vector<std::vector<int>> Script::predecessors() const {
 }
 
 uint64_t Script::signature() const {
-  const auto word = [](int high, int low) { return static_cast<uint64_t>(high) << 32 | static_cast<uint32_t>(low); };
-  uint64_t hash = tasks_.size();
-  for (const Task& task : tasks_) hash = hash_of(hash + word(task.barrier_slot, task.first_edge));
-  for (const Edge& edge : edges_) hash = hash_of(hash + word(edge.successor, edge.next));
-  return hash;
+  Digest digest;
+  digest.add(tasks_.size());
+  for (const Task& task : tasks_) digest.add_pair(task.barrier_slot, task.first_edge);
+  for (const Edge& edge : edges_) digest.add_pair(edge.successor, edge.next);
+  return digest.value();
 }
 
 void Script::reserve(size_t tasks) {
@@ -57,7 +57,7 @@ void Script::reserve(size_t tasks) {
 void Script::follow(int predecessor) {
   if (predecessor < 0) return;
   const int task = static_cast<int>(tasks_.size()) - 1;
-  if (predecessor >= task) throw std::logic_error("a task can wait only for earlier ones");
+  precondition(predecessor < task, "a task waits only for earlier ones");
   edges_.push_back({task, std::exchange(tasks_[predecessor].first_edge, static_cast<int>(edges_.size()))});
   ++tasks_.back().predecessors;
 }

@@ -27,7 +27,7 @@ struct JobResult {
   // ranks while that one waited, as in a pipeline's bubble, and counts as `waiting`. Together they make up `time`.
   std::vector<Duration> parts;
   Duration waiting;
-  Duration least_time;  // The critical path if none of its steps were hindered. No less contention could beat that.
+  Duration least_time;  // In lockstep: the critical path if none of its steps were hindered.
   Duration interlude;   // The whole of it. The other figures hold only this run's share.
   std::vector<Duration> rank_finish;
   std::vector<double> link_bytes;  // By resource of the cluster, headers included.

@@ -6,8 +6,8 @@
 #include <array>
 #include <bit>
 
+#include "sim/digest.h"
 #include "sim/error.h"
-#include "sim/hash.h"
 #include "sim/memo.h"
 #include "sim/task_graph.h"
 #include "workloads/critical_path.h"
@@ -45,8 +45,9 @@ std::vector<Interference> interference_by_actor(const Job& job, const FoldedJob&
 
 // Of all that a JobSimulation reads, if it runs each call as one activity.
 uint64_t signature_of(const Job& job, const FoldedJob& folded, const Network& network, bool free_network) {
-  uint64_t hash = hash_of(free_network, job.parts.size(), folded.actors.size(), folded.groups.size());
-  const auto add = [&hash](auto... values) { hash = hash_of(hash + hash_of(values...)); };
+  Digest digest;
+  const auto add = [&digest](auto... values) { digest.add(values...); };
+  add(free_network, folded.lockstep, job.parts.size(), folded.actors.size(), folded.groups.size());
   const auto add_list = [&](const auto& list) {
     add(list.size());
     for (const auto value : list) add(value);
@@ -77,7 +78,7 @@ uint64_t signature_of(const Job& job, const FoldedJob& folded, const Network& ne
   add_list(folded.capacities);
   add_list(folded.actor_of_rank);
   add_list(class_weights_of(network.cluster().fabric().spec()));
-  return hash;
+  return digest.value();
 }
 
 class JobSimulation : private TaskGraph {
@@ -226,7 +227,7 @@ JobResult JobSimulation::result() {
       result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
   }
   result.time = end_of(last);
-  for (TaskId id = last; id.actor >= 0; id = released_by(id)) result.least_time += unhindered_time(id);
+  for (TaskId id = last; folded_.lockstep && id.actor >= 0; id = released_by(id)) result.least_time += unhindered_time(id);
   result.rank_finish.reserve(folded_.actor_of_rank.size());
   for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(end_of(last_task(actor)));
   CriticalPath path = critical_path(*this, programs, last, job_.parts.size());

@@ -22,7 +22,7 @@ class Processor : private Process {
   }
 
   void set_speed(double speed) {
-    catch_up();
+    if (!kernels_.empty()) catch_up();
     speed_ = speed;
     forecast();
   }

@@ -12,7 +12,8 @@ namespace gradwire {
 namespace {
 
 // How many bytes at the start of the text only separate words.
-size_t separator_length(std::string_view text) {
+inline size_t separator_length(std::string_view text) {
+  if (text.front() > ' ' && text.front() < 0x7f && text.front() != '[') return 0;
   if (text.starts_with("\x1b[")) return std::min(text.find_first_not_of("0123456789;", 2), text.size() - 1) + 1;
   if (text.starts_with("\u00a0")) return 2;
   // Pasted from a terminal, the underline of a heading loses its escape.

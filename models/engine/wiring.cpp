@@ -1,7 +1,7 @@
 #include "models/engine/wiring.h"
 
 #include <ranges>
-#include "sim/hash.h"
+#include "sim/digest.h"
 #include "topologies/cluster.h"
 
 namespace gradwire {
@@ -13,26 +13,6 @@ Extent append(std::vector<Item>& array, std::span<const Item> items) {
   for (const Item& item : items) array.push_back(item);
   return extent;
 }
-
-// Quicker than hash_of for the millions of words in a large job's wirings, since no word waits for the one before.
-class Digest {
- public:
-  template <class... Values>
-  void add(Values... values) {
-    (absorb(values), ...);
-  }
-  uint64_t value() const { return scramble(sum_); }
-
- private:
-  void absorb(double value) { absorb(std::bit_cast<uint64_t>(value)); }
-  void absorb(Extent extent) { absorb(uint64_t{extent.first} << 32 | extent.count); }
-  void absorb(std::integral auto word) {
-    sum_ += scramble(static_cast<uint64_t>(word) + (place_ += 0x9e3779b97f4a7c15));
-  }
-
-  uint64_t sum_ = 0;
-  uint64_t place_ = 0;
-};
 
 }  // namespace
 
@@ -71,12 +51,16 @@ uint64_t Wiring::signature() const {
   for (const Worker& worker : workers)
     digest.add(worker.rate.count(), worker.overhead.count(), worker.pace.rate.count(), worker.pace.overhead.count(),
                worker.primitives.count);
-  for (const Primitive& primitive : primitives)
-    digest.add(Extent{primitive.inputs.count, primitive.outputs.count}, primitive.repeats, primitive.scale);
+  for (const Primitive& primitive : primitives) {
+    digest.add_pair(primitive.inputs.count, primitive.outputs.count);
+    digest.add(primitive.repeats, primitive.scale);
+  }
   for (const Connection& connection : connections) {
-    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load})
-      digest.add(leg->uses, leg->cap.count());
-    digest.add(connection.timing->hash, connection.window);
+    for (const Leg* leg : {&connection.store, &connection.wire, &connection.load}) {
+      digest.add_pair(leg->uses.first, leg->uses.count);
+      digest.add(leg->cap.count());
+    }
+    digest.add(connection.timing->hash + connection.window);
   }
   for (const ConnectionId end : ends) digest.add(end);
   for (const Use& use : uses) digest.add(use.resource, use.coefficient);
