@@ -61,6 +61,7 @@ void Player::play(const Chunking& chunking, Wakeup done) {
     ConnectionState& state = connections_[id];
     const int widening = connection.window_for(chunking) - state.window;
     for (int* slots : {&state.window, &state.sender_slots, &state.receiver_slots}) *slots += widening;
+    state.ample_slots = setbacks_ == nullptr ? slots_to_outlast_credit(id) : std::numeric_limits<int>::max();
     if (connection.timing->sockets.setup == nullptr) continue;
     const double payload = chunking.slice.real() * connection.scale;
     state.sockets = std::make_unique<SocketState>(
@@ -73,6 +74,19 @@ void Player::play(const Chunking& chunking, Wakeup done) {
                         chunking.slices * wiring_.primitives[first].repeats};
     try_to_start(worker);
   }
+}
+
+int Player::slots_to_outlast_credit(ConnectionId id) const {
+  const Wiring::Connection& connection = wiring_.connections[id];
+  const Wiring::Worker& sender = wiring_.workers[connection.sender];
+  const double bytes = chunking_.slice.real() * connection.scale;
+  // The sender takes one slot for each slice, and no slice goes faster than this.
+  const double least_seconds =
+      connection.timing->has_wire
+          ? std::max(bytes / wire_transfers_[id].cap, in_seconds(connection.timing->messages.gap_at(bytes)))
+          : (in_seconds(sender.overhead) + bytes / sender.rate.count()) * chunking_.block_work;
+  if (least_seconds == 0) return std::numeric_limits<int>::max();
+  return 1 + static_cast<int>(std::min(1e9, in_seconds(connection.timing->credit_latency) / least_seconds));
 }
 
 void Player::wake(uint32_t tag) {
@@ -146,7 +160,7 @@ void Player::try_to_finish(uint32_t worker) {
   if (std::ranges::any_of(inputs, [&](ConnectionId id) { return connections_[id].tails == 0; })) return;
   for (const ConnectionId id : inputs) {
     --connections_[id].tails;
-    simulation_.after(wiring_.connections[id].timing->credit_latency, signal(Signal::kCredit, id));
+    return_credit(id);
   }
   for (const ConnectionId id : wiring_.at(primitive.outputs)) {
     const PathTiming& timing = *wiring_.connections[id].timing;
@@ -293,6 +307,18 @@ void Player::arrive(ConnectionId id) {
   if (!connection.timing->has_wire || state.sockets) return;
   ++state.sender_slots;
   try_to_start(connection.sender);
+}
+
+void Player::return_credit(ConnectionId id) {
+  const PathTiming& timing = *wiring_.connections[id].timing;
+  ConnectionState& state = connections_[id];
+  int& slots = timing.has_wire ? state.receiver_slots : state.sender_slots;
+  // If it cannot be needed before it arrives, it needs no event.
+  if (slots >= state.ample_slots) {
+    ++slots;
+  } else {
+    simulation_.after(timing.credit_latency, signal(Signal::kCredit, id));
+  }
 }
 
 void Player::free_slot(ConnectionId id) {

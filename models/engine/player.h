@@ -67,6 +67,7 @@ class Player : private Process {
     int sender_slots = 0;
     int receiver_slots = 0;  // Only with a wire: without one there is a single buffer.
     int queued = 0;
+    int ample_slots = 0;  // So many last at least until a credit has come.
     bool wire_busy = false;
     std::unique_ptr<SocketState> sockets;
   };
@@ -87,6 +88,7 @@ class Player : private Process {
   Wakeup signal(Signal signal, uint32_t id) { return {this, id * kSignals + static_cast<uint32_t>(signal)}; }
   void wake(uint32_t tag) override;
 
+  int slots_to_outlast_credit(ConnectionId id) const;
   double cap_of(uint32_t worker) const;
   void start(Transfer& transfer, double bytes, double cap, Wakeup done);
   void try_to_start(uint32_t worker);
@@ -104,6 +106,7 @@ class Player : private Process {
   void recover(ConnectionId id);
   void release_wire(ConnectionId id);
   void arrive(ConnectionId id);
+  void return_credit(ConnectionId id);
   void free_slot(ConnectionId id);
 
   Simulation& simulation_;
