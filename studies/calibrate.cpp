@@ -141,9 +141,23 @@ struct Estimates {
   ConstantValues fitted;  // The free ones.
 };
 
+// Many constants belong to one of NCCL's methods, so their slopes need only the sizes that use it.
+std::vector<Case> split_by_method(const std::vector<Case>& cases, const Workers& workers) {
+  const std::vector<Prediction> predictions = predict_or_refuse(cases, {}, workers);
+  std::vector<Case> parts;
+  for (size_t c = 0; c < cases.size(); ++c) {
+    std::map<nccl::Method, std::vector<size_t>> points;
+    for (size_t i = 0; i < predictions[c].methods.size(); ++i) points[predictions[c].methods[i]].push_back(i);
+    if (points.empty()) parts.push_back(cases[c]);
+    for (const auto& [method, indexes] : points) parts.push_back(with_points(cases[c], indexes));
+  }
+  return parts;
+}
+
 RobustFit unmoved_fit(const std::vector<Parameter>& parameters, std::vector<Case> cases, const Workers& workers) {
   for (Case& one : cases) one = thinned(one, kCalibrationSizesPerBand);
-  return fit_to_cases(parameters, cases, predict_or_refuse(cases, {}, workers), kSampleSizeOfARun, workers,
+  const std::vector<Case> parts = split_by_method(cases, workers);
+  return fit_to_cases(parameters, parts, predict_or_refuse(parts, {}, workers), kSampleSizeOfARun, workers,
                       /*loss_scale=*/1, kFirstDifferenceStep);
 }
 

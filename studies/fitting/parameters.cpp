@@ -19,12 +19,6 @@ size_t band_at(const Case& measured, size_t index) {
   return measured.is_collective() ? band_of(measured.sizes[index]) : kSizeBands.size();
 }
 
-std::map<size_t, int> points_by_band(const Case& measured) {
-  std::map<size_t, int> counts;
-  for (size_t i = 0; i < measured.times.size(); ++i) ++counts[band_at(measured, i)];
-  return counts;
-}
-
 }  // namespace
 
 Parameter constant_parameter(const std::string& name) {
@@ -50,18 +44,19 @@ RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vect
                        const std::vector<Prediction>& predictions, double sample_size, const Workers& workers,
                        double loss_scale, double first_difference_step) {
   precondition(predictions.size() == cases.size(), "each case has a prediction");
-  std::map<std::pair<std::string, size_t>, int> cases_in_band;
+  // By source and band, and then by case.
+  std::map<std::pair<std::string, size_t>, std::map<std::string, int>> points;
   for (const Case& measured : cases) {
-    for (const auto& entry : points_by_band(measured)) ++cases_in_band[{measured.source, entry.first}];
+    for (size_t i = 0; i < measured.times.size(); ++i) ++points[{measured.source, band_at(measured, i)}][measured.id];
   }
 
   std::vector<ResidualBlock> blocks(cases.size());
   for (size_t c = 0; c < cases.size(); ++c) {
     const Case& measured = cases[c];
-    const std::map<size_t, int> points = points_by_band(measured);
     for (size_t i = 0; i < measured.times.size(); ++i) {
       const size_t band = band_at(measured, i);
-      const double weight = sample_size / cases_in_band[{measured.source, band}] / points.at(band);
+      const std::map<std::string, int>& in_band = points.at({measured.source, band});
+      const double weight = sample_size / static_cast<double>(in_band.size()) / in_band.at(measured.id);
       blocks[c].observations.push_back(
           measured.is_collective()
               ? Observation{measured.times[i], loss_scale * kSizeBands.at(band).noise, loss_scale * weight}

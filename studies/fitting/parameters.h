@@ -21,7 +21,7 @@ ConstantValues values_by_name(const std::vector<Parameter>& parameters, const st
 std::vector<double> rounded_values(const std::vector<Parameter>& parameters, std::vector<double> values);
 
 // A fit of parameters to timed cases, each with the prediction that says which constants it reads. In each size band,
-// a source's cases together have the effective sample size `sample_size`.
+// a source's cases together have the effective sample size `sample_size`, and those with one id count as one.
 // A collective's error counts in proportion, and no longer squared, beyond `loss_scale` times its band's noise.
 RobustFit fit_to_cases(const std::vector<Parameter>& parameters, const std::vector<Case>& cases,
                        const std::vector<Prediction>& predictions, double sample_size, const Workers& workers,
