@@ -14,8 +14,6 @@ SCENARIOS = Path(__file__).resolve().parent / "scenarios"
 ROUNDS = 3
 GROWTH = (1024, 10240, 102400)
 UNEVEN_GROWTH = (512, 1664, 5120, 16384)
-# What takes longer is timed once.
-MOST_REPEATED_SECONDS = 2
 
 
 class Work(NamedTuple):
@@ -92,9 +90,8 @@ def first_timing(command: list[str]) -> Timing:
 
 def best_timings(commands: dict[str, list[str]]) -> dict[str, Timing]:
     timings = {name: first_timing(command) for name, command in commands.items()}
-    repeated = [name for name, timing in timings.items() if name == "T" or timing.seconds < MOST_REPEATED_SECONDS]
     # A shared machine's speed drifts, so all take turns and each keeps its best.
-    for name in repeated * (ROUNDS - 1):
+    for name in list(commands) * (ROUNDS - 1):
         timings[name] = timings[name]._replace(seconds=min(timings[name].seconds, least_seconds(commands[name])))
     return timings
 

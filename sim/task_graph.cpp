@@ -12,7 +12,7 @@
 namespace gradwire {
 namespace {
 
-constexpr int kTasksAhead = 12;
+constexpr int kTasksAhead = 24;
 
 int replace_last(std::vector<int>& last, int index, int task) {
   if (index >= std::ssize(last)) last.resize(index + 1, -1);
@@ -151,9 +151,13 @@ void TaskGraph::complete(std::span<const TaskId> tasks, int barrier) {
     record(id).end = now;
     if (std::exchange(actor.finish, now) < now || id.task > actor.last.task) actor.last = id;
     const Script& script = *actor.script;
-    // A large job's records would otherwise each be waited for.
-    if (const int ahead = id.task + kTasksAhead; ahead < std::ssize(script.tasks_))
+    // A job has too many scripts and records for the processor to see that each is read in order.
+    if (const int ahead = id.task + kTasksAhead; ahead < std::ssize(script.tasks_)) {
       __builtin_prefetch(&record({id.actor, ahead}));
+      __builtin_prefetch(&script.tasks_[ahead]);
+      const size_t edge = script.tasks_[id.task].first_edge + 2 * kTasksAhead;
+      if (edge < script.edges_.size()) __builtin_prefetch(&script.edges_[edge]);
+    }
     for (int edge = script.tasks_[id.task].first_edge; edge >= 0; edge = script.edges_[edge].next) {
       const TaskId next{id.actor, script.edges_[edge].successor};
       const int predecessors = script.tasks_[next.task].predecessors;

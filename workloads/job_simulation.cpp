@@ -18,6 +18,8 @@ namespace {
 
 // About 2 GiB of records.
 constexpr double kMostSteps = 1e8;
+// Fetched early, as in TaskGraph.
+constexpr int kOperationsAhead = 24;
 
 // Ranks that name no class share one of weight 1.
 std::vector<double> class_weights_of(const FabricSpec& fabric) {
@@ -89,7 +91,7 @@ class JobSimulation : private TaskGraph {
 
  private:
   struct RunningRank {
-    const Operation* operations;
+    std::span<const Operation> operations;
     double pace;
     Interference interference;
     int blocks_held;
@@ -137,7 +139,7 @@ JobSimulation::JobSimulation(const Job& job, const FoldedJob& folded, Network& n
   for (const FoldedJob::Actor& actor : folded_.actors) {
     const Program& program = job.programs[job.ranks[actor.rank].program];
     add_actor(program.script(), actor.groups);
-    ranks_.push_back({program.operations().data(), actor.pace, interference[ranks_.size()], 0, Processor(simulation_)});
+    ranks_.push_back({program.operations(), actor.pace, interference[ranks_.size()], 0, Processor(simulation_)});
   }
   std::vector<GpuId> gpus;
   for (const FoldedJob::GroupClass& group : folded_.groups) {
@@ -153,6 +155,8 @@ void JobSimulation::begin(std::span<const TaskId> tasks, int group, Wakeup done)
   const int actor = tasks.front().actor;
   RunningRank& rank = ranks_[actor];
   const Operation& operation = operation_of(tasks.front());
+  if (const size_t ahead = tasks.front().task + kOperationsAhead; ahead < rank.operations.size())
+    __builtin_prefetch(&rank.operations[ahead]);
   const auto amount = static_cast<double>(operation.amount);
   switch (operation.kind) {
     case kCompute: return rank.processor.start(in_seconds(Duration(operation.amount)) * rank.pace, done);

@@ -35,7 +35,7 @@ class Processor : private Process {
     Wakeup done;
   };
 
-  double rate() const { return speed_ / static_cast<double>(kernels_.size()); }
+  double rate() const { return kernels_.size() == 1 ? speed_ : speed_ / static_cast<double>(kernels_.size()); }
   auto first_to_end() { return std::ranges::min_element(kernels_, {}, &Kernel::remaining); }
 
   void catch_up() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 namespace gradwire {
 
@@ -28,11 +29,12 @@ class Dcqcn {
 
   // After a cut come one step of fast recovery, one additive step, and then hyper steps.
   double rate(int64_t now) {
-    while (rate_ < 1 && last_cut_ + (increases_ + 1) * settings_.increase_period <= now) {
+    while (next_increase_ <= now) {
       if (++increases_ > 1)
         target_ = std::min(1.0, target_ + (increases_ == 2 ? settings_.additive_step : settings_.hyper_step));
       rate_ = (rate_ + target_) / 2;
       if (rate_ > 1 - 1e-4) rate_ = 1;
+      plan_increase();
     }
     return rate_;
   }
@@ -49,9 +51,14 @@ class Dcqcn {
     has_been_cut_ = true;
     last_cut_ = now;
     increases_ = 0;
+    plan_increase();
   }
 
  private:
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+  void plan_increase() { next_increase_ = rate_ < 1 ? last_cut_ + (increases_ + 1) * settings_.increase_period : kNever; }
+
   // Alpha rises for the period that held the last notification, and decays in every period.
   void update_alpha(int64_t now) {
     const int64_t periods = now / settings_.alpha_period - last_notified_ / settings_.alpha_period;
@@ -67,6 +74,7 @@ class Dcqcn {
   int64_t last_cut_ = 0;
   int64_t last_notified_ = 0;
   int64_t increases_ = 0;
+  int64_t next_increase_ = kNever;
 };
 
 }  // namespace gradwire

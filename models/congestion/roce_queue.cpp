@@ -94,20 +94,30 @@ class QueueTrial {
     return flow.next < std::min(sample_.packets * sample_.batches, flow.expected + sample_.window);
   }
 
-  void send(double offered) {
+  void give_credit() {
+    const auto now = static_cast<int64_t>(now_);
+    const double line_rate = sample_.line_rate;
+    const double step = step_;
+    for (Flow& flow : flows_) flow.credit = std::min(flow.credit, 1.0) + flow.dcqcn.rate(now) * line_rate * step;
+  }
+
+  void time_out() {
     for (Flow& flow : flows_) {
-      const double allowed = flow.dcqcn.rate(static_cast<int64_t>(now_)) * sample_.line_rate * step_;
-      flow.credit = std::min(flow.credit, 1.0) + allowed;
       if (flow.next == flow.expected) flow.last_heard = now_;
-      if (!rules_.pauses && now_ >= flow.last_heard + static_cast<double>(rules_.timeout)) flow.next = flow.expected;
+      if (now_ >= flow.last_heard + static_cast<double>(rules_.timeout)) flow.next = flow.expected;
     }
+  }
+
+  void send(double offered) {
+    give_credit();
+    if (!rules_.pauses) time_out();
     ports_credit_ = std::min(ports_credit_, 1.0) + offered * step_;
     // The senders' ports take their flows in turn.
-    for (size_t passed_over = 0; ports_credit_ >= 1 && passed_over++ < flows_.size();) {
+    for (int passed_over = 0; ports_credit_ >= 1 && passed_over++ < sample_.flows;) {
       const bool is_full = queued_ >= sample_.room;
       if (is_full && rules_.pauses) return;
       Flow& flow = flows_[turn_];
-      turn_ = turn_ + 1 < flows_.size() ? turn_ + 1 : 0;
+      turn_ = turn_ + 1 < sample_.flows ? turn_ + 1 : 0;
       if (flow.credit < 1 || !has_data(flow)) continue;
       // The next batch has queue pairs of its own, which start at the line's rate.
       if (flow.next == flow.batch_end) flow.dcqcn = Dcqcn(rules_.dcqcn), flow.batch_end += sample_.packets;
@@ -161,14 +171,14 @@ class QueueTrial {
   }
 
   const RoceQueues::Rules& rules_;
-  const Sample& sample_;
+  Sample sample_;
   uint64_t draw_;
   int served_in_step_;
   double step_;
   std::vector<Flow> flows_;
   std::deque<Packet> queue_;
   double queued_ = 0;  // A deque is slow to say its size.
-  size_t turn_ = 0;
+  int turn_ = 0;
   double ports_credit_ = 0;
   double now_ = 0;
   double last_delivery_ = 0;
