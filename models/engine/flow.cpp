@@ -85,7 +85,7 @@ Timing time_wide_all_to_all(const KernelPlan& plan) {
       LinkLoads{.uses = std::move(all.loads), .busiest = 1, .efficiency = all.efficiency});
   const Chunking& chunking = plan.chunking;
   const Duration slice_time = all.per_slice + chunking.slice / all.pair_rate;
-  const Duration lone_time = all.per_slice + chunking.slice / (all.pair_rate * all.lone_gain);
+  const Duration lone_time = all.per_slice + chunking.slice / all.lone_rate;
   const Duration links_bound = lone_time + loads->fullest(plan.hardware.cluster, chunking.bytes()).busy;
   const auto slices = static_cast<double>(chunking.slices);
   const double batches = std::ceil(all.batches);

@@ -164,6 +164,7 @@ class LoadCounter {
   void add_timing(const Path& path) {
     result_.latency = std::max(result_.latency, builder_.fence() + path.timing.latency);
     result_.pair_rate = std::min(result_.pair_rate, path.wire.cap);
+    result_.lone_rate = std::min(result_.lone_rate, path.wire.cap);
     result_.credit_latency = std::max(result_.credit_latency, path.timing.credit_latency);
     if (path.timing.has_wire) result_.messages = path.timing.messages;
   }
@@ -238,12 +239,12 @@ AllToAllLoads all_to_all_loads(const Hardware& hardware, const Communicator& com
   const int stride = static_cast<int>(ceil_div(int64_t{n} * n, kMostPairs));
   AllToAllLoads result{.per_slice = builder.step_overhead(),
                        .pair_rate = Rate(kUnlimited),
-                       .lone_gain = builder.constants().number("nccl.lone_direction_gain"),
                        .batches = (n - 1.0) / pairs.lanes,
                        .efficiency = builder.wiring().efficiency};
   for (const GpuId gpu : comm.gpus)
     result.pair_rate = std::min(result.pair_rate, builder.block_rate(gpu) * pairs.block_share);
 
+  result.lone_rate = result.pair_rate * builder.constants().number("nccl.lone_direction_gain");
   LoadCounter counter(builder, pairs, result);
   // Near groups are unlike far ones, so the stride grows with the distance either way round.
   for (int shift = 0; shift < groups;) {

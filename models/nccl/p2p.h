@@ -25,7 +25,7 @@ struct AllToAllLoads {
   Duration latency;       // Of the farthest pair.
   Duration per_slice;     // The fixed cost of a message, to its thread block.
   Rate pair_rate;         // What the slowest pair's thread blocks or sockets allow.
-  double lone_gain = 1;   // On that, for a first or last slice.
+  Rate lone_rate;         // The same for a first or last slice, which has its block to itself.
   MessageCosts messages;  // Of the network, if any pair crosses it.
   Duration credit_latency;
   double batches = 1;  // Pairs that one lane of a rank serves, one after another.

@@ -100,7 +100,7 @@ TEST(Laws, TheClosedFormOfAnAllToAllIsWithinFivePercentOfPlayingIt) {
 }
 
 TEST(Laws, AHashedAllToAllIsTimedFromItsLoadsWithinFivePercentOfPlayingIt) {
-  const std::array presets{"dgx-h100", "dgx-a100", "gcp-a3-high", "aws-p4d"};
+  const std::array presets{"dgx-h100", "dgx-a100", "gcp-a3-high", "aws-p4d", "gcp-a2"};
   std::mt19937 random(3);
   for (uint64_t seed = 0; seed < 80; ++seed) {
     const int gpus = 1 << random() % 4;

@@ -75,6 +75,7 @@ class Placer {
   }
 
   bool is_mixed() const {
+    if (cluster_.spec().groups.size() == 1) return false;
     const auto traits = [&](int group) {
       const Gpu& gpu = gpu_of(group);
       return std::tuple(gpu.peaks, gpu.memory, gpu.memory_rate);
@@ -156,12 +157,15 @@ class Placer {
     const int ranks_per_stage = run_.ranks_per_stage();
     std::map<std::tuple<int, int, Batch>, int> known;
     placement_.stage_of_rank.reserve(run_.gpus);
+    auto found = known.end();
     for (int rank = 0; rank < run_.gpus; ++rank) {
       const int index = rank / ranks_per_stage;
       const Batch batch = placement_.batches[rank % ranks_per_stage / (layout_.tp * layout_.cp)];
-      const auto [found, is_new] = known.try_emplace({index, group_of(rank), batch}, static_cast<int>(known.size()));
+      const std::tuple kind(index, group_of(rank), batch);
+      // Most ranks are like the one before.
+      if (rank == 0 || found->first != kind) found = known.try_emplace(kind, static_cast<int>(known.size())).first;
       placement_.stage_of_rank.push_back(found->second);
-      if (!is_new) continue;
+      if (found->second < std::ssize(placement_.stages)) continue;
       placement_.stages.push_back(stage(index, group_of(rank), batch, placement_.layers_per_chunk));
       const Memory memory = peak_memory(run_, *schedule_, placement_.stages.back(), constants_);
       Memory& fullest = placement_.memory;
