@@ -20,7 +20,9 @@ class Digest {
 
  private:
   void absorb(double value) { absorb(std::bit_cast<uint64_t>(value)); }
-  void absorb(std::integral auto word) { sum_ += scramble(static_cast<uint64_t>(word) + (place_ += 0x9e3779b97f4a7c15)); }
+  void absorb(std::integral auto word) {
+    sum_ += scramble(static_cast<uint64_t>(word) + (place_ += 0x9e3779b97f4a7c15));
+  }
 
   uint64_t sum_ = 0;
   uint64_t place_ = 0;

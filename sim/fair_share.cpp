@@ -101,7 +101,8 @@ void FairShare::start(ActivityId id, double cap) {
 void FairShare::stop(ActivityId id) {
   Activity& activity = activities_[id];
   for (const auto [resource, load] : activity.solo_loads) {
-    if (keeps_settled_rates_ ? may_be_bottleneck_[resource] != 0 : is_contended(resource)) changed_resources_.push_back(resource);
+    if (keeps_settled_rates_ ? may_be_bottleneck_[resource] != 0 : is_contended(resource))
+      changed_resources_.push_back(resource);
     solo_loads_[resource] -= load;
   }
   is_running_[id] = 0;

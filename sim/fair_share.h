@@ -120,7 +120,7 @@ class FairShare {
 
   bool keeps_settled_rates_;
   std::vector<Resource> resources_;
-  std::vector<uint32_t> solo_loads_;  // By resource: of its running members together.
+  std::vector<uint32_t> solo_loads_;        // By resource: of its running members together.
   std::vector<uint8_t> may_be_bottleneck_;  // By resource: it has stopped an activity since it was last opened.
   std::vector<Activity> activities_;
   std::vector<uint8_t> is_running_;  // By activity.

@@ -25,7 +25,6 @@ struct JobResult {
   Duration time;
   // The critical path by Job::parts. What it holds of a part beyond the busiest rank's own total was done by other
   // ranks while that one waited, as in a pipeline's bubble, and counts as `waiting`. Together they make up `time`.
-  // A run on a free network has neither.
   std::vector<Duration> parts;
   Duration waiting;
   Duration least_time;  // In lockstep: the critical path if none of its steps were hindered.

@@ -231,10 +231,10 @@ JobResult JobSimulation::result() {
       result.timeline.push_back({folded_.actors[actor].rank, id.task, end_of(released_by(id)), end_of(id)});
   }
   result.time = end_of(last);
-  for (TaskId id = last; folded_.lockstep && id.actor >= 0; id = released_by(id)) result.least_time += unhindered_time(id);
+  for (TaskId id = last; folded_.lockstep && id.actor >= 0; id = released_by(id))
+    result.least_time += unhindered_time(id);
   result.rank_finish.reserve(folded_.actor_of_rank.size());
   for (const int actor : folded_.actor_of_rank) result.rank_finish.push_back(end_of(last_task(actor)));
-  if (options_.free_network) return result;
   CriticalPath path = critical_path(*this, programs, last, job_.parts.size());
   result.parts = std::move(path.parts);
   result.waiting = path.waiting;

@@ -68,7 +68,7 @@ std::optional<JobResult> run_skipping_periods(const Job& job, const FoldedJob& f
     return std::abs((figure(runs[0]) + figure(runs[2]) - 2 * figure(runs[1])) / result.time) * 2 * spans;
   };
   if (error_of([](const JobResult& run) { return run.time; }) > kMostErrorOfTime) return std::nullopt;
-  for (size_t part = 0; part < result.parts.size(); ++part) {
+  for (size_t part = 0; part < job.parts.size(); ++part) {
     if (error_of([part](const JobResult& run) { return run.parts[part]; }) > kMostErrorOfPart) return std::nullopt;
   }
   return result;

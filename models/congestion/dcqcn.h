@@ -57,7 +57,9 @@ class Dcqcn {
  private:
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
-  void plan_increase() { next_increase_ = rate_ < 1 ? last_cut_ + (increases_ + 1) * settings_.increase_period : kNever; }
+  void plan_increase() {
+    next_increase_ = rate_ < 1 ? last_cut_ + (increases_ + 1) * settings_.increase_period : kNever;
+  }
 
   // Alpha rises for the period that held the last notification, and decays in every period.
   void update_alpha(int64_t now) {

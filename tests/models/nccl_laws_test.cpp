@@ -87,6 +87,25 @@ TEST(Laws, AFasterNicDoesNotSlowAForcedAlgorithm) {
   }
 }
 
+TEST(Laws, CreditsThatComeWithoutAnEventChangeNoTime) {
+  // With setbacks every credit is an event.
+  struct NoSetbacks : Setbacks {
+    Setback draw(ConnectionId /*connection*/) override { return {}; }
+  } none;
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 48; ++trial) {
+    const std::string cluster = law_cluster(random);
+    const ForcedCall forced = kForcedCalls.at(trial % kForcedCalls.size());
+    test::Bed bed(cluster, {fmt::format("fabric.uplink_latency={}us", 1 << random() % 9)});
+    Group group = bed.everyone();
+    const Call call{forced.op, kibibytes(int64_t{256} << random() % 10)};
+    const KernelPlan plan =
+        bed.network.plan(group, call, bed.network.choose(group, call, nccl::Method{forced.algorithm}));
+    const Wiring wiring = folded(plan.wiring());
+    EXPECT_NEAR(play_alone(wiring, plan.chunking) / play_alone(wiring, plan.chunking, &none), 1, 1e-6) << cluster;
+  }
+}
+
 TEST(Laws, TheClosedFormOfAnAllToAllIsWithinFivePercentOfPlayingIt) {
   for (const char* preset : {"dgx-h100", "dgx-a100", "gcp-a3-high"}) {
     test::Bed bed(fmt::format(R"({{"from": "{}", "nodes": 17}})", preset));

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "io/layout_keys.h"
 #include "io/scenario_reader.h"
@@ -17,6 +18,27 @@ namespace gradwire::test {
 namespace {
 
 // A signature that leaves something out gives the result from before the change.
+TEST(Memo, ThreadsDoOneWorkOnceButRetryOneThatFailed) {
+  Memo memo;
+  std::atomic<int> attempts = 0;
+  std::atomic<int> answers = 0;
+  const auto work = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (++attempts == 1) throw InputError("the first attempt fails");
+    return 7;
+  };
+  const auto ask = [&](size_t /*index*/) {
+    try {
+      answers += memo.recall_or(1, work);
+    } catch (const InputError&) {
+      return;
+    }
+  };
+  parallel_for(4, ask, {.threads = 4});
+  EXPECT_EQ(attempts, 2);
+  EXPECT_EQ(answers, 3 * 7);
+}
+
 TEST(Memo, ChangesNoResultWhicheverConstantChanges) {
   constexpr std::string_view kSweep = R"({"cluster": {"from": "dgx-h100", "nodes": 3, "node": {"gpus": 2, "nics": 2}},
       "collective": {"sizes": ["4KiB", "1MiB", "32MiB"]}})";

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/catalog.h"
+#include "io/embedded.h"
 #include "io/files.h"
 #include "studies/calibrate.h"
 #include "studies/fitting/least_squares.h"
@@ -160,6 +161,28 @@ TEST(Refit, AStepsErrorCountsInUnitsOfItsUncertainty) {
     EXPECT_DOUBLE_EQ(bands.front().low, 1);
     EXPECT_NEAR(bands.front().high, 1.25, 0.0011);
   }
+}
+
+TEST(Constants, AreCompiledInAsTheirFilesHaveThem) {
+  size_t count = 0;
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (!file.path.starts_with("models/data/")) continue;
+    const Json entries = embedded_json(file.path);
+    for (const auto& [name, entry] : entries.items()) {
+      ++count;
+      if (!entry.contains("value")) {
+        EXPECT_THAT(former_constants().at(name),
+                    testing::FieldsAre(entry.value("renamed_to", ""), entry.value("retired", "")));
+        continue;
+      }
+      const double value = entry["value"];
+      EXPECT_THAT(default_constants().at(name),
+                  testing::FieldsAre(value, entry.value("unit", ""), entry.value("status", ""),
+                                     entry.value("source", ""), entry.value("low", value), entry.value("high", value),
+                                     entry.value("fitted_to", ""), entry.value("prior", value), testing::_));
+    }
+  }
+  EXPECT_EQ(count, default_constants().table().size() + former_constants().size());
 }
 
 TEST(Refit, EveryConstantOfAFitStatesItsPriorInsideItsRange) {

@@ -7,6 +7,7 @@
 #include "tests/bed.h"
 #include "workloads/group_costs.h"
 #include "workloads/job_runner.h"
+#include "workloads/job_simulation.h"
 #include "workloads/processor.h"
 
 namespace gradwire {
@@ -94,6 +95,46 @@ TEST(Job, FlowIsWithinFivePercentOfChunkWhenCollectivesCompete) {
     Bed chunk(kEightLoneGpus, fabric, {.engine = EngineKind::kChunk});
     EXPECT_NEAR(run_job(job, flow.network).time / run_job(job, chunk.network).time, 1, 0.05) << "trial " << trial;
   }
+}
+
+TEST(Job, TheUnhinderedCriticalPathBoundsTheRunInWhichNoCallMeetsAnother) {
+  std::mt19937 random(9);
+  int tight = 0;
+  for (int trial = 0; trial < 40; ++trial) {
+    const Job job = competing_pair(random);
+    Bed bed(kEightLoneGpus, {"fabric.kind=leaf-spine", "fabric.nodes_per_leaf=2", "fabric.routing=ecmp"},
+            {.seed = random()});
+    FoldedJob folded = fold_job(job, bed.network, false, [](const FoldedJob&) { return false; });
+    folded.lockstep = true;
+    const JobResult crowded = simulate_folded(job, folded, bed.network, {});
+    for (FoldedJob::GroupClass& group : folded.groups) {
+      for (CallActivity& activity : group.activities) activity.uses.clear();
+    }
+    const double share = crowded.least_time / simulate_folded(job, folded, bed.network, {}).time;
+    EXPECT_LE(share, 1 + 1e-9) << trial;
+    tight += share > 0.9 ? 1 : 0;
+  }
+  EXPECT_GT(tight, 20);
+}
+
+TEST(Program, GivesBackItsSteps) {
+  const Call call{Op::kAllGather, mebibytes(3)};
+  const Program program({{Compute{seconds(1)}, 0, 1, {}, "F0", Step::Phase::kForward},
+                         {Collective{2, call, 5, false}, 1, 2, {0}, "F0", Step::Phase::kForward},
+                         {HostCopy{mebibytes(7), false}, 2, 3, {1}, "update"},
+                         {Recorded{seconds(2), false}, 0, 4, {2}, "update"}});
+  const std::vector<Step> steps = program.steps();
+  using testing::ElementsAre;
+  using testing::FieldsAre;
+  using testing::VariantWith;
+  using enum Step::Phase;
+  EXPECT_THAT(
+      steps,
+      ElementsAre(
+          FieldsAre(VariantWith<Compute>(FieldsAre(seconds(1))), 0, 1, ElementsAre(), "F0", kForward),
+          FieldsAre(VariantWith<Collective>(FieldsAre(2, call, 5, false)), 1, 2, ElementsAre(0), "F0", kForward),
+          FieldsAre(VariantWith<HostCopy>(FieldsAre(mebibytes(7), false)), 2, 3, ElementsAre(1), "update", kOther),
+          FieldsAre(VariantWith<Recorded>(FieldsAre(seconds(2), false)), 0, 4, ElementsAre(0, 2), "update", kOther)));
 }
 
 TEST(Job, FoldingIsExactAndGivesWayToAFault) {
