@@ -129,8 +129,8 @@ TEST(Laws, AHashedAllToAllIsTimedFromItsLoadsWithinFivePercentOfPlayingIt) {
             "oversubscription": {}}}}})",
         presets.at(random() % presets.size()), nodes, 1 + random() % (nodes - 1), 1 + random() % 2);
     test::Bed bed(cluster, {}, {.seed = seed});
-    std::vector<GpuId> members;
-    for (int rank = 0; rank < nodes * gpus; ++rank) members.push_back(bed.cluster.first_gpu(rank / gpus) + rank % gpus);
+    std::vector<GpuId> members(static_cast<size_t>(nodes) * gpus);
+    for (int rank = 0; rank < nodes * gpus; ++rank) members[rank] = bed.cluster.first_gpu(rank / gpus) + rank % gpus;
     Group group = bed.network.group(members);
     const Call call{Op::kAllToAll, kibibytes(int64_t{64} << random() % 14)};
     const KernelPlan plan = bed.network.plan(group, call, bed.network.choose(group, call));
