@@ -206,12 +206,25 @@ void FairShare::push(const Mark& mark) {
 }
 
 // Those that stop below an equal share leave more for the others, which raises the share.
-double FairShare::filling_level(ResourceId id, double at_least) const {
+double FairShare::filling_level(ResourceId id, double at_least) {
+  const Resource& resource = resources_[id];
+  // Which members run is too random to branch on.
+  running_.resize(std::max(running_.size(), resource.members.size()));
+  size_t count = 0;
+  for (const Member& member : resource.members) {
+    running_[count] = member;
+    count += is_running_[member.activity];
+  }
+  const auto members = std::span(running_).first(count);
+  double load = 0;
+  for (const Member& member : members) load += member.coefficient * activities_[member.activity].rate;
+  if (load <= resource.capacity) return kUnlimited;
+
   for (double level = at_least;;) {
-    double spare = resources_[id].capacity;
+    double spare = resource.capacity;
     double rising_weight = 0;
     double first_stop = kUnlimited;
-    for (const Member& member : running_members(id)) {
+    for (const Member& member : members) {
       const Activity& activity = activities_[member.activity];
       const double stop = activity.rate / activity.demand.weight;
       if (stop <= level) {

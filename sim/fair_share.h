@@ -111,7 +111,7 @@ class FairShare {
   void queue(ResourceId id);
   void spread_rise(const Activity& activity);
   void push(const Mark& mark);
-  double filling_level(ResourceId id, double at_least) const;
+  double filling_level(ResourceId id, double at_least);
   void check_queued();
   void stop_members(ResourceId id, double level);
   void fill();
@@ -132,6 +132,7 @@ class FairShare {
   uint64_t visit_ = 0;
   std::vector<ActivityId> reached_;
   std::vector<ResourceId> queued_;  // Those that may now fill sooner than the heap says.
+  std::vector<Member> running_;  // Of the resource in hand.
   std::vector<Mark> marks_;         // A heap.
 };
 
