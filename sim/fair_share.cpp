@@ -51,10 +51,10 @@ void FairShare::work_out_solo_loads(Activity& activity) {
   activity.solo_loads.clear();
   activity.solo_loads.reserve(activity.demand.uses.size());
   for (const Use& use : activity.demand.uses) {
-    // A resource that is just full is not contended, however the division rounds.
+    // A resource that is just full is not contended, however the division rounds. One with no capacity gives NaN.
     constexpr double kAlmostOne = 1 - 1e-9;
     const double load = kFullLoad * use.coefficient * solo / resources_[use.resource].capacity;
-    activity.solo_loads.push_back({use.resource, static_cast<uint32_t>(load + kAlmostOne)});
+    activity.solo_loads.push_back({use.resource, load > 0 ? static_cast<uint32_t>(load + kAlmostOne) : 0});
   }
 }
 
@@ -71,7 +71,7 @@ ActivityId FairShare::add(const Demand& demand) {
   for (const Use& use : demand.uses) {
     std::vector<Member>& members = resources_[use.resource].members;
     members.push_back({id, use.coefficient});
-    precondition(members.size() <= UINT32_MAX / kFullLoad, "a resource has under a million activities");
+    precondition(members.size() <= UINT32_MAX / kFullLoad, "a resource has at most four million activities");
   }
   return id;
 }

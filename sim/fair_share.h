@@ -56,7 +56,7 @@ class FairShare {
 
   // Solo loads only say where to look, so they are counted in these parts of a capacity, and rounded up. Whole numbers
   // do not drift, and those of a large job fit in the cache.
-  static constexpr uint32_t kFullLoad = 1 << 12;
+  static constexpr uint32_t kFullLoad = 1 << 10;
 
   struct Member {
     ActivityId activity;
@@ -132,7 +132,7 @@ class FairShare {
   uint64_t visit_ = 0;
   std::vector<ActivityId> reached_;
   std::vector<ResourceId> queued_;  // Those that may now fill sooner than the heap says.
-  std::vector<Member> running_;  // Of the resource in hand.
+  std::vector<Member> running_;     // Of the resource in hand.
   std::vector<Mark> marks_;         // A heap.
 };
 
