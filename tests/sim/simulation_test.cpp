@@ -80,7 +80,7 @@ TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
       const size_t kind = random() % 10;
       if (kind < 2 && !idle.empty()) {
         auto again = any_of(idle);
-        if (kind == 0) again.mapped().cap = between(random, 1, 30);
+        again.mapped().cap = std::array{between(random, 1, 30), again.mapped().cap}.at(kind);
         shares.start(again.key(), again.mapped().cap);
         live.insert(std::move(again));
       } else if (kind < 5 || live.empty()) {
@@ -92,11 +92,7 @@ TEST(FairShare, KeepsTheMaxMinCertificateThroughRandomChanges) {
       } else if (kind < 9) {
         auto ended = any_of(live);
         shares.stop(ended.key());
-        if (kind < 7) {
-          shares.remove(ended.key());
-        } else {
-          idle.insert(std::move(ended));
-        }
+        kind < 7 ? shares.remove(ended.key()) : void(idle.insert(std::move(ended)));
       } else {
         const ResourceId resource = random() % kResources;
         shares.set_capacity(resource, capacities[resource] = between(random, 10, 100));
