@@ -90,7 +90,7 @@ class JobSimulation : private TaskGraph {
   JobResult result();
 
  private:
-  struct RunningRank {
+  struct RunningRank {  // NOLINT(bugprone-exception-escape): see Processor.
     std::span<const Operation> operations;
     double pace;
     Interference interference;

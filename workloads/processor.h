@@ -9,6 +9,7 @@
 namespace gradwire {
 
 // A GPU's SMs, which the kernels that run at once share equally. No kernel uses anything else, so this needs no solver.
+// NOLINTNEXTLINE(bugprone-exception-escape): moving an empty list allocates nothing.
 class Processor : private Process {
  public:
   explicit Processor(Simulation& simulation) : simulation_(simulation) {}
