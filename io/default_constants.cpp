@@ -1,5 +1,6 @@
 #include "io/catalog.h"
 #include "io/embedded.h"
+#include "sim/error.h"
 
 namespace gradwire {
 
@@ -8,6 +9,8 @@ const Constants& default_constants() {
     Constants::Table table;
     for (const EmbeddedConstant& entry : embedded_constants()) {
       if (!entry.value) continue;
+      precondition(!entry.unit.empty() && !entry.status.empty() && !entry.source.empty(),
+                   "a constant has a unit, a status and a source");
       table.emplace_back(entry.name, Constant{.value = *entry.value,
                                               .unit = entry.unit,
                                               .status = entry.status,

@@ -17,7 +17,6 @@
 namespace gradwire::test {
 namespace {
 
-// A signature that leaves something out gives the result from before the change.
 TEST(Memo, ThreadsDoOneWorkOnceButRetryOneThatFailed) {
   Memo memo;
   std::atomic<int> attempts = 0;
@@ -39,6 +38,7 @@ TEST(Memo, ThreadsDoOneWorkOnceButRetryOneThatFailed) {
   EXPECT_EQ(answers, 3 * 7);
 }
 
+// A signature that leaves something out gives the result from before the change.
 TEST(Memo, ChangesNoResultWhicheverConstantChanges) {
   constexpr std::string_view kSweep = R"({"cluster": {"from": "dgx-h100", "nodes": 3, "node": {"gpus": 2, "nics": 2}},
       "collective": {"sizes": ["4KiB", "1MiB", "32MiB"]}})";

@@ -6,7 +6,7 @@ namespace gradwire {
 
 void ProgramBuilder::add_to_main(const Step::Work& work, TimeCategory category) {
   const auto awaited = std::span(position_).subspan(std::exchange(has_main_step_, true) ? 1 : 0);
-  position_ = {program_.add(work, static_cast<int>(TrainingStream::kMain), static_cast<int>(category), awaited)};
+  position_ = {add(work, TrainingStream::kMain, category, awaited)};
 }
 
 int ProgramBuilder::add(const Step::Work& work, TrainingStream stream, TimeCategory category,
